@@ -25,6 +25,7 @@ using MaybeSecret = std::optional<meeting::Secret>;
 
 constexpr Duration kWatchInterval = std::chrono::seconds(2);
 constexpr std::size_t kDefaultWidth = 80;
+constexpr std::size_t kPrintSize = std::size_t{64} * 1024;
 
 struct Launcher {
   std::string socket;
@@ -88,6 +89,22 @@ std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, cons
   return join(texts, flags.json ? "" : "\n");
 }
 
+int print_history(const std::string& folder, const StatusFlags& flags) {
+  std::string unprinted;
+  const auto sink = [&](std::string_view text) {
+    unprinted += text;
+    if (unprinted.size() < kPrintSize) return;
+    print(unprinted);
+    unprinted.clear();
+  };
+  if (flags.json) {
+    write_history_json(folder, sink);
+  } else {
+    write_history_text(folder, flags.stacks, sink);
+  }
+  return print(unprinted);
+}
+
 }  // namespace
 
 int run_status(const StatusFlags& flags, const std::optional<std::string>& secret_variable) {
@@ -98,8 +115,7 @@ int run_status(const StatusFlags& flags, const std::optional<std::string>& secre
                              : find_jobs(flags.job, secret);
   if (launchers.empty() && !flags.job.empty() && std::filesystem::is_directory(flags.job)) {
     if (flags.watch) throw LaunchError("--watch follows a running job; give its id, not a log folder");
-    const auto folder = find_run_folder(flags.job);
-    return print(flags.json ? history_json(folder) : history_text(folder, flags.stacks));
+    return print_history(find_run_folder(flags.job), flags);
   }
   auto text = snapshot(launchers, flags, secret);
   if (!text) {

@@ -1,5 +1,7 @@
 #include "launcher/report/history.hpp"
 
+#include <fcntl.h>
+
 #include <array>
 #include <ctime>
 #include <filesystem>
@@ -7,8 +9,8 @@
 
 #include "launcher/report/json_files.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/files.hpp"
 #include "rendezvous/util/text.hpp"
+#include "rendezvous/util/unique_fd.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -17,34 +19,77 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr int kDeepest = 8;
+constexpr std::size_t kLongestJson = std::size_t{8} << 20;
 
 json parse(std::string_view text) {
+  if (text.size() > kLongestJson) return {};
   const auto value = json::parse(text, [](int depth, json::parse_event_t, json&) { return depth <= kDeepest; }, false);
   return value.is_object() ? value : json();
 }
 
-struct EventLog {
-  json events = json::array();
-  int damaged = 0;
-};
+std::string as_text(const json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
 
-EventLog read_events(const std::string& folder) {
-  EventLog log;
-  for (const auto& line : split(read_file(folder + "/events.jsonl"), '\n')) {
-    if (trim(line).empty()) continue;
-    auto event = parse(line);
+/// A file that cannot be read has no pieces.
+void for_each_piece(const std::string& path, const TextSink& take) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::array<char, 65536> buffer;
+  while (true) {
+    const ssize_t size = ::read(file.get(), buffer.data(), buffer.size());
+    if (size <= 0) return;
+    take({buffer.data(), static_cast<std::size_t>(size)});
+  }
+}
+
+/// Keeps no more than it takes for parse() to refuse the text.
+void append_json(std::string& text, std::string_view more) { text += more.substr(0, kLongestJson + 1 - text.size()); }
+
+/// Returns the number of damaged lines.
+long long for_each_event(const std::string& folder, const std::function<void(const json&)>& take) {
+  long long damaged = 0;
+  std::string line;
+  const auto end_line = [&] {
+    const bool is_blank = trim(line).empty();
+    auto event = is_blank ? json() : parse(line);
+    line.clear();
+    if (is_blank) return;
     if (!event["version"].is_number() || !event["time"].is_number() || !event["event"].is_string()) {
-      ++log.damaged;
+      ++damaged;
     } else if (event["version"] > kEventLogVersion) {
       throw LaunchError(
           concat(folder, "/events.jsonl has version ", event["version"].dump(), "; read it with a newer ddplaunch"), 1);
     } else {
-      log.events.push_back(std::move(event));
+      take(event);
     }
-  }
-  if (log.events.empty())
-    throw LaunchError(concat(folder, "/events.jsonl is empty, unreadable or not an event log"), 1);
-  return log;
+  };
+  for_each_piece(folder + "/events.jsonl", [&](std::string_view piece) {
+    for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+      append_json(line, piece.substr(0, end));
+      end_line();
+      piece.remove_prefix(end + 1);
+    }
+    append_json(line, piece);
+  });
+  end_line();
+  return damaged;
+}
+
+/// A pass of its own, so that a refusal does not follow half an answer.
+void check_event_log(const std::string& folder) {
+  bool has_events = false;
+  for_each_event(folder, [&](const json&) { has_events = true; });
+  if (!has_events) throw LaunchError(concat(folder, "/events.jsonl is empty, unreadable or not an event log"), 1);
+}
+
+void write_stacks(const std::string& folder, const TextSink& say) {
+  for_each_event(folder, [&](const json& event) {
+    if (event.at("event") != "attempt_started") return;
+    const auto file = concat("attempt_", event.value("attempt", json()).dump(), "/stacks.txt");
+    auto heading = concat('\n', file, ":\n");
+    for_each_piece(concat(folder, '/', file), [&](std::string_view piece) {
+      say(concat(heading, piece));
+      heading.clear();
+    });
+  });
 }
 
 std::string local_time(const json& event, const char* format) {
@@ -73,36 +118,39 @@ std::string find_run_folder(const std::string& folder) {
   return runs.rbegin()->second;
 }
 
-std::string history_text(const std::string& folder, bool with_stacks) {
-  const auto [events, damaged] = read_events(folder);
-  auto text = concat(folder, '\n');
+void write_history_text(const std::string& folder, bool with_stacks, const TextSink& sink) {
+  check_event_log(folder);
+  const auto say = [&](std::string_view text) { sink(printable(std::string(text))); };
+  say(concat(folder, '\n'));
   std::string day;
-  for (const auto& event : events) {
+  bool has_ended = false;
+  const auto damaged = for_each_event(folder, [&](const json& event) {
+    has_ended = event.at("event") == "job_ended";
     // Every start and exit would bury the rest; a restart names the one that mattered.
-    if (event.at("event").get<std::string>().starts_with("worker_") || !event.value("text", json()).is_string())
-      continue;
-    if (const auto date = local_time(event, "%F"); date != std::exchange(day, date)) text += date + '\n';
-    text += concat(local_time(event, "%T"), "  ",
-                   join(split(event.at("text").get<std::string>(), '\n'), "\n          "), '\n');
-  }
-  if (damaged > 0) text += concat("Skipped ", count_of(damaged, "damaged line"), ".\n");
-  if (events.back().at("event") != "job_ended")
-    text += "No end is recorded: the job still runs, or its launcher was killed.\n";
-  for (const auto& event : events) {
-    if (!with_stacks || event.at("event") != "attempt_started") continue;
-    const auto file = concat("attempt_", event.value("attempt", json()).dump(), "/stacks.txt");
-    if (const auto stacks = read_file(concat(folder, '/', file)); !stacks.empty())
-      text += concat('\n', file, ":\n", stacks);
-  }
-  return printable(text);
+    if (event.at("event").get<std::string>().starts_with("worker_") || !event.value("text", json()).is_string()) return;
+    const auto date = local_time(event, "%F");
+    if (date != day) say(date + '\n');
+    day = date;
+    say(concat(local_time(event, "%T"), "  ", join(split(event.at("text").get<std::string>(), '\n'), "\n          "),
+               '\n'));
+  });
+  if (damaged > 0) say(concat("Skipped ", count_of(damaged, "damaged line"), ".\n"));
+  if (!has_ended) say("No end is recorded: the job still runs, or its launcher was killed.\n");
+  if (with_stacks) write_stacks(folder, say);
 }
 
-std::string history_json(const std::string& folder) {
-  const json history = {{"version", kEventLogVersion},
-                        {"folder", folder},
-                        {"events", read_events(folder).events},
-                        {"report", parse(read_file(folder + "/report.json"))}};
-  return history.dump(-1, ' ', false, json::error_handler_t::replace) + '\n';
+void write_history_json(const std::string& folder, const TextSink& sink) {
+  check_event_log(folder);
+  sink(R"({"events":[)");
+  std::string_view separator;
+  for_each_event(folder, [&](const json& event) {
+    sink(concat(separator, as_text(event)));
+    separator = ",";
+  });
+  std::string report;
+  for_each_piece(folder + "/report.json", [&](std::string_view piece) { append_json(report, piece); });
+  sink(concat(R"(],"folder":)", as_text(folder), R"(,"report":)", as_text(parse(report)), R"(,"version":)",
+              kEventLogVersion, "}\n"));
 }
 
 }  // namespace ddp::launcher
