@@ -29,6 +29,7 @@ ddp_part(
   doctor/peers.cpp
   doctor/python_checks.cpp
   doctor/system_checks.cpp
+  feedback/deletion_watch.cpp
   feedback/line_pipe.cpp
   feedback/lines.cpp
   feedback/metrics_merger.cpp
@@ -38,8 +39,10 @@ ddp_part(
   output/console.cpp
   output/line_mux.cpp
   output/log_folder.cpp
+  output/open_file.cpp
   output/outflow.cpp
   output/outputs.cpp
+  output/private_folder.cpp
   output/routing.cpp
   output/terminal.cpp
   output/worker_stream.cpp
@@ -47,6 +50,7 @@ ddp_part(
   plan/cpus.cpp
   plan/interfaces.cpp
   plan/macros.cpp
+  plan/network_survey.cpp
   plan/node_plan.cpp
   plan/survey.cpp
   plan/worker_spec.cpp

@@ -2,6 +2,7 @@
 ddp_part(
   ddp_store rendezvous
   feedback/call_board.cpp
+  io/background.cpp
   io/connection.cpp
   io/event_loop.cpp
   io/listener.cpp
@@ -16,7 +17,8 @@ ddp_part(
   store/service.cpp
   store/state.cpp
   util/files.cpp
-  util/text.cpp)
+  util/text.cpp
+  util/thread.cpp)
 add_library(ddp::store ALIAS ddp_store)
 set_target_properties(ddp_store PROPERTIES EXPORT_NAME store)
 target_include_directories(ddp_store PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -74,11 +74,31 @@ int be_worker(const std::string& file, bool collectives, const Environment& envi
   return std::ofstream(file) << encode_checks(checks) << std::flush ? 0 : 1;
 }
 
+/// Where the checks pass to the job's worker and back.
+class CheckFolder {
+ public:
+  explicit CheckFolder(const Environment& environment) : folder_(choose_scratch_path(environment)) {
+    try {
+      folder_.make();
+    } catch (const std::system_error& error) {
+      throw LaunchError(concat("cannot create ", path(), ": ", error.code().message(), "; set TMPDIR"), 1);
+    }
+  }
+  CheckFolder(const CheckFolder&) = delete;
+  CheckFolder& operator=(const CheckFolder&) = delete;
+  ~CheckFolder() { folder_.remove(); }
+
+  const std::string& path() const { return folder_.path(); }
+
+ private:
+  PrivateFolder folder_;
+};
+
 Checks check_job(JobSpec spec, const Checks& own, bool collectives, const Environment& environment,
                  std::span<char*> argv) {
-  const ScratchFolder folder(environment);
+  const CheckFolder folder(environment);
   const auto file = folder.path() + "/checks";
-  if (!folder.make() || !(std::ofstream(file) << encode_checks(own) << std::flush))
+  if (!(std::ofstream(file) << encode_checks(own) << std::flush))
     throw LaunchError(concat("cannot write ", file, "; set TMPDIR"), 1);
   spec.program = {.name = "doctor", .executable = own_binary(), .command = {"ddplaunch", "doctor", kAsWorker, file}};
   if (collectives) spec.program.command.emplace_back(kCollectives);

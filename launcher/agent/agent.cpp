@@ -48,12 +48,17 @@ std::set<int> watched_signals(const JobSpec& spec) {
 Agent::Agent(const Context& context)
     : context_(context),
       participant_(participant_settings(context), Clock::now()),
+      network_(context.loop, context.environment),
       meeting_(context.loop, participant_, context.spec.endpoint, context.spec.rules, context.spec.node,
-               {.make_welcome = [this] { return offer_default_networks(network(), context_.environment); },
+               {.make_welcome =
+                    [this](const auto& done) {
+                      network_.with_facts([this, done](const NetworkFacts& facts) {
+                        done(offer_default_networks(facts, context_.environment));
+                      });
+                    },
                 .failed_networks =
-                    [this](const meeting::Meeting::Route& route) {
-                      return test_default_networks(route.welcome, route.own_address, route.dialled, network(),
-                                                   context_.environment);
+                    [this](const meeting::Meeting::Route& route, const auto& done) {
+                      network_.test(route.welcome, route.own_address, route.dialled, done);
                     },
                 .on_news = [this] { pump(); },
                 .on_trouble = [this](const std::string& text) { context_.reporter.warn(text); }}),
@@ -63,12 +68,14 @@ Agent::Agent(const Context& context)
       preloader_(context, keeper_),
       signals_(context.loop, watched_signals(context.spec), [this](int signal) { on_signal(signal); }),
       timer_(context.loop),
+      killing_(context.loop),
       gpus_(context, [this](std::size_t worker, const std::string& reason) {
         if (watch_) watch_->on_gpu_lost(worker, reason);
       }) {
   open_windows();
 }
 
+/// Before the loop runs, so it may look for a port's holder.
 void Agent::open_windows() {
   const Window window{
       .outline = [this] { return outline(); },
@@ -123,11 +130,6 @@ void Agent::on_packet(const Packet& packet) {
   }
 }
 
-const NetworkFacts& Agent::network() {
-  if (!network_) network_ = read_network_facts(context_.environment);
-  return *network_;
-}
-
 void Agent::on_signal(int signal) {
   using Effect = SignalReceived::Effect;
   if (signal == SIGCHLD) {
@@ -164,8 +166,15 @@ bool Agent::is_first_among_nodes() const {
 }
 
 void Agent::on_keeper_lost() {
-  const auto survivors = kill_descendants(Clock::now() + kKillTimeout);
-  if (!survivors.processes().empty()) context_.reporter.warn(concat("could not kill ", survivors.describe()));
+  killing_.run([] { return kill_descendants(Clock::now() + kKillTimeout).describe(); }, 2 * kKillTimeout,
+               [this](const std::optional<std::string>& answer) {
+                 const auto survivors = answer.value_or("unknown processes");
+                 if (!survivors.empty()) context_.reporter.warn(concat("could not kill ", survivors));
+                 end_without_keeper();
+               });
+}
+
+void Agent::end_without_keeper() {
   const bool had_workers = attempt_.has_value();
   attempt_.reset();
   member_.abandon(Verdict::abandoned(
@@ -271,11 +280,11 @@ void Agent::renew_lease(TimePoint until) {
 }
 
 void Agent::open_store(int attempt) {
-  try {
-    member_.send(meeting_.open_store(attempt));
-  } catch (const std::runtime_error& error) {
-    member_.abandon(Verdict::abandoned(error.what()));
-  }
+  const auto opened = meeting_.open_store(attempt, [this](const std::string& why) {
+    member_.abandon(Verdict::abandoned(why));
+    pump_soon();
+  });
+  if (opened) member_.send(*opened);
 }
 
 void Agent::start_attempt(const Assignment& assignment) {
@@ -295,24 +304,29 @@ void Agent::start_attempt(const Assignment& assignment) {
   };
   watch_.emplace(context_, assignment, gpus_,
                  AttemptWatch::Links{send, [this] { return meeting_.store(); }, [this] { return outline(); }});
-  attempt_.emplace(context_, keeper_, preloader_, *watch_, assignment, interface_variables(assignment),
-                   Attempt::Handlers{.on_failure =
-                                         [this](bool blames_peer) {
-                                           member_.worker_failed(blames_peer);
-                                           pump();
-                                         },
-                                     .on_ended = [this](Outcome outcome) { on_attempt_ended(std::move(outcome)); }});
+  attempt_.emplace(
+      context_, keeper_, preloader_, *watch_, assignment,
+      [&](const auto& done) { find_interface_variables(assignment, done); },
+      Attempt::Handlers{.on_failure =
+                            [this](bool blames_peer) {
+                              member_.worker_failed(blames_peer);
+                              pump();
+                            },
+                        .on_ended = [this](Outcome outcome) { on_attempt_ended(std::move(outcome)); }});
 }
 
-Environment::Variables Agent::interface_variables(const Assignment& assignment) {
+void Agent::find_interface_variables(const Assignment& assignment,
+                                     std::function<void(const Environment::Variables&)> done) {
   const auto own = net::Address::parse(assignment.own_address);
-  if (assignment.node_count == 1 || !own || own->is_loopback()) return {};
-  auto choice =
-      choose_interfaces(assignment, !context_.spec.node.chosen_address.empty(), network(), context_.environment);
-  if (std::exchange(interface_explanation_, choice.explanation) != choice.explanation && !choice.explanation.empty()) {
-    context_.reporter.report(Notice{Notice::Level::info, choice.explanation});
-  }
-  return std::move(choice.variables);
+  if (assignment.node_count == 1 || !own || own->is_loopback()) return done({});
+  network_.with_facts([this, assignment, done = std::move(done)](const NetworkFacts& facts) {
+    const auto choice =
+        choose_interfaces(assignment, !context_.spec.node.chosen_address.empty(), facts, context_.environment);
+    if (choice.explanation != interface_explanation_ && !choice.explanation.empty())
+      context_.reporter.report(Notice{Notice::Level::info, choice.explanation});
+    interface_explanation_ = choice.explanation;
+    done(choice.variables);
+  });
 }
 
 }  // namespace ddp::launcher

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/agent/attempt.hpp"
-#include "launcher/plan/interfaces.hpp"
+#include "launcher/plan/network_survey.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/status/status_socket.hpp"
 #include "rendezvous/meeting/meeting.hpp"
@@ -29,6 +29,7 @@ class Agent {
   void on_signal(int signal);
   bool is_first_among_nodes() const;
   void on_keeper_lost();
+  void end_without_keeper();
   void on_attempt_ended(membership::Outcome outcome);
   void pump();
   void perform(const membership::Participant::Action& action);
@@ -39,17 +40,19 @@ class Agent {
   void pump_soon();
   void open_windows();
   JobView outline() const;
-  const NetworkFacts& network();
-  Environment::Variables interface_variables(const membership::Assignment& assignment);
+  void find_interface_variables(const membership::Assignment& assignment,
+                                std::function<void(const Environment::Variables&)> done);
 
   const Context& context_;
   membership::Participant participant_;
   membership::Member& member_ = participant_.member();
+  NetworkSurvey network_;
   meeting::Meeting meeting_;
   KeeperChannel keeper_;
   Preloader preloader_;
   SignalWatcher signals_;
   io::Timer timer_;
+  io::Background killing_;
   GpuWatch gpus_;
   std::unique_ptr<RequestServer> status_socket_;
   std::unique_ptr<RequestServer> http_port_;
@@ -58,7 +61,6 @@ class Agent {
   TimePoint started_ = Clock::now();
   std::string waiting_for_;
   std::optional<membership::Assignment> last_assignment_;
-  std::optional<NetworkFacts> network_;
   std::string interface_explanation_;
   std::optional<membership::Verdict> verdict_;
   std::optional<membership::NodeId> held_link_;  // That of the sockets which the keeper holds, or 0 for none but doors.

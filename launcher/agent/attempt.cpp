@@ -1,5 +1,6 @@
 #include "launcher/agent/attempt.hpp"
 
+#include <algorithm>
 #include <csignal>
 #include <system_error>
 
@@ -15,12 +16,12 @@ using Type = Packet::Type;
 
 /// How far apart a signal that is sent to every process may reach them.
 constexpr Duration kSignalSpread = std::chrono::milliseconds(300);
+constexpr Duration kProcessListPatience = std::chrono::seconds(2);
 
 }  // namespace
 
 Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptWatch& watch,
-                 const membership::Assignment& assignment, const Environment::Variables& extra_variables,
-                 Handlers handlers)
+                 const membership::Assignment& assignment, const FindVariables& find_variables, Handlers handlers)
     : context_(context),
       keeper_(keeper),
       preloader_(preloader),
@@ -31,24 +32,21 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
                    .broadcast_window = context.environment.get("SLURM_JOB_ID") ? kSignalSpread : Duration::zero(),
                    .shutdown_window = assignment.node_count > 1 ? kSignalSpread : Duration::zero()}),
       timer_(context.loop),
-      unstarted_(context.loop) {
+      unstarted_(context.loop),
+      process_list_(context.loop) {
   for (Outflow* outflow : context.outputs.outflows()) outflow->forbid_dropping();
   const auto folder = concat("attempt_", assignment.attempt);
-  context.logs.make_folder(folder);
   for (const auto& entry : context.spec.output.duplicate_filters) {
     filtered_logs_[entry.first] =
         context.logs.open(folder + (entry.first == Stream::out ? "/filtered_stdout.log" : "/filtered_stderr.log"));
   }
 
   for (int index = 0; index < context.plan.workers(); ++index) {
-    auto spec = make_worker_spec(context.spec, context.plan, assignment, index, context.environment);
-    spec.variables.insert(extra_variables.begin(), extra_variables.end());
-    spec.variables.merge(watch.connect(index));
-    workers_.emplace_back(context, std::move(spec), assignment, watch.vitals(index), [&watch] { watch.suspect(); });
+    workers_.emplace_back(context, make_worker_spec(context.spec, context.plan, assignment, index, context.environment),
+                          assignment, watch.vitals(index), [&watch] { watch.suspect(); });
   }
   context.outputs.set_on_room([this] { for_each_stream(&WorkerStream::resume); });
-  awaits_preloader_ = preloader.is_importing();
-  awaits_preloader_ ? preloader.when_settled([this] { start_workers(); }) : start_workers();
+  prepare(find_variables);
 }
 
 Attempt::~Attempt() {
@@ -56,13 +54,33 @@ Attempt::~Attempt() {
   context_.outputs.set_on_room({});
 }
 
+void Attempt::prepare(const FindVariables& find_variables) {
+  const auto one_done = io::after_calls(4, lifetime_.guard([this] { start_workers(); }));
+  watch_.prepare(one_done);
+  std::vector<std::string> folders;
+  std::ranges::transform(workers_, std::back_inserter(folders), &Worker::folder);
+  context_.logs.make_folders(std::move(folders), lifetime_.guard([this, one_done](bool made) {
+    has_folders_ = made;
+    one_done();
+  }));
+  find_variables(lifetime_.guard([this, one_done](const Environment::Variables& variables) {
+    for (Worker& worker : workers_) worker.add_variables(variables);
+    one_done();
+  }));
+  if (!preloader_.is_importing()) return one_done();
+  preloader_.when_settled(one_done);
+}
+
 void Attempt::start_workers() {
-  awaits_preloader_ = false;
-  const auto type = preloader_.is_warm() ? Type::fork_warm : Type::spawn;
+  if (!is_preparing_) return;
+  is_preparing_ = false;
+  // Every warm worker opens a file in the scratch folder, for the Python hook.
+  const auto type = preloader_.is_warm() && !watch_.scratch_is_stalled() ? Type::fork_warm : Type::spawn;
   std::vector<Packet> failures;
   for (int index = 0; Worker & worker : workers_) {
+    worker.add_variables(watch_.variables_for(index));
     try {
-      keeper_.send({.type = type, .worker = index}, worker.prepare(filtered_logs_));
+      keeper_.send({.type = type, .worker = index}, worker.prepare(filtered_logs_, has_folders_));
     } catch (const std::system_error& error) {
       failures.push_back({.type = Type::start_failed, .worker = index, .value = error.code().value()});
     }
@@ -77,13 +95,18 @@ void Attempt::start_workers() {
 }
 
 void Attempt::call_off_if_unstarted() {
-  if (!std::exchange(awaits_preloader_, false)) return;
+  if (!is_preparing_) return;
+  is_preparing_ = false;
   preloader_.when_settled({});
   supervisor_.call_off(Clock::now());
 }
 
-std::string Attempt::describe_processes() const {
-  return ProcessTree::below(context_.keeper.pid()).without(preloader_.pid()).describe();
+void Attempt::describe_processes(std::function<void(const std::string&)> done) {
+  const auto describe = [keeper = context_.keeper.pid(), warm = preloader_.pid()] {
+    return ProcessTree::below(keeper).without(warm).describe();
+  };
+  process_list_.run(describe, kProcessListPatience,
+                    [done = std::move(done)](const auto& text) { done(text.value_or("")); });
 }
 
 void Attempt::on_packet(const Packet& packet) {
@@ -105,9 +128,21 @@ void Attempt::on_packet(const Packet& packet) {
 }
 
 void Attempt::worker_ended(int index, ExitStatus status) {
-  if (!supervisor_.worker_ended(index, status, Clock::now())) return;
-  watch_.worker_failed();
-  const auto failure = workers_.at(static_cast<std::size_t>(index)).failure(Clock::now());
+  const bool may_be_cause = supervisor_.worker_ended(index, status, Clock::now());
+  if (status.success()) return;
+  Worker& worker = workers_.at(static_cast<std::size_t>(index));
+  ++unanswered_;
+  const auto one_done = io::after_calls(may_be_cause ? 2 : 1, lifetime_.guard([this, &worker, may_be_cause] {
+    --unanswered_;
+    if (may_be_cause && supervisor_.awaits_cause()) blame(worker);
+    schedule();
+  }));
+  if (may_be_cause) watch_.worker_failed(one_done);
+  worker.read_error_file(one_done);
+}
+
+void Attempt::blame(const Worker& worker) {
+  const auto failure = worker.failure(Clock::now());
   if (first_to_fail_ && failure.blames_peer) return;
   first_to_fail_ = failure.rank;
   stop(membership::Stop::for_failure(failure.blames_peer));
@@ -142,45 +177,54 @@ void Attempt::forward(int signal) {
 }
 
 void Attempt::schedule() {
-  timer_.at(supervisor_.next_deadline(), [this] { act(); });
+  timer_.at(is_over() ? TimePoint() : supervisor_.next_deadline(), [this] { act(); });
 }
 
 void Attempt::act() {
   supervisor_.advance(Clock::now());
-  std::optional<Supervisor::Finish> last;
   for (const auto& action : supervisor_.take_actions()) {
     std::visit(Overloaded{
                    [&](const Packet& order) { keeper_.send(order); },
                    [&](const Supervisor::ReportStragglers& report) { report_stragglers(report.until_kill); },
-                   [&](const Supervisor::Finish& end) { last = end; },
+                   [&](const Supervisor::Finish& end) {
+                     end_ = end;
+                     if (end.survivors) name_survivors();
+                   },
                },
                action);
   }
-  if (last) {
-    finish(last->survivors);
+  if (is_over()) {
+    finish();
   } else {
     schedule();
   }
 }
 
 void Attempt::report_stragglers(Duration until_kill) {
-  const auto left = describe_processes();
-  if (left.empty()) return;
-  context_.reporter.report(
-      Notice{Notice::Level::waiting, concat(first_to_fail_ ? concat("rank ", *first_to_fail_, " failed; ") : "",
-                                            "waiting for ", left, " to exit; SIGKILL follows in ", until_kill)});
+  describe_processes([this, until_kill](const std::string& left) {
+    if (left.empty()) return;
+    context_.reporter.report(
+        Notice{Notice::Level::waiting, concat(first_to_fail_ ? concat("rank ", *first_to_fail_, " failed; ") : "",
+                                              "waiting for ", left, " to exit; SIGKILL follows in ", until_kill)});
+  });
 }
 
-void Attempt::finish(bool survivors) {
-  for_each_stream(&WorkerStream::catch_up);
-  auto result = outcome();
-  if (survivors) {
-    const auto left = describe_processes();
+void Attempt::name_survivors() {
+  ++unanswered_;
+  describe_processes([this](const std::string& left) {
     context_.reporter.warn(concat("still there ", kKillTimeout,
                                   " after SIGKILL: ", left.empty() ? "unknown processes" : left,
                                   ". A driver or file system may be stuck, and GPU memory may still be held."));
-    if (result.first_failure) result.first_failure->final_because = "a process of the last attempt would not die";
-  }
+    --unanswered_;
+    schedule();
+  });
+}
+
+void Attempt::finish() {
+  for_each_stream(&WorkerStream::catch_up);
+  auto result = outcome();
+  if (end_->survivors && result.first_failure)
+    result.first_failure->final_because = "a process of the last attempt would not die";
   std::exchange(handlers_, {}).on_ended(std::move(result));
 }
 

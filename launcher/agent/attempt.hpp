@@ -21,8 +21,12 @@ class Attempt {
     std::function<void(membership::Outcome)> on_ended;
   };
 
+  /// Calls back once, within seconds, with more variables for every worker.
+  using FindVariables = std::function<void(std::function<void(const Environment::Variables&)>)>;
+
+  /// The workers start when their files and variables are there, or have been waited for long enough.
   Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptWatch& watch,
-          const membership::Assignment& assignment, const Environment::Variables& extra_variables, Handlers handlers);
+          const membership::Assignment& assignment, const FindVariables& find_variables, Handlers handlers);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
@@ -34,14 +38,18 @@ class Attempt {
   void follow_window_size() { for_each_stream(&WorkerStream::follow_window_size); }
 
  private:
+  void prepare(const FindVariables& find_variables);
   void start_workers();
   void call_off_if_unstarted();
-  std::string describe_processes() const;
+  void describe_processes(std::function<void(const std::string&)> done);
   void worker_ended(int index, ExitStatus status);
+  void blame(const Worker& worker);
   void schedule();
   void act();
   void report_stragglers(Duration until_kill);
-  void finish(bool survivors);
+  void name_survivors();
+  bool is_over() const { return end_ && unanswered_ == 0; }
+  void finish();
   membership::Outcome outcome() const;
   void for_each_stream(void (WorkerStream::*action)());
 
@@ -53,10 +61,15 @@ class Attempt {
   Supervisor supervisor_;
   std::deque<Worker> workers_;
   std::map<Stream, std::shared_ptr<const Destination>> filtered_logs_;
-  bool awaits_preloader_ = false;
+  bool has_folders_ = false;
+  bool is_preparing_ = true;
+  int unanswered_ = 0;  // Looks for evidence, which the end must wait for.
+  std::optional<Supervisor::Finish> end_;
   std::optional<int> first_to_fail_;
   io::Timer timer_;
   io::Timer unstarted_;
+  io::Background process_list_;
+  io::Lifetime lifetime_;
 };
 
 }  // namespace ddp::launcher

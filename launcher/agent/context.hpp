@@ -15,7 +15,7 @@ struct Context {
   const Environment& environment;
   io::EventLoop& loop;
   Keeper& keeper;
-  const ScratchFolder& scratch;
+  ScratchFolder& scratch;
   Outputs& outputs;
   LogFolder& logs;
   Reporter& reporter;

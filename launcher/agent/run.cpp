@@ -16,56 +16,74 @@ namespace {
 
 using membership::Verdict;
 
+constexpr Duration kRequeuePatience = std::chrono::seconds(40);  // Longer than scontrol itself is given.
+
+bool is_failure(const Verdict& verdict) {
+  return verdict.kind == Verdict::Kind::worker_failed || verdict.kind == Verdict::Kind::abandoned;
+}
+
 class Run {
  public:
-  Run(JobSpec spec, const Environment& environment, Keeper& keeper, const ScratchFolder& scratch)
+  Run(JobSpec spec, const Environment& environment, Keeper& keeper, std::string scratch_path)
       : spec_(std::move(spec)),
         environment_(environment),
         keeper_(keeper),
-        scratch_(scratch),
         outputs_(loop_, [this](const std::string& text) { reporter_.warn(text); }),
-        reporter_(outputs_, spec_),
-        flush_patience_(flush_patience::on_failure(spec_)) {}
+        reporter_(loop_, outputs_, spec_),
+        scratch_(loop_, std::move(scratch_path),
+                 {.on_stall = [this](const std::string& text) { warn_once(text); },
+                  .on_cleaned = [this] { logs_->restore(); }}),
+        own_error_file_(loop_) {}
 
   int to_the_end() {
+    std::optional<Verdict> verdict;
+    std::string refusal;
     int status = 1;
     try {
-      status = launch();
+      verdict = launch();
+      status = verdict->exit_status;
     } catch (const LaunchError& error) {
-      reporter_.refuse(error.what());
+      refusal = error.what();
       status = error.exit_status();
     } catch (const std::exception& error) {
-      reporter_.refuse(error.what());
+      refusal = error.what();
     }
+    const auto lasted = Clock::now() - started_;
     keeper_.take_socket();
-    flush();
+    settle_files(verdict);
+    if (verdict) {
+      report_end(*verdict, lasted);
+    } else {
+      reporter_.refuse(refusal);
+    }
+    // Not cut short, or the last words would be lost.
+    reporter_.when_concluded([this] { loop_.stop(); });
+    loop_.run();
+    flush(verdict ? verdict->kind : Verdict::Kind::abandoned);
+    if (logs_ && (logs_->is_unsettled() || (logs_->kept() && outputs_.files().backlog() > 0)))
+      leave_closing_to_a_child();
     return status;
   }
 
  private:
-  int launch() {
+  Verdict launch() {
     auto notices = spec_.notices;
     const auto tell = [this](const Notice& notice) { reporter_.report(notice); };
     resolve_own_addresses(spec_, [&](const Notice& notice) { notices.push_back(notice); });
     const NodePlan plan = plan_node(spec_, survey_machine(spec_, tell), environment_);
 
     logs_.emplace(
-        spec_, environment_, [this](const std::string& text) { reporter_.warn(text); },
-        [this](const std::string& folder) { keeper_.remove_if_orphaned(folder); });
-    reporter_.set_event_log(logs_->open("events.jsonl"));
+        loop_, outputs_.files(), spec_, environment_,
+        LogFolder::Handlers{.on_trouble = [this](const std::string& text) { warn_once(text); },
+                            .on_temporary = [this](const std::string& folder) { keeper_.remove_if_orphaned(folder); }});
+    reporter_.set_event_log(logs_->open("events.jsonl", LogFolder::Content::whole_lines));
     reporter_.report(JobStarted{spec_.endpoint.job, spec_.node.name, ::getpid(), spec_.program.whole_command()});
     for (const auto& notice : notices) tell(notice);
     for (const auto& notice : plan.notices) tell(notice);
 
-    const Verdict verdict =
-        supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_});
-    if (verdict.kind == Verdict::Kind::stopped) flush_patience_ = flush_patience::kWhenStopped;
-    if (verdict.kind == Verdict::Kind::succeeded) flush_patience_ = flush_patience::kOnSuccess;
-    const JobEnded ended{verdict, Clock::now() - started_, logs_->kept() ? logs_->path() : ""};
-    if (const auto file = logs_->kept() ? logs_->open("report.json") : nullptr)
-      outputs_.files().write(file, report_file(spec_.endpoint.job, ended, std::chrono::system_clock::now()));
-    reporter_.report(ended);
-    return verdict.exit_status;
+    Verdict verdict = supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_});
+    if (spec_.requeue && spec_.requeue->signal == verdict.signal) requeue();
+    return verdict;
   }
 
   Verdict supervise(const Context& context) {
@@ -73,45 +91,103 @@ class Run {
     Agent agent(context);
     Verdict verdict = agent.run();
     keeper_.remove_if_orphaned({});  // The keeper ends with the agent, and the logs are still needed.
-    if (verdict.kind == Verdict::Kind::worker_failed || verdict.kind == Verdict::Kind::abandoned) {
-      if (agent.started_workers()) logs_->keep();
-      write_own_error_file(verdict);
-    }
-    if (!spec_.requeue || spec_.requeue->signal != verdict.signal) return verdict;
-    if (agent.speaks_for_job()) {
-      reporter_.report(requeue_slurm_job(spec_.requeue->slurm_job, environment_));
-    } else {
-      await_requeue(environment_);
-    }
+    if (is_failure(verdict) && agent.started_workers()) logs_->keep();
+    speaks_for_job_ = agent.speaks_for_job();
     return verdict;
   }
 
-  void write_own_error_file(const Verdict& verdict) {
-    const auto path = environment_.non_empty("TORCHELASTIC_ERROR_FILE");
-    if (path && !(std::ofstream(*path) << format_error_file(verdict, std::chrono::system_clock::now()) << std::flush)) {
-      reporter_.warn(concat("cannot write TORCHELASTIC_ERROR_FILE, ", *path));
-    }
+  /// No signal cuts this short, since SLURM sends its own meanwhile.
+  void requeue() {
+    const auto act = [speaks = speaks_for_job_, job = spec_.requeue->slurm_job,
+                      environment = environment_]() -> std::optional<Notice> {
+      if (speaks) return requeue_slurm_job(job, environment);
+      await_requeue(environment);
+      return std::nullopt;
+    };
+    io::Background background(loop_);
+    background.run(act, kRequeuePatience, [this](const auto& answer) {
+      if (!answer) reporter_.warn("could not requeue the job: scontrol could not be started in time");
+      if (answer && *answer) reporter_.report(**answer);
+      loop_.stop();
+    });
+    loop_.run();
   }
 
-  /// A stop signal cuts the wait short, but leaves time for a console that is being read.
-  void flush() {
+  void warn_once(const std::string& text) {
+    if (warned_.contains(text)) return;
+    warned_.insert(text);
+    reporter_.warn(text);
+  }
+
+  /// Side by side, since each may be on a file system of its own.
+  void settle_files(const std::optional<Verdict>& verdict) {
+    await([&](const io::Callback& done) {
+      const auto one_done = io::after_calls(logs_ ? 3 : 2, done);
+      scratch_.remove(one_done);
+      if (logs_) logs_->settle(one_done);
+      const auto path = environment_.non_empty("TORCHELASTIC_ERROR_FILE");
+      if (!path || !verdict || !is_failure(*verdict)) return one_done();
+      write_own_error_file(*path, *verdict, one_done);
+    });
+  }
+
+  void write_own_error_file(const std::string& path, const Verdict& verdict, const io::Callback& done) {
+    const auto write = [path, text = format_error_file(verdict, std::chrono::system_clock::now())] {
+      return static_cast<bool>(std::ofstream(path) << text << std::flush);
+    };
+    own_error_file_.run(write, kFilePatience, [this, path, done](std::optional<bool> written) {
+      if (!written.value_or(false)) reporter_.warn(concat("cannot write TORCHELASTIC_ERROR_FILE, ", path));
+      done();
+    });
+  }
+
+  void report_end(const Verdict& verdict, Duration lasted) {
+    const JobEnded ended{verdict, lasted, logs_->kept() && logs_->exists() ? logs_->path() : ""};
+    if (const auto file = logs_->kept() ? logs_->open("report.json", LogFolder::Content::whole_lines) : nullptr)
+      outputs_.files().write(file, report_file(spec_.endpoint.job, ended, std::chrono::system_clock::now()));
+    reporter_.report(ended);
+  }
+
+  void flush(Verdict::Kind end) {
+    const auto patience = end == Verdict::Kind::stopped     ? flush_patience::kWhenStopped
+                          : end == Verdict::Kind::succeeded ? flush_patience::kOnSuccess
+                                                            : flush_patience::on_failure(spec_);
+    if (logs_ && logs_->kept()) {
+      // Workers' output may be what the job was run for. The launcher's own records are not worth a node's hour.
+      const auto for_files = logs_->holds_output() ? patience : std::min(patience, flush_patience::on_failure(spec_));
+      await([&](const io::Callback& done) { outputs_.files().flush(for_files, done); });
+    }
+    await([&](const io::Callback& done) { outputs_.flush(patience, done); });
+  }
+
+  /// Runs the loop until `start` calls back. A stop signal cuts this wait and every later one short, but leaves time
+  /// for a disk or a console that works.
+  void await(const std::function<void(const io::Callback&)>& start) {
+    const io::Lifetime wait;
+    const io::Callback end = wait.guard([this] { loop_.stop(); });
     io::Timer cut_short(loop_);
-    const SignalWatcher signals(loop_, without_ignored(spec_.stop_signals),
-                                [&](int) { cut_short.after(flush_patience::kWhenStopped, [this] { loop_.stop(); }); });
-    outputs_.flush(flush_patience_, [this] { loop_.stop(); });
+    if (hurried_) cut_short.after(flush_patience::kWhenStopped, end);
+    const SignalWatcher signals(loop_, without_ignored(spec_.stop_signals), [&](int) {
+      if (!hurried_) cut_short.after(flush_patience::kWhenStopped, end);
+      hurried_ = true;
+    });
+    start(end);
     loop_.run();
   }
 
   JobSpec spec_;
   const Environment& environment_;
   Keeper& keeper_;
-  const ScratchFolder& scratch_;
   TimePoint started_ = Clock::now();
   io::EventLoop loop_;
   Outputs outputs_;
   Reporter reporter_;
+  ScratchFolder scratch_;
   std::optional<LogFolder> logs_;
-  Duration flush_patience_;
+  io::Background own_error_file_;
+  std::set<std::string> warned_;
+  bool speaks_for_job_ = false;
+  bool hurried_ = false;
 };
 
 }  // namespace
@@ -119,8 +195,8 @@ class Run {
 int run_job(JobSpec spec, const Environment& environment, std::span<char*> argv) {
   prepare_process();
   block_signals(watched_signals(spec));
-  const ScratchFolder scratch(environment);
-  Keeper keeper(argv, scratch.path());
+  const auto scratch = choose_scratch_path(environment);
+  Keeper keeper(argv, scratch);
   raise_descriptor_limit();  // After the keeper's start, so that workers keep the limit that the user set.
   return Run(std::move(spec), environment, keeper, scratch).to_the_end();
 }

@@ -36,7 +36,7 @@ bool Supervisor::worker_ended(int index, ExitStatus status, TimePoint now) {
     start_grace(now);
   }
   if (!worker.told && status.shell_status() == 128 + SIGTERM) finish_not_before_ = now + timing_.shutdown_window;
-  return (!stop_ || stop_->await_cause) && !worker.told && !status.success();
+  return awaits_cause() && !worker.told && !status.success();
 }
 
 void Supervisor::all_gone(TimePoint now) {

@@ -50,6 +50,8 @@ class Supervisor {
   /// Returns whether this is a failure that ends the attempt or its wait for a cause, to which the caller answers with
   /// stop().
   bool worker_ended(int worker, ExitStatus status, TimePoint now);
+  /// Whether such a failure still calls for that answer.
+  bool awaits_cause() const { return !stop_ || stop_->await_cause; }
   void all_gone(TimePoint now);
   /// The attempt is stopped before any worker has been started.
   void call_off(TimePoint now);

@@ -1,7 +1,6 @@
 #include "launcher/agent/worker.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <system_error>
 
@@ -12,26 +11,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr off_t kLargestErrorFile = off_t{4} * 1024 * 1024;
-
-struct ErrorFile {
-  std::string text;
-  Duration age;
-};
-
-std::optional<ErrorFile> read_error_file(const std::string& path) {
-  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  struct stat status{};
-  if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > kLargestErrorFile)
-    return std::nullopt;
-  std::string content(static_cast<std::size_t>(status.st_size), '\0');
-  if (::read(file.get(), content.data(), content.size()) != status.st_size) return std::nullopt;
-  auto text = parse_error_file(content);
-  if (!text) return std::nullopt;
-  // The file's own timestamp has only whole seconds.
-  const auto written = std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
-  return ErrorFile{std::move(*text), std::chrono::system_clock::now().time_since_epoch() - written};
-}
+constexpr const char* kErrorFile = "/error.json";
 
 std::string explain_start_error(const std::string& executable, int error_number) {
   auto text = concat(executable, ": ", error_text(error_number));
@@ -63,11 +43,18 @@ Worker::Worker(const Context& context, WorkerSpec spec, const membership::Assign
       vitals_(vitals),
       on_traceback_(std::move(on_traceback)) {}
 
-std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<const Destination>>& filtered_logs) {
+std::string Worker::folder() const { return concat("attempt_", attempt_, '/', spec_.local_rank); }
+
+void Worker::add_variables(const Environment::Variables& variables) {
+  spec_.variables.insert(variables.begin(), variables.end());
+}
+
+std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<const Destination>>& filtered_logs,
+                                      bool has_folder) {
   const JobSpec& job = context_.spec;
-  const auto folder = concat("attempt_", attempt_, '/', spec_.local_rank);
-  if (const auto path = context_.logs.make_folder(folder); !path.empty()) error_file_ = path + "/error.json";
-  spec_.variables["TORCHELASTIC_ERROR_FILE"] = error_file_;
+  has_error_file_ = has_folder;
+  spec_.variables["TORCHELASTIC_ERROR_FILE"] =
+      has_folder ? concat(context_.logs.path(), '/', folder(), kErrorFile) : "";
 
   std::vector<UniqueFd> descriptors;
   descriptors.push_back(pack_command(make_command(job.program, spec_, context_.environment)));
@@ -76,8 +63,8 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
     auto route = route_stream(job, spec_, world_size_, stream, context_.outputs.console(stream).is_terminal());
     WorkerStream::Files files;
     if (route.to_file) {
-      context_.logs.keep();
-      files.log = context_.logs.open(concat(folder, stream == Stream::out ? "/stdout.log" : "/stderr.log"));
+      context_.logs.keep_for_output();
+      files.log = context_.logs.open(concat(folder(), stream == Stream::out ? "/stdout.log" : "/stderr.log"));
     }
     if (!route.filters.empty()) files.filtered = filtered_logs.at(stream);
     const auto on_bytes = [this, stream](std::string_view bytes) {
@@ -120,6 +107,18 @@ bool Worker::is_dying(TimePoint now) {
   return vitals_.last_words().raised_at(now).has_value();
 }
 
+void Worker::read_error_file(io::Callback done) {
+  if (!has_error_file_ || pid_ == 0) return done();
+  context_.logs.read(folder() + kErrorFile,
+                     lifetime_.guard([this, done = std::move(done)](const std::optional<LogFolder::File>& file) {
+                       if (file) {
+                         recorded_error_ = parse_error_file(file->content);
+                         recorded_at_ = file->written;
+                       }
+                       done();
+                     }));
+}
+
 membership::WorkerFailure Worker::failure(TimePoint now) const {
   membership::WorkerFailure failure{
       .rank = spec_.rank,
@@ -135,10 +134,10 @@ membership::WorkerFailure Worker::failure(TimePoint now) const {
     failure.final_because = "it would fail in the same way";
     return failure;
   }
-  if (const auto file = read_error_file(error_file_)) {
-    failure.error = excerpt(file->text);
+  if (recorded_error_) {
+    failure.error = excerpt(*recorded_error_);
     failure.error_source = "From its error file";
-    failure.age = std::max(failure.age, file->age);
+    failure.age = std::max<Duration>(failure.age, std::chrono::system_clock::now() - recorded_at_);
   } else {
     failure.error = vitals_.last_words().excerpt();
     failure.error_source = "Its last stderr";

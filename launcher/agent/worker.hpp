@@ -12,8 +12,14 @@ class Worker {
   Worker(const Context& context, WorkerSpec spec, const membership::Assignment& assignment, Vitals& vitals,
          io::Callback on_traceback);
 
-  /// Opens its streams and returns the descriptors for the keeper's spawn order. Throws std::system_error.
-  std::vector<UniqueFd> prepare(const std::map<Stream, std::shared_ptr<const Destination>>& filtered_logs);
+  /// Its own, within the log folder.
+  std::string folder() const;
+  void add_variables(const Environment::Variables& variables);
+
+  /// Opens its streams and returns the descriptors for the keeper's spawn order. Without `has_folder` it gets no error
+  /// file, which it could wait on for ever. Throws std::system_error.
+  std::vector<UniqueFd> prepare(const std::map<Stream, std::shared_ptr<const Destination>>& filtered_logs,
+                                bool has_folder);
 
   void started(pid_t pid);
   void exited(ExitStatus status, TimePoint now);
@@ -25,7 +31,9 @@ class Worker {
   /// Whether it has just printed a traceback and is yet to exit.
   bool is_dying(TimePoint now);
 
-  /// For a worker that has ended.
+  /// For a worker that has ended. It calls back within seconds, perhaps at once, and not after its destruction.
+  void read_error_file(io::Callback done);
+  /// After that.
   membership::WorkerFailure failure(TimePoint now) const;
 
   void for_each_stream(void (WorkerStream::*action)());
@@ -35,13 +43,16 @@ class Worker {
   WorkerSpec spec_;
   int attempt_;
   int world_size_;
-  std::string error_file_;
+  bool has_error_file_ = false;
+  std::optional<std::string> recorded_error_;
+  std::chrono::system_clock::time_point recorded_at_;  // The file's own timestamp has only whole seconds.
   pid_t pid_ = 0;
   std::optional<ExitStatus> status_;
   TimePoint ended_at_;
   std::string start_error_;
   Vitals& vitals_;
   io::Callback on_traceback_;
+  io::Lifetime lifetime_;
   std::map<Stream, WorkerStream> streams_;  // Last, since they still pass bytes on as they close.
 };
 

@@ -18,8 +18,8 @@ constexpr std::size_t kLongestQuote = 120;
 constexpr std::uint64_t kSmallSharedMemory = std::uint64_t{1} << 30;
 
 /// The last line of the worker's error that has one of these, in any case. Empty if there is none.
-std::string line_with(const Evidence& seen, Signs signs) {
-  const auto lines = split(seen.failure.error, '\n');
+std::string line_with(const membership::WorkerFailure& failure, Signs signs) {
+  const auto lines = split(failure.error, '\n');
   const auto found = std::find_if(lines.rbegin(), lines.rend(), [&](const std::string& line) {
     return std::ranges::any_of(signs, [text = to_lower(line)](std::string_view sign) { return contains(text, sign); });
   });
@@ -29,7 +29,7 @@ std::string line_with(const Evidence& seen, Signs signs) {
 /// The first of these that the error has, as evidence. Empty if it has none.
 std::string says(const Evidence& seen, Signs signs) {
   for (const auto sign : signs) {
-    const auto line = line_with(seen, {sign});
+    const auto line = line_with(seen.failure, {sign});
     if (!line.empty()) return concat("its error says \"", line.substr(to_lower(line).find(sign), sign.size()), '"');
   }
   return {};
@@ -101,11 +101,11 @@ Match gpu_event(const Evidence& seen) {
 
 Match out_of_memory(const Evidence& seen) {
   const auto& memory = seen.memory;
-  const bool killed = died_of(seen, SIGKILL) || !line_with(seen, {"is killed by signal: killed"}).empty();
+  const bool killed = died_of(seen, SIGKILL) || !line_with(seen.failure, {"is killed by signal: killed"}).empty();
   const bool in_cgroup = memory.cgroup_kills > 0;
   if (!in_cgroup && (!killed || memory.machine_kills <= 0)) return std::nullopt;
   // A helper's death explains an error of the rank's own only if nothing else does.
-  if (!killed && line_with(seen, {"exited unexpectedly", "brokenprocesspool"}).empty()) return std::nullopt;
+  if (!killed && line_with(seen.failure, {"exited unexpectedly", "brokenprocesspool"}).empty()) return std::nullopt;
   return Finding{
       "out_of_memory", "the kernel killed a process for lack of memory (the host's, not the GPU's)",
       in_cgroup ? concat("oom_kill rose by ", memory.cgroup_kills, " in ", memory.cgroup_file,
@@ -116,8 +116,9 @@ Match out_of_memory(const Evidence& seen) {
 
 Match shared_memory_full(const Evidence& seen) {
   const auto& memory = seen.memory;
-  const auto line = to_lower(line_with(seen, {"bus error", "no space left on device", "insufficient shared memory",
-                                              "unable to allocate shared memory"}));
+  const auto line =
+      to_lower(line_with(seen.failure, {"bus error", "no space left on device", "insufficient shared memory",
+                                        "unable to allocate shared memory"}));
   const bool names_it = contains(line, "shared memory") || contains(line, "/torch_") || contains(line, "/dev/shm");
   if (memory.shm_size == 0 || !(died_of(seen, SIGBUS) || contains(line, "bus error") || names_it)) return std::nullopt;
   const bool full = memory.shm_free <= memory.shm_size / 20;
@@ -147,7 +148,7 @@ Match gpu_out_of_memory(const Evidence& seen) {
 }
 
 Match invalid_ordinal(const Evidence& seen) {
-  if (line_with(seen, {"invalid device ordinal", "cudaerrorinvaliddevice"}).empty()) return std::nullopt;
+  if (line_with(seen.failure, {"invalid device ordinal", "cudaerrorinvaliddevice"}).empty()) return std::nullopt;
   const bool sees_one =
       seen.gpu.visible_devices && !contains(*seen.gpu.visible_devices, ",") && seen.plan.local_world_size > 1;
   const bool too_many = !seen.gpu.ordinal && seen.failure.local_rank >= std::ssize(seen.plan.gpus);
@@ -202,20 +203,19 @@ Match own_workers(const Evidence& seen) {
                  concat(kCountAcrossNodes, "; if it does, look for uneven data, or run `ddplaunch doctor`"), true};
 }
 
+const Signs kAddressInUse = {"address already in use", "eaddrinuse"};
+
 Match address_in_use(const Evidence& seen) {
-  const Signs signs = {"address already in use", "eaddrinuse"};
-  auto sign = says(seen, signs);
+  auto sign = says(seen, kAddressInUse);
   if (sign.empty()) return std::nullopt;
-  const auto line = line_with(seen, signs);
-  const auto port = parse_integer<std::uint16_t>(text_after(line, "port: ", ", "));
-  if (port) sign += concat("; port ", *port, " is held by ", seen.port_holder(*port));
+  if (const auto port = busy_port(seen.failure)) sign += concat("; port ", *port, " is held by ", seen.port_holder);
   return Finding{"address_in_use",
                  "the program listens on a port that is taken, perhaps by the launcher's store or another rank", sign,
                  "join with init_process_group() and no store of your own; give any other server a port for each rank"};
 }
 
 Match missing_module(const Evidence& seen) {
-  const auto line = line_with(seen, {"no module named"});
+  const auto line = line_with(seen.failure, {"no module named"});
   if (line.empty() || contains(line, "import ")) return std::nullopt;
   auto name = text_after(line, "o module named ", ";");
   std::erase(name, '\'');
@@ -269,6 +269,10 @@ constexpr std::array kRules = {
 };
 
 }  // namespace
+
+std::optional<std::uint16_t> busy_port(const membership::WorkerFailure& failure) {
+  return parse_integer<std::uint16_t>(text_after(line_with(failure, kAddressInUse), "port: ", ", "));
+}
 
 std::vector<Finding> diagnose(const Evidence& evidence) {
   std::vector<Finding> findings;

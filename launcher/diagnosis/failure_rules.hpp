@@ -3,8 +3,6 @@
 // The failures that the launcher recognises. To add one, add a function to the table in failure_rules.cpp, a
 // row to docs/troubleshooting.md and a test.
 
-#include <functional>
-
 #include "gpu/discovery/health.hpp"
 #include "launcher/diagnosis/memory.hpp"
 #include "launcher/plan/node_plan.hpp"
@@ -28,9 +26,12 @@ struct Evidence {
   const Environment& environment;
   MemoryEvidence memory;
   GpuEvidence gpus;
-  std::function<std::string(std::uint16_t)> port_holder;
+  std::string port_holder;       ///< Of busy_port().
   std::string_view stderr_tail;  ///< Much more than the failure's excerpt.
 };
+
+/// The port that a failure's error says is taken.
+std::optional<std::uint16_t> busy_port(const membership::WorkerFailure& failure);
 
 /// At most two findings, those that hardware or the kernel vouch for first. Pure.
 std::vector<Finding> diagnose(const Evidence& evidence);

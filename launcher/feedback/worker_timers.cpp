@@ -9,8 +9,9 @@ constexpr std::size_t kMostTimers = 10'000;
 
 }  // namespace
 
-WorkerTimers::WorkerTimers(io::EventLoop& loop, std::string path, std::function<void(const TimerRequest&)> on_expiry)
-    : pipe_(loop, std::move(path), [this](std::string_view line) { on_line(line); }),
+WorkerTimers::WorkerTimers(io::EventLoop& loop, ScratchFolder& folder, std::string path,
+                           std::function<void(const TimerRequest&)> on_expiry)
+    : pipe_(loop, folder, std::move(path), [this](std::string_view line) { on_line(line); }),
       timer_(loop),
       on_expiry_(std::move(on_expiry)) {}
 

@@ -8,8 +8,9 @@ namespace ddp::launcher {
 /// The server for torch.distributed.elastic.timer's FileTimerClient, for one attempt.
 class WorkerTimers {
  public:
-  /// Throws std::system_error.
-  WorkerTimers(io::EventLoop& loop, std::string path, std::function<void(const TimerRequest&)> on_expiry);
+  /// Its pipe comes with the folder's next make().
+  WorkerTimers(io::EventLoop& loop, ScratchFolder& folder, std::string path,
+               std::function<void(const TimerRequest&)> on_expiry);
 
   const std::string& path() const { return pipe_.path(); }
 

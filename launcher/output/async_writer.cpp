@@ -4,16 +4,30 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
-#include <thread>
+#include <system_error>
 
+#include "launcher/output/open_file.hpp"
 #include "rendezvous/net/socket.hpp"
+#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {
 
 /// Small enough that a slow reader shows as progress, and that memory goes back as it is written.
 constexpr std::size_t kChunkSize = std::size_t{64} * 1024;
+
+/// At least one byte. Throws std::system_error.
+std::size_t write_some(int fd, std::string_view bytes) {
+  while (true) {
+    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    if (written > 0) return static_cast<std::size_t>(written);
+    const int error = written == 0 ? EIO : errno;
+    if (error != EAGAIN && error != EINTR) throw std::system_error(error, std::generic_category());
+    net::wait_until_ready(fd, POLLOUT, kNever);  // Another program may have left the console non-blocking.
+  }
+}
 
 }  // namespace
 
@@ -23,35 +37,58 @@ struct AsyncWriter::Shared : std::enable_shared_from_this<Shared> {
     std::string bytes;
   };
 
+  using OpenFiles = std::map<std::shared_ptr<const Destination>, OpenFile>;
+
   void run() {
-    std::unique_lock lock(mutex);
-    while (true) {
-      wake.wait(lock, [this] { return abandoned || !jobs.empty(); });
-      if (abandoned) return;
-      Job job = std::move(jobs.front());
-      jobs.pop_front();
-      for (std::string_view rest = job.bytes; !rest.empty();) {
-        lock.unlock();
-        const ssize_t written = ::write(job.destination->fd.get(), rest.begin(), std::min(rest.size(), kChunkSize));
-        const int error = written < 0 ? errno : 0;
-        // Another program may have left the console non-blocking.
-        if (error == EAGAIN) net::wait_until_ready(job.destination->fd.get(), POLLOUT, kNever);
-        lock.lock();
-        if (error == EAGAIN || error == EINTR) continue;
-        if (error != 0 && on_error) {
-          notify(
-              [name = job.destination->name, error, handler = std::exchange(on_error, {})] { handler(name, error); });
-        }
-        const auto done = error != 0 ? rest.size() : static_cast<std::size_t>(written);
-        rest.remove_prefix(done);
-        backlog -= done;
-        progress += done;
-        notify_if_drained();
-      }
-      lock.unlock();
-      job = {};  // This may close a file, which can block as well.
-      lock.lock();
+    OpenFiles files;
+    while (const auto job = next_job()) {
+      perform(*job, files);
+      // Only now that the file system has answered: a thread that waits in close() may not even die with its process.
+      std::erase_if(files, [](const auto& entry) { return entry.first.use_count() == 1; });
     }
+    for (auto& entry : files) entry.second.leave_open();
+  }
+
+  std::optional<Job> next_job() {
+    std::unique_lock lock(mutex);
+    wake.wait(lock, [this] { return abandoned || !jobs.empty(); });
+    if (abandoned) return std::nullopt;
+    Job job = std::move(jobs.front());
+    jobs.pop_front();
+    return job;
+  }
+
+  void perform(const Job& job, OpenFiles& files) {
+    const Destination& destination = *job.destination;
+    OpenFile* file = destination.open ? &files[job.destination] : nullptr;
+    std::string_view rest = job.bytes;
+    try {
+      const int fd = file != nullptr ? file->descriptor(destination.open) : destination.fd.get();
+      while (!rest.empty()) {
+        const auto written = write_some(fd, rest.substr(0, kChunkSize));
+        rest.remove_prefix(written);
+        advance(written);
+      }
+    } catch (const std::system_error& error) {
+      if (file != nullptr && destination.whole_lines)
+        file->take_back_torn_line(std::string_view(job.bytes).substr(0, job.bytes.size() - rest.size()));
+      complain(destination.name, error.code().value());
+      advance(rest.size());
+    }
+  }
+
+  void advance(std::size_t size) {
+    const std::lock_guard lock(mutex);
+    backlog -= size;
+    progress += size;
+    notify_if_drained();
+  }
+
+  void complain(const std::string& name, int error) {
+    const std::lock_guard lock(mutex);
+    if (!on_error) return;
+    notify([name, error, handler = on_error] { handler(name, error); });
+    on_error = {};
   }
 
   void notify_if_drained() {
@@ -80,6 +117,7 @@ AsyncWriter::AsyncWriter(io::EventLoop& loop, std::function<void(const std::stri
     : shared_(std::make_shared<Shared>()) {
   shared_->post = loop.poster();
   shared_->on_error = std::move(on_error);
+  start_detached([shared = shared_] { shared->run(); });  // Now, while a lack of threads costs no job.
 }
 
 AsyncWriter::~AsyncWriter() {
@@ -90,7 +128,6 @@ AsyncWriter::~AsyncWriter() {
 
 void AsyncWriter::write(std::shared_ptr<const Destination> destination, std::string bytes) {
   if (bytes.empty()) return;
-  if (!std::exchange(thread_started_, true)) std::thread([shared = shared_] { shared->run(); }).detach();
   {
     const std::lock_guard lock(shared_->mutex);
     shared_->backlog += bytes.size();
@@ -102,6 +139,12 @@ void AsyncWriter::write(std::shared_ptr<const Destination> destination, std::str
       jobs.push_back({std::move(destination), std::move(bytes)});
     }
   }
+  shared_->wake.notify_one();
+}
+
+void AsyncWriter::create(std::shared_ptr<const Destination> file) {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->jobs.push_back({.destination = std::move(file)});
   shared_->wake.notify_one();
 }
 

@@ -9,22 +9,30 @@ namespace ddp::launcher {
 
 /// Somewhere to write, and what to call it when that fails.
 struct Destination {
-  UniqueFd fd;
+  UniqueFd fd;  ///< Of a console.
   std::string name;
+  /// For a file, which only the writer's thread touches: opens it for appending, or throws std::system_error. It is
+  /// called again after a failure, and if the file has been deleted.
+  std::function<UniqueFd()> open;
+  /// The file is given whole lines, and a line that does not fit on the disk is taken back.
+  bool whole_lines = false;
 };
 
 /// Writes in order on a thread of its own, since consoles and files can block for ever and the console's
 /// blocking mode is shared with other programs. Bytes that cannot be written are dropped. Bounding the
-/// backlog is up to the caller. Destroying it abandons what is left, without waiting.
+/// backlog is up to the caller. Destroying it abandons what is left, without waiting, and
+/// leaves its files open until the process ends.
 class AsyncWriter {
  public:
-  /// `on_error` runs on the loop, for the first error only.
+  /// `on_error` runs on the loop, for the first error only. Throws ThreadError.
   AsyncWriter(io::EventLoop& loop, std::function<void(const std::string& name, int error_number)> on_error);
   AsyncWriter(const AsyncWriter&) = delete;
   AsyncWriter& operator=(const AsyncWriter&) = delete;
   ~AsyncWriter();
 
   void write(std::shared_ptr<const Destination> destination, std::string bytes);
+  /// Has the file made in its turn, though nothing may ever be written to it.
+  void create(std::shared_ptr<const Destination> file);
 
   std::size_t backlog() const;
   /// Grows as long as writing makes headway.
@@ -36,7 +44,6 @@ class AsyncWriter {
  private:
   struct Shared;
   std::shared_ptr<Shared> shared_;
-  bool thread_started_ = false;
 };
 
 }  // namespace ddp::launcher

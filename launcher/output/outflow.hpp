@@ -24,6 +24,8 @@ class Outflow {
   void forbid_dropping();
 
   void write(const std::shared_ptr<const Destination>& destination, std::string bytes);
+  void create(std::shared_ptr<const Destination> file) { writer_.create(std::move(file)); }
+  std::size_t backlog() const { return writer_.backlog(); }
   bool congested() const { return congested_; }
 
   /// Calls `done` once all is written, or when nothing could be for `patience`.

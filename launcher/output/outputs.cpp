@@ -14,9 +14,8 @@ Outputs::Outputs(io::EventLoop& loop, std::function<void(const std::string&)> on
 }
 
 void Outputs::flush(Duration patience, io::Callback done) {
-  io::Callback consoles = [this, patience, done = std::move(done)] { err_.outflow().flush(patience, done); };
-  if (out_) consoles = [this, patience, then = std::move(consoles)] { out_->outflow().flush(patience, then); };
-  files_.flush(patience, std::move(consoles));
+  if (!out_) return err_.outflow().flush(patience, std::move(done));
+  out_->outflow().flush(patience, [this, patience, done = std::move(done)] { err_.outflow().flush(patience, done); });
 }
 
 }  // namespace ddp::launcher

@@ -32,7 +32,7 @@ class Outputs {
   /// Stderr's may be listed twice.
   std::array<Outflow*, 3> outflows() { return {&console(Stream::out).outflow(), &err_.outflow(), &files_}; }
 
-  /// See Outflow::flush. Stderr comes last, since it carries the news of the others.
+  /// The consoles; see Outflow::flush. Stderr comes last, since it carries the news of the others.
   void flush(Duration patience, io::Callback done);
 
  private:

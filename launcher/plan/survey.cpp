@@ -1,14 +1,13 @@
 #include "launcher/plan/survey.hpp"
 
 #include <algorithm>
-#include <future>
-#include <thread>
 
 #include "launcher/plan/cpus.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "rendezvous/net/resolve.hpp"
 #include "rendezvous/util/text.hpp"
+#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -21,10 +20,9 @@ constexpr Duration kDriverTimeout = 120s;  // Without persistence mode, eight GP
 constexpr Duration kSignalCheck = 100ms;
 
 gpu::Inventory await_inventory(const JobSpec& spec, const NoticeSink& tell) {
-  std::packaged_task<gpu::Inventory()> query(gpu::query_nvml);
-  auto answer = query.get_future();
-  std::thread(std::move(query)).detach();
-  for (auto waited = kSignalCheck; answer.wait_for(kSignalCheck) != std::future_status::ready; waited += kSignalCheck) {
+  const auto answer = std::make_shared<gpu::Inventory>();
+  Thread query([answer] { *answer = gpu::query_nvml(); });
+  for (auto waited = kSignalCheck; !query.join(Clock::now() + kSignalCheck); waited += kSignalCheck) {
     if (const int signal = pending_signal(spec.stop_signals); signal != 0) {
       const auto verdict = membership::Verdict::stopped_by(signal);
       throw LaunchError(concat(verdict.reason, " while waiting for the NVIDIA driver"), verdict.exit_status);
@@ -35,7 +33,7 @@ gpu::Inventory await_inventory(const JobSpec& spec, const NoticeSink& tell) {
           concat("the NVIDIA driver did not answer within ", kDriverTimeout, "; see whether nvidia-smi does"), 1);
     }
   }
-  return answer.get();
+  return *answer;
 }
 
 /// One of this machine's addresses that `name` leads to, IPv4 if there is one.

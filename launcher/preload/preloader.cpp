@@ -2,10 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <array>
-#include <fstream>
 #include <system_error>
 
 #include "launcher/preload/warm_command.hpp"
@@ -23,32 +21,30 @@ using Type = Packet::Type;
 constexpr Duration kRemarkAfter = 10s;
 constexpr Duration kLongestPatience = 60s;
 
-bool install_warm_process(const std::string& folder) {
-  return ::mkdir(folder.c_str(), S_IRWXU) == 0 &&
-         std::ofstream(folder + "/sitecustomize.py") << kWarmProcessSource << std::flush &&
-         std::ofstream(folder + "/_ddplaunch_hazards.py") << kHazardsSource << std::flush &&
-         std::ofstream(folder + "/_ddplaunch_worker.py") << kWarmWorkerSource << std::flush;
-}
-
 }  // namespace
 
 Preloader::Preloader(const Context& context, KeeperChannel& keeper)
     : context_(context), keeper_(keeper), remark_timer_(context.loop), patience_timer_(context.loop) {
   if (context.spec.preload.empty()) return;
   state_ = State::importing;
-  try {
-    start();
-  } catch (const std::system_error& error) {
-    go_cold(concat("its process could not be set up: ", error.what()));
-  }
+  context.scratch.keep_file("preload/sitecustomize.py", kWarmProcessSource);
+  context.scratch.keep_file("preload/_ddplaunch_hazards.py", kHazardsSource);
+  context.scratch.keep_file("preload/_ddplaunch_worker.py", kWarmWorkerSource);
+  if (context.spec.python_stacks) keep_python_hook(context.scratch);
+  context.scratch.make(lifetime_.guard([this](const ScratchFolder::Result& files) {
+    try {
+      start(files);
+    } catch (const std::system_error& error) {
+      go_cold(concat("its process could not be set up: ", error.what()));
+    }
+  }));
 }
 
-void Preloader::start() {
+void Preloader::start(const ScratchFolder::Result& files) {
   const auto& scratch = context_.scratch.path();
   std::vector python_path = {scratch + "/preload"};
-  if (!context_.scratch.make() || !install_warm_process(python_path.front()))
-    throw std::system_error(errno, std::generic_category(), "cannot write to " + scratch);
-  if (context_.spec.python_stacks && install_python_hook(scratch)) python_path.push_back(scratch);
+  if (const auto error = files.error(python_path.front())) throw std::system_error(error, "cannot write to " + scratch);
+  if (context_.spec.python_stacks && has_python_hook(context_.scratch, files)) python_path.push_back(scratch);
 
   auto [ours, theirs] = net::socket_pair(SOCK_STREAM);
   std::vector<UniqueFd> descriptors;

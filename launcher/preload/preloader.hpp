@@ -28,7 +28,7 @@ class Preloader {
  private:
   enum class State { cold, importing, warm };
 
-  void start();
+  void start(const ScratchFolder::Result& files);
   UniqueFd open_stream(Stream stream);
   void read_news();
   void on_line(std::string_view line);
@@ -48,6 +48,7 @@ class Preloader {
   io::Callback on_settled_;
   io::Timer remark_timer_;
   io::Timer patience_timer_;
+  io::Lifetime lifetime_;
 };
 
 }  // namespace ddp::launcher

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <thread>
 #include <utility>
 
@@ -19,6 +18,8 @@ using namespace std::chrono_literals;
 
 // python/sitecustomize.py has the other end of these.
 constexpr std::string_view kName = "ddp-stacks";
+constexpr const char* kHookFile = "sitecustomize.py";
+constexpr const char* kInspectorFile = "inspector";  // No extension, so that no import can find it.
 constexpr int kLook = 61;
 constexpr int kLookDeeply = 62;
 constexpr int kDumpWithoutGil = 63;
@@ -43,13 +44,13 @@ std::optional<Frame> parse_frame(std::string_view line) {
 
 }  // namespace
 
-bool install_python_hook(const std::string& folder) {
-  const auto install = [&](const char* name, std::string_view source) {
-    // A file that is in order is left alone, since a Python may be reading it.
-    return read_file(folder + name) == source || std::ofstream(folder + name) << source << std::flush;
-  };
-  // The second has no extension, so that no import can find it.
-  return install("/sitecustomize.py", kSitecustomizeSource) && install("/inspector", kInspectorSource);
+void keep_python_hook(ScratchFolder& folder) {
+  folder.keep_file(kHookFile, kSitecustomizeSource);
+  folder.keep_file(kInspectorFile, kInspectorSource);
+}
+
+bool has_python_hook(const ScratchFolder& folder, const ScratchFolder::Result& made) {
+  return !made.error(concat(folder.path(), '/', kHookFile)) && !made.error(concat(folder.path(), '/', kInspectorFile));
 }
 
 PythonAnswer parse_python_answer(std::string_view text) {

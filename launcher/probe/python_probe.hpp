@@ -6,13 +6,16 @@
 // answers under the GIL. Only if native code keeps the GIL does faulthandler read the stacks without it, which is
 // safe just then, because no frame can change.
 
+#include "launcher/feedback/scratch_folder.hpp"
 #include "launcher/probe/sighting.hpp"
 #include "launcher/process/process_table.hpp"
 
 namespace ddp::launcher {
 
-/// Writes the hook into a folder. Only if that succeeds may the folder go on PYTHONPATH.
-bool install_python_hook(const std::string& folder);
+/// Has the folder hold the hook from its next make() on.
+void keep_python_hook(ScratchFolder& folder);
+/// Only then may the folder go on PYTHONPATH.
+bool has_python_hook(const ScratchFolder& folder, const ScratchFolder::Result& made);
 
 PythonAnswer parse_python_answer(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <deque>
 #include <filesystem>
+#include <thread>
 
 #include "launcher/agent/agent.hpp"
 #include "launcher/process/own_process.hpp"
@@ -61,7 +62,7 @@ class Head {
         ssh_(std::move(ssh)),
         program_(std::move(program)),
         outputs_(loop_, [this](const std::string& text) { reporter_.warn(text); }),
-        reporter_(outputs_, spec),
+        reporter_(loop_, outputs_, spec),
         fleet_(settings, Clock::now()),
         hosts_(names_.size()),
         signals_(loop_, watched_signals(spec), [this](int signal) { on_signal(signal); }) {
@@ -223,7 +224,10 @@ class Head {
 
   /// From now on a stuck console holds nothing up.
   void stop(int signal) {
-    if (ending_) return cut_short_.after(flush_patience::kWhenStopped, [this] { loop_.stop(); });
+    if (ending_) {
+      return reporter_.when_concluded(
+          [this] { cut_short_.after(flush_patience::kWhenStopped, [this] { loop_.stop(); }); });
+    }
     stopping_ = true;
     for (Outflow* outflow : outputs_.outflows()) outflow->allow_dropping(static_cast<int>(hosts_.size()));
     pace_all();
@@ -240,7 +244,7 @@ class Head {
     const auto patience = stopping_            ? flush_patience::kWhenStopped
                           : ending.status == 0 ? flush_patience::kOnSuccess
                                                : flush_patience::on_failure(spec_);
-    outputs_.flush(patience, [this] { loop_.stop(); });
+    reporter_.when_concluded([this, patience] { outputs_.flush(patience, [this] { loop_.stop(); }); });
   }
 
   const JobSpec& spec_;
@@ -256,7 +260,7 @@ class Head {
   SignalWatcher signals_;
   io::Timer timer_{loop_};
   io::Timer cut_short_{loop_};
-  io::Background<std::string> input_{loop_};
+  io::Background input_{loop_};
   std::set<std::string> noise_;
   bool stopping_ = false;
   std::optional<Ending> ending_;

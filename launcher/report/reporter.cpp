@@ -11,6 +11,8 @@
 namespace ddp::launcher {
 namespace {
 
+constexpr Duration kTerminationLogPatience = std::chrono::seconds(2);
+
 /// Going through the Console keeps our lines out of the workers' and never blocks.
 class ConsoleSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  public:
@@ -47,8 +49,10 @@ Reporter::Reporter(Outputs& outputs, Verbosity verbosity)
   logger_->set_level(level_of(verbosity));
 }
 
-Reporter::Reporter(Outputs& outputs, const JobSpec& spec) : Reporter(outputs, spec.output.verbosity) {
+Reporter::Reporter(io::EventLoop& loop, Outputs& outputs, const JobSpec& spec)
+    : Reporter(outputs, spec.output.verbosity) {
   termination_log_ = spec.output.termination_log;
+  if (termination_log_) termination_writer_.emplace(loop);
   closing_fd_ = spec.output.closing_fd;
   node_name_ = spec.node.name;
   is_first_node_ = spec.node.node_rank.value_or(0) == 0;
@@ -71,10 +75,22 @@ void Reporter::refuse(const std::string& text) { conclude(Closing::refusal(text,
 
 void Reporter::conclude(const Closing& closing) {
   if (is_relayed()) return hand_over(closing, *closing_fd_);
-  if (termination_log_) {
-    if (const auto trouble = write_termination_log(*termination_log_, closing.text)) warn(*trouble);
-  }
-  logger_->log(level_of(closing.level), spdlog::string_view_t(closing.text));
+  const auto say = [this, closing] { logger_->log(level_of(closing.level), spdlog::string_view_t(closing.text)); };
+  if (!termination_log_) return say();
+  termination_writer_->run(
+      [path = *termination_log_, text = closing.text] { return write_termination_log(path, text); },
+      kTerminationLogPatience,
+      [this, say](const auto& answer) {
+        const auto trouble = answer.value_or(concat("the termination log, ", *termination_log_, ", does not answer"));
+        if (trouble) warn(*trouble);
+        say();
+        for (const auto& callback : std::exchange(on_concluded_, {})) callback();
+      });
+}
+
+void Reporter::when_concluded(io::Callback callback) {
+  if (!termination_writer_ || !termination_writer_->awaited()) return callback();
+  on_concluded_.push_back(std::move(callback));
 }
 
 /// The terminal's own ddplaunch tells of signals, and the first host of restarts.

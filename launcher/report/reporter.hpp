@@ -3,6 +3,7 @@
 #include "launcher/output/outputs.hpp"
 #include "launcher/report/closing.hpp"
 #include "launcher/report/events.hpp"
+#include "rendezvous/io/background.hpp"
 
 namespace spdlog {
 class logger;
@@ -15,7 +16,7 @@ class Reporter {
  public:
   Reporter(Outputs& outputs, Verbosity verbosity);
   /// For a job's launcher.
-  Reporter(Outputs& outputs, const JobSpec& spec);
+  Reporter(io::EventLoop& loop, Outputs& outputs, const JobSpec& spec);
   ~Reporter();
 
   /// Events from now on are also written there. May be null.
@@ -29,6 +30,8 @@ class Reporter {
 
   /// Says the last words, here and in the termination log. A JobEnded and a refusal come this way too.
   void conclude(const Closing& closing);
+  /// Calls back when they have been said, which may be at once. The termination log holds them up for seconds at most.
+  void when_concluded(io::Callback callback);
 
  private:
   bool is_relayed() const { return closing_fd_.has_value(); }
@@ -37,6 +40,8 @@ class Reporter {
 
   Outputs& outputs_;
   std::optional<std::string> termination_log_;
+  std::optional<io::Background> termination_writer_;
+  std::vector<io::Callback> on_concluded_;
   std::optional<int> closing_fd_;
   std::string node_name_;
   bool is_first_node_ = true;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <system_error>
 
 #include "launcher/probe/python_probe.hpp"
 #include "rendezvous/net/tcp_table.hpp"
@@ -18,6 +17,7 @@ using membership::WorkerFailure;
 
 constexpr Duration kTimeToExit = 1s;  // So that an ordinary failure has nobody look.
 constexpr Duration kScanInterval = 10s;
+constexpr Duration kKernelPatience = 3s;
 constexpr Duration kAtOnce = 20s;  // Enough to import PyTorch.
 
 }  // namespace
@@ -34,8 +34,8 @@ AttemptWatch::AttemptWatch(const Context& context, const membership::Assignment&
       reports_(context, assignment, observer_, mailbox_),
       alert_timer_(context.loop),
       scan_timer_(context.loop),
-      scan_(context.loop) {
-  open_channels();
+      scan_(context.loop),
+      evidence_(context.loop) {
   if (!context.spec.program.is_python()) scan_for_stopped_processes();
   gpus_.begin_attempt(assignment.first_rank, [this] { return observer_.root_pids(); });
   if (assignment.node_rank != 0) return;
@@ -52,37 +52,50 @@ AttemptWatch::~AttemptWatch() {
   observer_.cut_short();
 }
 
-void AttemptWatch::open_channels() {
-  const auto& folder = context_.scratch.path();
-  const bool has_scratch = context_.scratch.make();
-  if (!has_scratch) {
-    warned_of_channels_ = true;
-    context_.reporter.warn(concat("cannot create ", folder, ": ", error_text(errno),
-                                  ". The job goes on without Python stacks and workers' reports; set TMPDIR."));
-  }
-  if (has_scratch && context_.spec.python_stacks && install_python_hook(folder)) {
-    const auto own = context_.environment.non_empty("PYTHONPATH");
-    shared_variables_["PYTHONPATH"] = own ? concat(folder, ':', *own) : folder;
-  }
-  if (!context_.spec.timer_file) return;
-  try {
-    timers_.emplace(context_.loop, context_.spec.timer_file->empty() ? folder + "/timers" : *context_.spec.timer_file,
+void AttemptWatch::prepare(io::Callback done) {
+  ScratchFolder& scratch = context_.scratch;
+  if (context_.spec.python_stacks) keep_python_hook(scratch);
+  if (const auto& file = context_.spec.timer_file) {
+    timers_.emplace(context_.loop, scratch, file->empty() ? scratch.path() + "/timers" : *file,
                     [this](const TimerRequest& request) { on_timer_expired(request); });
-    shared_variables_["TORCHELASTIC_TIMER_FILE"] = timers_->path();
-  } catch (const std::system_error& error) {
-    context_.reporter.warn(concat("workers' timers will not work: ", error.what()));
+  }
+  const auto one_done = io::after_calls(2, std::move(done));
+  scratch.make(lifetime_.guard([this, one_done](const ScratchFolder::Result& result) {
+    channels_ = result;
+    warn_of_missing_channels();
+    one_done();
+  }));
+  evidence_.run(read_memory_evidence, kKernelPatience, [this, one_done](std::optional<MemoryEvidence> memory) {
+    memory_at_start_ = std::move(memory);
+    one_done();
+  });
+}
+
+void AttemptWatch::warn_of_missing_channels() {
+  if (!channels_.answered) return;  // The folder has told of that.
+  const auto& folder = context_.scratch.path();
+  if (channels_.folder) {
+    context_.reporter.warn(concat("cannot create ", folder, ": ", channels_.folder.message(),
+                                  ". The job goes on without Python stacks and workers' reports; set TMPDIR."));
+  } else if (const auto error = channels_.error(folder + "/reports_")) {
+    context_.reporter.warn(
+        concat("workers' reports will be lost: cannot make a pipe in ", folder, ": ", error.message()));
+  }
+  if (const auto error = timers_ ? channels_.error(timers_->path()) : std::error_code()) {
+    context_.reporter.warn(
+        concat("workers' timers will not work: cannot make the pipe ", timers_->path(), ": ", error.message()));
   }
 }
 
-Environment::Variables AttemptWatch::connect(int worker) {
-  auto variables = shared_variables_;
-  try {
-    variables["DDP_REPORT_FILE"] = reports_.open_pipe(worker);
-  } catch (const std::system_error& error) {
-    variables["DDP_REPORT_FILE"] = "/dev/null";
-    if (!std::exchange(warned_of_channels_, true))
-      context_.reporter.warn(concat("workers' reports will be lost: ", error.what()));
+Environment::Variables AttemptWatch::variables_for(int worker) const {
+  const auto& pipe = reports_.pipe_of(worker);
+  Environment::Variables variables = {{"DDP_REPORT_FILE", channels_.error(pipe) ? "/dev/null" : pipe}};
+  if (context_.spec.python_stacks && has_python_hook(context_.scratch, channels_)) {
+    const auto& folder = context_.scratch.path();
+    const auto own = context_.environment.non_empty("PYTHONPATH");
+    variables["PYTHONPATH"] = own ? concat(folder, ':', *own) : folder;
   }
+  if (timers_ && !channels_.error(timers_->path())) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
   return variables;
 }
 
@@ -109,8 +122,11 @@ void AttemptWatch::scan_for_stopped_processes() {
   });
 }
 
-void AttemptWatch::worker_failed() {
-  if (!shm_free_at_failure_) shm_free_at_failure_ = free_shared_memory();
+void AttemptWatch::worker_failed(io::Callback done) {
+  evidence_.run(free_shared_memory, kKernelPatience, [this, done = std::move(done)](std::optional<std::uint64_t> free) {
+    if (!shm_free_at_failure_) shm_free_at_failure_ = free;
+    done();
+  });
 }
 
 void AttemptWatch::stopping() {
@@ -126,20 +142,40 @@ void AttemptWatch::conclude(Outcome outcome, bool may_restart, std::function<voi
     note_if_nothing_ran();
     return done(std::move(outcome));
   }
-  gpus_.collect(may_restart, [this, outcome = std::move(outcome), done = std::move(done)](GpuEvidence gpus) mutable {
-    if (auto& failure = outcome.first_failure; failure && failure->pid != 0) {
-      const auto index = static_cast<std::size_t>(failure->rank - assignment_.first_rank);
-      const auto& slot = context_.plan.slots.at(index);
-      // The kernel counts a kill before the victim's parent hears of it, so later evidence is as good for that.
-      auto memory = memory_evidence_since(memory_at_start_);
-      memory.shm_free = shm_free_at_failure_.value_or(memory.shm_free);
-      failure->findings =
-          diagnose({*failure, context_.spec, context_.plan, slot.gpu, context_.environment, memory, std::move(gpus),
-                    net::port_holder, observer_.ranks().at(index).last_words().text()});
-      if (context_.spec.rules.max_nodes == 1 && !gpus_.lost().empty()) failure->final_because = gpus_.lost();
-    }
-    done(std::move(outcome));
+  const auto finish = [began = Clock::now(), done = std::move(done)](Outcome explained) {
+    if (explained.first_failure) explained.first_failure->age += Clock::now() - began;
+    done(std::move(explained));
+  };
+  gpus_.collect(may_restart, [this, outcome = std::move(outcome), finish](GpuEvidence gpus) {
+    if (!outcome.first_failure || outcome.first_failure->pid == 0) return finish(outcome);
+    add_findings(outcome, std::move(gpus), finish);
   });
+}
+
+void AttemptWatch::add_findings(Outcome outcome, GpuEvidence gpus, std::function<void(Outcome)> done) {
+  struct Seen {
+    MemoryEvidence memory;
+    std::string port_holder = "another process";
+  };
+  const auto look = [at_start = memory_at_start_, port = busy_port(*outcome.first_failure)] {
+    // The kernel counts a kill before the victim's parent hears of it, so later evidence is as good for that.
+    Seen seen{.memory = memory_evidence_since(at_start ? *at_start : read_memory_evidence())};
+    if (port) seen.port_holder = net::port_holder(*port);
+    return seen;
+  };
+  auto explain = [this, outcome = std::move(outcome), gpus = std::move(gpus),
+                  done = std::move(done)](const std::optional<Seen>& answer) mutable {
+    auto [memory, port_holder] = answer.value_or(Seen());
+    memory.shm_free = shm_free_at_failure_.value_or(memory.shm_free);
+    WorkerFailure& failure = *outcome.first_failure;
+    const auto index = static_cast<std::size_t>(failure.rank - assignment_.first_rank);
+    failure.findings =
+        diagnose({failure, context_.spec, context_.plan, context_.plan.slots.at(index).gpu, context_.environment,
+                  memory, std::move(gpus), port_holder, observer_.ranks().at(index).last_words().text()});
+    if (context_.spec.rules.max_nodes == 1 && !gpus_.lost().empty()) failure.final_because = gpus_.lost();
+    done(std::move(outcome));
+  };
+  evidence_.run(look, kKernelPatience, std::move(explain));
 }
 
 void AttemptWatch::note_if_nothing_ran() {
@@ -206,7 +242,13 @@ void AttemptWatch::on_hang(const HangReport& report, const JobView& job) {
 
 void AttemptWatch::on_timer_expired(const TimerRequest& request) {
   if (stopping_) return;
-  const auto tree = ProcessTree::below(context_.keeper.pid());
+  scan_.run([keeper = context_.keeper.pid()] { return ProcessTree::below(keeper); }, kScanInterval,
+            [this, request](const std::optional<ProcessTree>& tree) {
+              if (tree && !stopping_) enforce_timer(request, *tree);
+            });
+}
+
+void AttemptWatch::enforce_timer(const TimerRequest& request, const ProcessTree& tree) {
   for (const Vitals& worker : observer_.ranks()) {
     // Any other pid is a stranger's, or belongs to a process that has ended in time.
     if (std::ranges::count(tree.family_of(worker.root_pid()), request.pid, &ProcessInfo::pid) == 0) continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/feedback/worker_timers.hpp"
+#include "launcher/process/process_table.hpp"
 #include "launcher/watch/gpu_watch.hpp"
 #include "launcher/watch/lookout.hpp"
 #include "launcher/watch/report_flow.hpp"
@@ -25,14 +26,18 @@ class AttemptWatch {
   // For the Attempt.
 
   Vitals& vitals(int worker) { return observer_.ranks().at(static_cast<std::size_t>(worker)); }
-  /// Opens the worker's ways to the launcher, and returns the variables that name them.
-  Environment::Variables connect(int worker);
+  /// Opens the workers' ways to the launcher, and calls back within seconds. Workers start only then.
+  void prepare(io::Callback done);
+  /// After that: the variables that name a worker's.
+  Environment::Variables variables_for(int worker) const;
+  /// After that: whether a process that touches the scratch folder may never come back.
+  bool scratch_is_stalled() const { return !channels_.answered; }
   /// A rank may be out of action without having exited.
   void suspect();
-  /// To be called at once, since evidence goes with the other workers.
-  void worker_failed();
+  /// To be called at once, since evidence goes with the other workers. They may be stopped when it calls back.
+  void worker_failed(io::Callback done);
   void stopping();
-  /// Adds what is known of the cause. With GPUs that takes a moment and, if `may_restart`, waits for their memory.
+  /// Adds what is known of the cause. That takes a moment and, with GPUs and `may_restart`, waits for their memory.
   void conclude(membership::Outcome outcome, bool may_restart, std::function<void(membership::Outcome)> done);
 
   // For the Agent.
@@ -47,10 +52,12 @@ class AttemptWatch {
   const std::string& hang() const { return hang_; }
 
  private:
-  void open_channels();
+  void warn_of_missing_channels();
+  void add_findings(membership::Outcome outcome, GpuEvidence gpus, std::function<void(membership::Outcome)> done);
   void scan_for_stopped_processes();
   void on_hang(const HangReport& report, const JobView& job);
   void on_timer_expired(const TimerRequest& request);
+  void enforce_timer(const TimerRequest& request, const ProcessTree& tree);
   void abort(const RankView& rank, int node_rank, membership::WorkerFailure failure);
   void note_if_nothing_ran();
 
@@ -59,10 +66,9 @@ class AttemptWatch {
   GpuWatch& gpus_;
   Links links_;
   TimePoint started_ = Clock::now();
-  MemoryEvidence memory_at_start_ = read_memory_evidence();
+  std::optional<MemoryEvidence> memory_at_start_;
   std::optional<std::uint64_t> shm_free_at_failure_;
-  Environment::Variables shared_variables_;
-  bool warned_of_channels_ = false;
+  ScratchFolder::Result channels_;
   bool stopping_ = false;
   bool alert_pending_ = false;
   std::string hang_;
@@ -74,7 +80,9 @@ class AttemptWatch {
   std::optional<Lookout> lookout_;
   io::Timer alert_timer_;
   io::Timer scan_timer_;
-  io::Background<bool> scan_;
+  io::Background scan_;
+  io::Background evidence_;
+  io::Lifetime lifetime_;
 };
 
 }  // namespace ddp::launcher

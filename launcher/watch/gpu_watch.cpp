@@ -5,6 +5,7 @@
 
 #include "launcher/process/process_table.hpp"
 #include "rendezvous/util/text.hpp"
+#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -51,7 +52,7 @@ GpuWatch::GpuWatch(const Context& context, std::function<void(std::size_t, const
   if (!devices_.empty()) follow_xids();
 }
 
-void GpuWatch::follow_xids() {
+void GpuWatch::follow_xids() try {
   const auto on_xid = [this](gpu::Xid xid) {
     const auto is_same = [&](const gpu::Xid& other) { return other.gpu == xid.gpu && other.code == xid.code; };
     if (std::ranges::any_of(evidence_.xids, is_same) || evidence_.xids.size() == kMostXids) return;
@@ -60,14 +61,16 @@ void GpuWatch::follow_xids() {
       context_.reporter.warn(concat("the driver reports ", describe_xid(xid.code), " on GPU ", xid.gpu));
     if (pids_) check_after({});
   };
-  std::thread([devices = devices_, on_xid, post = context_.loop.poster(), alive = std::weak_ptr(alive_)] {
+  start_detached([devices = devices_, on_xid, post = context_.loop.poster(), alive = std::weak_ptr(alive_)] {
     const auto deliver = [&](gpu::Xid xid) {
       post([on_xid, alive, xid] {
         if (!alive.expired()) on_xid(xid);
       });
     };
     gpu::follow_xids(devices, deliver, [&] { return !alive.expired(); });
-  }).detach();
+  });
+} catch (const ThreadError& error) {
+  context_.reporter.warn(concat("the driver's Xid events will be missed: ", error.what()));
 }
 
 void GpuWatch::begin_attempt(int first_rank, std::function<std::vector<int>()> pids) {

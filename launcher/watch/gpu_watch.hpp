@@ -45,8 +45,8 @@ class GpuWatch {
   bool warned_ = false;
   TimePoint give_up_at_;
   io::Timer next_check_;
-  io::Background<Sample> check_;
-  io::Background<gpu::Usages> last_look_;
+  io::Background check_;
+  io::Background last_look_;
   std::shared_ptr<int> alive_ = std::make_shared<int>();  // The thread that follows Xids ends with this.
 };
 

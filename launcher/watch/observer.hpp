@@ -47,8 +47,8 @@ class Observer {
   FindStore store_;
   std::deque<Vitals> ranks_;
   std::deque<Request> requests_;
-  io::Background<gpu::Usages> gpu_query_;
-  io::Background<ProbeResult> probe_;
+  io::Background gpu_query_;
+  io::Background probe_;
 };
 
 }  // namespace ddp::launcher

@@ -9,6 +9,7 @@ namespace {
 constexpr Duration kBatchInterval = std::chrono::milliseconds(50);
 constexpr std::size_t kAllBatches = std::size_t{2} << 20;  // Bytes of reports, over all nodes.
 constexpr std::size_t kSmallestBatch = std::size_t{64} << 10;
+constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above what workers' output can fill.
 
 }  // namespace
 
@@ -20,13 +21,11 @@ ReportFlow::ReportFlow(const Context& context, const membership::Assignment& ass
       mailbox_(mailbox),
       batch_timer_(context.loop),
       merger_(assignment.world_size),
-      merge_timer_(context.loop) {}
-
-std::string ReportFlow::open_pipe(int worker) {
-  return pipes_
-      .emplace_back(context_.loop, concat(context_.scratch.path(), "/reports_", worker),
-                    [this, worker](std::string_view line) { on_line(worker, line); })
-      .path();
+      merge_timer_(context.loop) {
+  for (int worker = 0; worker < context.plan.workers(); ++worker) {
+    pipes_.emplace_back(context.loop, context.scratch, concat(context.scratch.path(), "/reports_", worker),
+                        [this, worker](std::string_view line) { on_line(worker, line); });
+  }
 }
 
 void ReportFlow::on_line(int worker, std::string_view line) {
@@ -79,8 +78,8 @@ void ReportFlow::write_rows(TimePoint now) {
     lines += metrics_line(row, assignment_.attempt, std::chrono::system_clock::now());
   merge_timer_.at(merger_.next_deadline(), [this] { write_rows(Clock::now()); });
   if (lines.empty()) return;
-  if (!file_) file_ = context_.logs.open("metrics.jsonl");
-  if (context_.outputs.files().congested()) {
+  if (!file_) file_ = context_.logs.open("metrics.jsonl", LogFolder::Content::whole_lines);
+  if (context_.outputs.files().backlog() > kLargestBacklog) {
     warn_once("the log folder's disk does not keep up, so metrics.jsonl has gaps");
   } else if (*file_) {
     context_.outputs.files().write(*file_, std::move(lines));

@@ -17,8 +17,8 @@ class ReportFlow {
   /// Writes the rows that are still open.
   ~ReportFlow() { write_rows(kNever); }
 
-  /// Returns the path. Throws std::system_error.
-  std::string open_pipe(int worker);
+  /// It is there after the scratch folder's next make().
+  const std::string& pipe_of(int worker) const { return pipes_.at(static_cast<std::size_t>(worker)).path(); }
 
   /// Sends on all that the workers have written.
   void drain();

@@ -1,57 +1,79 @@
 #pragma once
 
 #include <optional>
-#include <system_error>
-#include <thread>
 
 #include "rendezvous/io/event_loop.hpp"
 
 namespace ddp::io {
 
-/// Work that may block for ever, such as a call into a sick driver: one piece at a time, on a detached thread.
-template <class Result>
+/// The one way for a loop to do what may block, perhaps for ever: a call on a file system or into a driver, a name
+/// look-up, a probe. The pieces of work given to one Background run in order, on another thread; those of different
+/// ones do not wait for each other. So give each thing that can stall a Background of its own.
+///
+/// Work must own all that it touches, since it goes on after its deadline and after the Background is destroyed.
+/// Callbacks run on the loop, never from inside run(), and not after the destruction, which they may cause.
+///
+/// All share a pool of threads. If that cannot grow, work waits for one of those that it has.
 class Background {
  public:
-  explicit Background(EventLoop& loop) : loop_(loop), deadline_(loop) {}
+  /// The first one in a process starts a thread, and may throw ThreadError.
+  explicit Background(EventLoop& loop);
+  Background(const Background&) = delete;
+  Background& operator=(const Background&) = delete;
+  ~Background();
 
-  /// Whether a caller still waits for `done`.
-  bool awaited() const { return static_cast<bool>(state_->done); }
+  /// Calls `done` once, with an optional of what `work` returns. That is empty if the work throws or takes longer than
+  /// `patience`. While earlier work is overdue it is empty at once, and this work is not done, so nothing piles up.
+  template <class Work, class Done>
+  void run(Work work, Duration patience, Done done) {
+    using Result = std::optional<std::invoke_result_t<Work&>>;
+    const auto result = std::make_shared<Result>();
+    submit([work = std::move(work), result]() mutable { result->emplace(work()); }, patience,
+           [done = std::move(done), result](bool in_time) mutable { done(in_time ? std::move(*result) : Result()); });
+  }
 
-  /// `work` must own all that it touches. `done` runs once, on the loop, and gets nothing if the work takes
-  /// longer than `patience`, or if earlier work is still stuck. It replaces an earlier `done`.
-  void run(std::function<Result()> work, Duration patience, std::function<void(std::optional<Result>)> done) {
-    state_->done = std::move(done);
-    const int ticket = ++state_->ticket;
-    deadline_.after(state_->busy ? Duration::zero() : patience, [this] { state_->finish(std::nullopt); });
-    if (std::exchange(state_->busy, true)) return;
-    try {
-      std::thread([work = std::move(work), post = loop_.poster(), wanted = std::weak_ptr(state_), ticket] {
-        post([wanted, ticket, result = work()] {
-          const auto state = wanted.lock();
-          if (!state) return;
-          state->busy = false;
-          if (state->ticket == ticket) state->finish(result);
-        });
-      }).detach();
-    } catch (const std::system_error&) {
-      state_->busy = false;  // No thread is to be had, which the deadline will tell.
-    }
+  /// Work that nobody waits for. It is done in its turn, however late that is.
+  void post(Callback work);
+
+  /// Whether a `done` is still to be called.
+  bool awaited() const;
+
+ private:
+  struct Queue;
+  struct Waits;
+
+  void submit(Callback work, Duration patience, std::function<void(bool in_time)> done);
+
+  EventLoop& loop_;
+  std::shared_ptr<Queue> queue_;
+  std::shared_ptr<Waits> waits_;
+};
+
+/// For work that runs side by side: a callback whose copies call `done` when they have been called `count` times.
+inline Callback after_calls(int count, Callback done) {
+  return [left = std::make_shared<int>(count), done = std::move(done)] {
+    --*left;
+    if (*left == 0) done();
+  };
+}
+
+/// A member for an object that hands callbacks to something that may outlive it.
+class Lifetime {
+ public:
+  Lifetime() = default;
+  Lifetime(const Lifetime&) = delete;
+  Lifetime& operator=(const Lifetime&) = delete;
+
+  /// The callback, except that it does nothing once this is destroyed. To be called on the owner's thread.
+  template <class Function>
+  auto guard(Function callback) const {
+    return [alive = std::weak_ptr(token_), callback = std::move(callback)](auto&&... arguments) {
+      if (!alive.expired()) callback(std::forward<decltype(arguments)>(arguments)...);
+    };
   }
 
  private:
-  struct State {
-    std::function<void(std::optional<Result>)> done;
-    int ticket = 0;
-    bool busy = false;
-
-    void finish(std::optional<Result> result) {
-      if (done) std::exchange(done, {})(std::move(result));
-    }
-  };
-
-  EventLoop& loop_;
-  Timer deadline_;
-  std::shared_ptr<State> state_ = std::make_shared<State>();
+  std::shared_ptr<int> token_ = std::make_shared<int>();
 };
 
 }  // namespace ddp::io

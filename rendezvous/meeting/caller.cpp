@@ -11,8 +11,23 @@ namespace ddp::meeting {
 using namespace membership;
 using Hosting = Endpoint::Hosting;
 
-std::string port_in_use(std::uint16_t port) {
-  return concat("port ", port, " is in use by ", net::port_holder(port), ". Stop that process or choose another port.");
+namespace {
+
+constexpr Duration kLookUpPatience = std::chrono::minutes(1);  // Longer than the resolver tries its servers for.
+
+/// Calls back at once for a numeric host.
+void look_up(io::Background& background, const std::string& host, std::function<void(const net::Resolution&)> done) {
+  if (const auto numeric = net::Address::parse(host)) return done({.addresses = {*numeric}});
+  background.run([host] { return net::look_up(host); }, kLookUpPatience,
+                 [done = std::move(done)](const auto& found) { done(found.value_or(net::no_answer())); });
+}
+
+}  // namespace
+
+void explain_busy_port(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {
+  net::find_port_holder(background, port, [port, done = std::move(done)](const std::string& holder) {
+    done(concat("port ", port, " is in use by ", holder, ". Stop that process or choose another port."));
+  });
 }
 
 Caller::Caller(io::EventLoop& loop, const Endpoint& endpoint, std::string node_name, Doors& doors, Handlers handlers)
@@ -33,9 +48,8 @@ void Caller::begin(const Call& call) {
   }
   // A designated host does not wait for its name, which may lead to a service or a gateway.
   if (call.may_found && endpoint_.hosting == Hosting::always && try_founding(call.link)) return;
-  look_up(place_of(call)->host, [this, call](const net::Resolution& resolution) {
-    if (calls_.contains(call.link)) on_resolved(call, resolution);
-  });
+  look_up(calls_.at(call.link).background, place_of(call)->host,
+          [this, call](const net::Resolution& resolution) { on_resolved(call, resolution); });
 }
 
 /// Null for a call to a contact.
@@ -43,15 +57,6 @@ const Place* Caller::place_of(const Call& call) const {
   const auto* index = std::get_if<std::size_t>(&call.to);
   if (index == nullptr) return nullptr;
   return *index == 0 ? &endpoint_ : &endpoint_.alternatives.at(*index - 1);
-}
-
-void Caller::look_up(const std::string& host, std::function<void(const net::Resolution&)> done) {
-  net::resolve_in_background(
-      host, [post = loop_.poster(), alive = std::weak_ptr(alive_), done = std::move(done)](net::Resolution found) {
-        post([alive, done, found = std::move(found)] {
-          if (!alive.expired()) done(found);
-        });
-      });
 }
 
 void Caller::on_resolved(const Call& call, const net::Resolution& resolution) {
@@ -71,7 +76,7 @@ void Caller::on_resolved(const Call& call, const net::Resolution& resolution) {
   dial(call, std::move(candidates));
 }
 
-/// True if the call is over: this node hosts, or it must but cannot.
+/// True if the call needs no dialling: this node hosts, or it must but cannot.
 bool Caller::try_founding(NodeId link) {
   auto claim = FrontDoor::Claim::undecided;
   try {
@@ -89,7 +94,8 @@ bool Caller::try_founding(NodeId link) {
   }
   // Unless this node must host, the holder may be a tunnel to the real host, or about to exit.
   if (!port_busy_ || endpoint_.hosting != Hosting::always) return false;
-  refuse(link, Verdict::abandoned(port_in_use(endpoint_.ports.front())));
+  explain_busy_port(calls_.at(link).background, endpoint_.ports.front(),
+                    [this, link](const std::string& text) { refuse(link, Verdict::abandoned(text)); });
   return true;
 }
 
@@ -104,15 +110,22 @@ void Caller::dial(const Call& call, std::vector<net::Address> addresses) {
     refuse(link, Verdict::abandoned("cannot join: " + refusal.reason, refusal.exit_status));
   };
   const auto on_failure = [this, link, place = place_of(call)](Dialer::Problem problem, const std::string& why) {
-    const bool blames_holder = place == &endpoint_ && port_busy_;
-    // Finding the holder reads all of /proc, which is too much for every retry.
-    if (blames_holder && busy_advice_.empty())
-      busy_advice_ = "it is not this job's: " + port_in_use(endpoint_.ports.front());
-    fail(link, blames_holder ? busy_advice_ : why,
-         problem == Dialer::Problem::refused || problem == Dialer::Problem::other_job);
+    const bool closed_door = problem == Dialer::Problem::refused || problem == Dialer::Problem::other_job;
+    if (place == &endpoint_ && port_busy_) return blame_port_holder(link, closed_door);
+    fail(link, why, closed_door);
   };
   calls_.at(link).dialer.emplace(loop_, std::move(addresses), Hello{.job = endpoint_.job, .name = node_name_},
                                  endpoint_.secret, Dialer::Handlers{on_welcome, on_refusal, on_failure});
+}
+
+void Caller::blame_port_holder(NodeId link, bool closed_door) {
+  // Finding the holder reads all of /proc, which is too much for every retry.
+  if (!busy_advice_.empty()) return fail(link, busy_advice_, closed_door);
+  explain_busy_port(calls_.at(link).background, endpoint_.ports.front(),
+                    [this, link, closed_door](const std::string& text) {
+                      busy_advice_ = "it is not this job's: " + text;
+                      fail(link, busy_advice_, closed_door);
+                    });
 }
 
 void Caller::fail(NodeId link, std::string why, bool closed_door) {
@@ -131,7 +144,7 @@ void Caller::claim_alternative() {
     return doors_.claim_alternative(*named);
   }
   for (const Place& place : places) {
-    look_up(place.host, [this, &place](const net::Resolution& resolution) {
+    look_up(alternative_look_ups_.emplace_back(loop_), place.host, [this, &place](const net::Resolution& resolution) {
       if (std::ranges::any_of(resolution.addresses, net::is_local)) doors_.claim_alternative(place);
     });
   }

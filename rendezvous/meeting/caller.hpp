@@ -1,5 +1,8 @@
 #pragma once
 
+#include <list>
+
+#include "rendezvous/io/background.hpp"
 #include "rendezvous/meeting/dialer.hpp"
 #include "rendezvous/meeting/doors.hpp"
 #include "rendezvous/membership/search.hpp"
@@ -7,8 +10,8 @@
 
 namespace ddp::meeting {
 
-/// "port 29400 is in use by ...", with the remedy.
-std::string port_in_use(std::uint16_t port);
+/// Finds out who has the port, and gives "port 29400 is in use by ...", with the remedy.
+void explain_busy_port(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done);
 
 /// Carries out Calls: it looks the name up, takes the endpoint if that is this machine's, and otherwise dials.
 class Caller {
@@ -34,17 +37,18 @@ class Caller {
 
  private:
   struct Dialling {
-    explicit Dialling(io::EventLoop& loop) : start(loop) {}
+    explicit Dialling(io::EventLoop& loop) : start(loop), background(loop) {}
     io::Timer start;
+    io::Background background;
     std::optional<Dialer> dialer;
   };
 
   void begin(const membership::Call& call);
   const Place* place_of(const membership::Call& call) const;
-  void look_up(const std::string& host, std::function<void(const net::Resolution&)> done);
   void on_resolved(const membership::Call& call, const net::Resolution& resolution);
   bool try_founding(membership::NodeId link);
   void dial(const membership::Call& call, std::vector<net::Address> addresses);
+  void blame_port_holder(membership::NodeId link, bool closed_door);
   void fail(membership::NodeId link, std::string why, bool closed_door);
   void refuse(membership::NodeId link, membership::Verdict verdict);
 
@@ -54,7 +58,7 @@ class Caller {
   Doors& doors_;
   Handlers handlers_;
   std::map<membership::NodeId, Dialling> calls_;
-  std::shared_ptr<int> alive_ = std::make_shared<int>();  // A lookup's answer counts only while this lives.
+  std::list<io::Background> alternative_look_ups_;
   bool on_loopback_ = false;
   bool port_busy_ = false;
   std::string busy_advice_;

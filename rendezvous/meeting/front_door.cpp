@@ -23,6 +23,14 @@ std::string door_name(const std::string& address, std::uint16_t port) {
   return concat("ddplaunch/", port, '@', address);
 }
 
+/// The addresses, as in door_name(), at which a listener would stand in the way of one at `own`.
+std::vector<std::string> overlapping_addresses(const std::optional<net::Address>& own) {
+  if (own) return {kEverywhere};
+  std::vector<std::string> addresses = {"127.0.1.1"};  // Debian's for the host's name, which no interface lists.
+  for (const auto& each : net::interface_addresses()) addresses.push_back(each.address.host());
+  return addresses;
+}
+
 AbstractName mailbox_name(std::uint16_t port, const std::string& job) {
   return AbstractName(concat("ddplaunch/", port, '/', stable_hash(job)));
 }
@@ -73,8 +81,8 @@ FrontDoor::Door FrontDoor::open_door() {
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::address_in_use && !mailbox_) throw;
     // The holder may be a job that names this machine in another way.
-    for (const auto& other : AbstractName::starting_with(door_name(address_ ? kEverywhere : "", port_))) {
-      if (other != name && watch_doorkeeper(other)) return Door::shared;
+    for (const auto& other : overlapping_addresses(address_)) {
+      if (watch_doorkeeper(door_name(other, port_))) return Door::shared;
     }
     return Door::busy;
   }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <deque>
 #include <system_error>
 
 #include "rendezvous/meeting/caller.hpp"
@@ -34,7 +35,7 @@ class Meeting::Impl {
                {.on_message = [this](NodeId id, const Message& message) { tell(&Participant::receive, id, message); },
                 .on_closed =
                     [this](NodeId id) {
-                      routes_.erase(id);
+                      forget(id);
                       tell(&Participant::closed, id);
                     }}),
         reception_(loop, endpoint_.secret,
@@ -42,7 +43,7 @@ class Meeting::Impl {
                     .on_admitted = [this](std::unique_ptr<Link> link, const Hello&) { links_.accept(std::move(link)); },
                     .on_trouble = handlers_.on_trouble}),
         doors_(loop, endpoint_, node_.chosen_address.empty(),
-               {.callers = {.on_agent = std::bind_front(&Reception::greet, &reception_),
+               {.callers = {.on_agent = std::bind_front(&Impl::on_agent, this),
                             .on_store_client = std::bind_front(&Impl::on_store_client, this)},
                 .on_trouble = handlers_.on_trouble}),
         caller_(
@@ -52,7 +53,8 @@ class Meeting::Impl {
              .on_failure = [this](NodeId id, const std::string& why,
                                   bool closed_door) { tell(&Participant::failed, id, why, closed_door); },
              .on_refusal = [this](NodeId id, const Verdict& verdict) { tell(&Participant::refused, id, verdict); }}),
-        founding_(loop) {
+        founding_(loop),
+        background_(loop) {
     if (!net::Address::parse(endpoint_.host)) {
       participant_.member().unreachable(
           concat("the name ", endpoint_.host, " is unresolved: the name server has not answered"));
@@ -65,13 +67,26 @@ class Meeting::Impl {
   }
 
   void send(const Transmit& transmit) {
+    const NodeId link = transmit.link;
     const auto* join = std::get_if<Join>(&transmit.message);
-    links_.send(transmit.link, join != nullptr ? completed(*join, transmit.link) : transmit.message);
+    const auto route = routes_.find(link);
+    const bool completes = join != nullptr && route != routes_.end();
+    if (!completes && !held_.contains(link)) return links_.send(link, transmit.message);
+    const bool tests = completes && !net::is_local(route->second.dialled);
+    const auto held =
+        std::make_shared<Held>(Held{completes ? Message(completed(*join, link)) : transmit.message, tests});
+    held_[link].push_back(held);
+    if (!tests) return release(link);
+    handlers_.failed_networks(route->second, lifetime_.guard([this, link, held](std::set<std::string> failed) {
+      std::get<Join>(held->message).node.failed_networks = std::move(failed);
+      held->awaits_test = false;
+      release(link);
+    }));
   }
 
   void close(NodeId link) {
     caller_.cancel(link);
-    routes_.erase(link);
+    forget(link);
     links_.close(link);
   }
 
@@ -86,9 +101,23 @@ class Meeting::Impl {
     return copies;
   }
 
-  void close_doors() { doors_.close(); }
+  void close_doors() {
+    doors_.close();
+    ungreeted_.clear();
+  }
 
   void admit(const Admit& admit) { members_.insert(admit.addresses.begin(), admit.addresses.end()); }
+
+  std::optional<StoreOpened> open_store(int attempt, const std::function<void(const std::string&)>& on_failure) try {
+    return open_store(attempt);
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::address_in_use && store_port() != 0) {
+      explain_busy_port(background_, store_port(), on_failure);
+    } else {
+      on_failure(concat("cannot open the store on ", endpoint_.text(), ": ", error.code().message()));
+    }
+    return std::nullopt;
+  }
 
   StoreOpened open_store(int attempt) {
     close_store();
@@ -117,7 +146,38 @@ class Meeting::Impl {
   std::string address_advice() const { return caller_.address_advice(); }
 
  private:
+  struct Held {
+    Message message;
+    bool awaits_test;
+  };
+
   bool alone() const { return rules_.max_nodes == 1; }
+  std::uint16_t store_port() const { return alone() && !endpoint_.ports.empty() ? endpoint_.ports.front() : 0; }
+
+  /// Sends what was held back, up to a Join whose test of the networks is still running.
+  void release(NodeId link) {
+    auto queue = held_.extract(link);
+    if (!queue) return;
+    for (auto& messages = queue.mapped(); !messages.empty() && !messages.front()->awaits_test; messages.pop_front())
+      links_.send(link, messages.front()->message);
+    if (!queue.mapped().empty()) held_.insert(std::move(queue));
+  }
+
+  void forget(NodeId link) {
+    routes_.erase(link);
+    held_.erase(link);
+  }
+
+  void on_agent(UniqueFd socket, const Hello& hello) {
+    const auto peer = net::peer_address(socket.get());
+    if (offer_ || !peer || net::is_local(*peer)) return reception_.greet(std::move(socket), hello);
+    ungreeted_.emplace_back(std::move(socket), hello);
+    if (ungreeted_.size() > 1) return;
+    handlers_.make_welcome(lifetime_.guard([this](Welcome offer) {
+      offer_ = std::move(offer);
+      for (auto& [waiting, its_hello] : std::exchange(ungreeted_, {})) reception_.greet(std::move(waiting), its_hello);
+    }));
+  }
 
   template <class... Parameters>
   void tell(void (Participant::*news)(NodeId, Parameters...), NodeId id, auto&&... arguments) {
@@ -137,7 +197,7 @@ class Meeting::Impl {
   }
 
   Welcome make_welcome(const net::Address& caller) const {
-    Welcome welcome = net::is_local(caller) ? Welcome{} : handlers_.make_welcome();
+    Welcome welcome = net::is_local(caller) ? Welcome{} : offer_.value_or(Welcome{});
     welcome.confined = doors_.are_confined();
     return welcome;
   }
@@ -151,9 +211,7 @@ class Meeting::Impl {
   }
 
   Join completed(Join join, NodeId link) {
-    const auto known = routes_.find(link);
-    if (known == routes_.end()) return join;
-    const auto& [own_host, dialled, welcome] = known->second;
+    const auto& [own_host, dialled, welcome] = routes_.at(link);
     const auto own = net::local_address(links_.fd(link));
     // Other machines reach a node on the coordinator's machine wherever they reach the coordinator.
     own_address_ = !own.is_loopback() ? std::optional(own) : welcome.confined ? std::optional(dialled) : std::nullopt;
@@ -162,7 +220,6 @@ class Meeting::Impl {
     NodeInfo& node = join.node;
     node.own_address = own_host;
     node.dialled_address = dialled.host();
-    if (!net::is_local(dialled)) node.failed_networks = handlers_.failed_networks(known->second);
     node.addresses = addresses_for_store();
     const auto seen_as = welcome.caller.substr(0, welcome.caller.rfind(':'));
     if (endpoint_.secret)
@@ -187,18 +244,12 @@ class Meeting::Impl {
   }
 
   UniqueFd listen_for_store() const {
-    const std::uint16_t port = alone() && !endpoint_.ports.empty() ? endpoint_.ports.front() : 0;
     // Where rank 0 is to host the store, this only finds a port, and PyTorch wants it on all addresses.
     const bool is_ours = node_.chosen_address.empty() && endpoint_.launcher_hosts_store;
     // A coordinator's store is named to each node by the address which that node has dialled.
     const bool has_one_address = own_address_ && (!participant_.coordinates() || doors_.are_only_at(*own_address_));
     const bool narrow = alone() || (is_ours && has_one_address);
-    try {
-      return net::listen_at(narrow ? own_address_ : std::nullopt, port);
-    } catch (const std::system_error& error) {
-      if (error.code() == std::errc::address_in_use && port != 0) throw std::runtime_error(port_in_use(port));
-      throw std::runtime_error(concat("cannot open the store on ", endpoint_.text(), ": ", error.code().message()));
-    }
+    return net::listen_at(narrow ? own_address_ : std::nullopt, store_port());
   }
 
   io::EventLoop& loop_;
@@ -213,11 +264,16 @@ class Meeting::Impl {
   std::optional<net::Address> own_address_;  // The only one at which others need this node, if that is known.
 
   std::map<NodeId, Route> routes_;
+  std::map<NodeId, std::deque<std::shared_ptr<Held>>> held_;
+  std::optional<Welcome> offer_;
+  std::vector<std::pair<UniqueFd, Hello>> ungreeted_;  // They wait for the offer.
   Switchboard links_;
   Reception reception_;
   Doors doors_;
   Caller caller_;
   io::Timer founding_;
+  io::Background background_;
+  io::Lifetime lifetime_;
   std::set<std::string> members_;
   std::optional<StoreHost> store_;
 };
@@ -234,7 +290,9 @@ void Meeting::close(NodeId link) { impl_->close(link); }
 std::vector<UniqueFd> Meeting::signs_of_life() const { return impl_->signs_of_life(); }
 void Meeting::close_doors() { impl_->close_doors(); }
 void Meeting::admit(const Admit& admit) { impl_->admit(admit); }
-StoreOpened Meeting::open_store(int attempt) { return impl_->open_store(attempt); }
+std::optional<StoreOpened> Meeting::open_store(int attempt, const std::function<void(const std::string&)>& on_failure) {
+  return impl_->open_store(attempt, on_failure);
+}
 void Meeting::close_store() { impl_->close_store(); }
 const store::Service* Meeting::store() const { return impl_->store(); }
 std::string Meeting::address_advice() const { return impl_->address_advice(); }

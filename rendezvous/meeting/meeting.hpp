@@ -23,9 +23,10 @@ class Meeting {
 
   /// Called from the loop, except for failed_networks. They may call any method here.
   struct Handlers {
-    /// For an agent on another machine.
-    std::function<membership::Welcome()> make_welcome;
-    std::function<std::set<std::string>(const Route&)> failed_networks;
+    /// For agents on other machines, which wait meanwhile. It must call back within seconds, and may at once.
+    std::function<void(std::function<void(membership::Welcome)>)> make_welcome;
+    /// The same, for a Join.
+    std::function<void(const Route&, std::function<void(std::set<std::string>)>)> failed_networks;
     /// The participant has been told something, and may have actions to take.
     io::Callback on_news;
     std::function<void(const std::string&)> on_trouble;
@@ -37,7 +38,8 @@ class Meeting {
   ~Meeting();
 
   void call(const membership::Call& call);
-  /// Completes a Join with this node's addresses.
+  /// Completes a Join with this node's addresses. It may wait for failed_networks, and then so does all that
+  /// follows it on its link.
   void send(const membership::Transmit& transmit);
   void close(membership::NodeId link);
 
@@ -47,8 +49,9 @@ class Meeting {
   void close_doors();
 
   void admit(const membership::Admit& admit);
-  /// Opens an empty store. Throws std::runtime_error, naming the holder, if a fixed port is busy.
-  membership::StoreOpened open_store(int attempt);
+  /// Opens an empty store, or else gives nothing and tells `on_failure` why, which for a busy port is a moment later.
+  std::optional<membership::StoreOpened> open_store(int attempt,
+                                                    const std::function<void(const std::string&)>& on_failure);
   /// Closes the store and all its connections.
   void close_store();
   /// Null unless this node has one open.

@@ -2,12 +2,11 @@
 
 #include <netdb.h>
 
-#include <future>
 #include <memory>
-#include <thread>
+
+#include "rendezvous/util/thread.hpp"
 
 namespace ddp::net {
-namespace {
 
 Resolution look_up(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
@@ -23,22 +22,13 @@ Resolution look_up(const std::string& host) {
   return resolution;
 }
 
-}  // namespace
-
-void resolve_in_background(const std::string& host, std::function<void(Resolution)> done) {
-  if (const auto numeric = Address::parse(host)) {
-    done({.addresses = {*numeric}});
-    return;
-  }
-  std::thread([host, done = std::move(done)] { done(look_up(host)); }).detach();
-}
-
-Resolution resolve(const std::string& host, TimePoint deadline) {
-  const auto promise = std::make_shared<std::promise<Resolution>>();
-  auto answer = promise->get_future();
-  resolve_in_background(host, [promise](Resolution resolution) { promise->set_value(std::move(resolution)); });
-  if (answer.wait_until(deadline) != std::future_status::ready) return {.error = "the name server did not answer"};
-  return answer.get();
+Resolution resolve(const std::string& host, TimePoint deadline) try {
+  if (const auto numeric = Address::parse(host)) return {.addresses = {*numeric}};
+  const auto answer = std::make_shared<Resolution>();
+  Thread thread([host, answer] { *answer = look_up(host); });
+  return thread.join(deadline) ? *answer : no_answer();
+} catch (const ThreadError& error) {
+  return {.error = error.what()};
 }
 
 }  // namespace ddp::net

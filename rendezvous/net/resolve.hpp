@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,9 +14,11 @@ struct Resolution {
   std::string error;
 };
 
-/// Calls `done` once: at once for a numeric host, otherwise from a detached thread, because a lookup
-/// cannot be cancelled and must not hold up the caller's exit. `done` must own all that it touches.
-void resolve_in_background(const std::string& host, std::function<void(Resolution)> done);
+/// Blocks for as long as the name server likes, so it is work for another thread.
+Resolution look_up(const std::string& host);
+
+/// For a look-up that took too long.
+inline Resolution no_answer() { return {.error = "the name server did not answer"}; }
 
 /// Blocks until the answer or the deadline.
 Resolution resolve(const std::string& host, TimePoint deadline);

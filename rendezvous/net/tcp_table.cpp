@@ -13,6 +13,9 @@
 namespace ddp::net {
 namespace {
 
+constexpr const char* kUnknownHolder = "another process";
+constexpr Duration kHolderPatience = std::chrono::seconds(5);
+
 /// "0100007F:1F90": the address as 32-bit words in the machine's order, and the port.
 Address parse_address(std::string_view text) {
   const auto digits = text.substr(0, text.find(':'));
@@ -48,7 +51,7 @@ std::vector<TcpSocket> tcp_sockets() {
 std::string port_holder(std::uint16_t port) {
   auto sockets = tcp_sockets();
   std::erase_if(sockets, [&](const TcpSocket& socket) { return socket.local.port() != port; });
-  if (sockets.empty()) return "another process";
+  if (sockets.empty()) return kUnknownHolder;
   const auto& socket = *std::ranges::max_element(sockets, {}, &TcpSocket::listening);
   for (const int pid : numbered_entries("/proc")) {
     for (const int fd : numbered_entries(concat("/proc/", pid, "/fd"))) {
@@ -57,6 +60,11 @@ std::string port_holder(std::uint16_t port) {
     }
   }
   return concat("a process of uid ", socket.uid);
+}
+
+void find_port_holder(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {
+  background.run([port] { return port_holder(port); }, kHolderPatience,
+                 [done = std::move(done)](const auto& holder) { done(holder.value_or(kUnknownHolder)); });
 }
 
 }  // namespace ddp::net

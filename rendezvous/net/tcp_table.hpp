@@ -2,6 +2,7 @@
 
 // What /proc tells of the TCP sockets in this network namespace.
 
+#include "rendezvous/io/background.hpp"
 #include "rendezvous/net/address.hpp"
 
 namespace ddp::net {
@@ -20,5 +21,8 @@ std::vector<TcpSocket> tcp_sockets();
 
 /// Who has a TCP port, as well as we may see: "python3 (pid 4411)", "a process of uid 1002" or "another process".
 std::string port_holder(std::uint16_t port);
+
+/// The same for a loop.
+void find_port_holder(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done);
 
 }  // namespace ddp::net

@@ -1,15 +1,12 @@
-#include <pthread.h>
-
-#include <csignal>
 #include <cstdio>
 #include <system_error>
-#include <thread>
 
 #include "ddp/store.hpp"
 #include "rendezvous/io/listener.hpp"
 #include "rendezvous/net/socket.hpp"
 #include "rendezvous/store/service.hpp"
 #include "rendezvous/util/text.hpp"
+#include "rendezvous/util/thread.hpp"
 
 namespace ddp {
 namespace {
@@ -36,17 +33,13 @@ struct StoreServer::Impl {
   store::Service service{loop, complain};
   io::Listener listener;
   std::uint16_t port = listener.port();
-  std::thread thread;
+  Thread thread{[this] { loop.run(); }};
 };
 
-StoreServer::StoreServer(const std::string& address, std::uint16_t port)
+StoreServer::StoreServer(const std::string& address, std::uint16_t port) try
     : impl_(std::make_unique<Impl>(listen_or_throw(address, port))) {
-  impl_->thread = std::thread([this] {
-    sigset_t all;  // The program's signals belong to its own threads.
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    impl_->loop.run();
-  });
+} catch (const ThreadError& error) {
+  throw StoreError(concat("cannot serve a store: ", error.what()));
 }
 
 StoreServer::~StoreServer() {

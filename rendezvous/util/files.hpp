@@ -1,6 +1,7 @@
 #pragma once
 
 // Reading small files, such as those of /proc, whose subjects come and go. Any error gives an empty result.
+// All of these may block, so a loop leaves them to an io::Background.
 
 #include <string>
 #include <vector>

@@ -38,6 +38,8 @@ def serve(descriptor: int, main_thread: int, findable: "_thread.LockType") -> No
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_WITHOUT_GIL])
     with real_open("/proc/thread-self/comm", "wb") as name:
         name.write(NAME.encode())
+    with real_open(FOLDER + "/inspector", "rb") as file:  # Now, since a cleaner may have it when it is needed.
+        source = file.read()
     findable.release()
 
     def write(text: str) -> None:
@@ -52,8 +54,7 @@ def serve(descriptor: int, main_thread: int, findable: "_thread.LockType") -> No
             requests.add(piled_up.si_signo)
         if inspector is None:  # Most processes are never asked, so they do not pay for compiling it.
             inspector = type(sys)("inspector")
-            with real_open(FOLDER + "/inspector", "rb") as source:
-                exec(source.read(), vars(inspector))
+            exec(source, vars(inspector))
             vars(inspector)["time"] = real_time
         inspector.answer(main_thread, LOOK_DEEPLY in requests, write)
 

@@ -1,0 +1,34 @@
+#include "launcher/output/private_folder.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "rendezvous/util/text.hpp"
+
+namespace ddp::launcher {
+
+void PrivateFolder::make() {
+  int result = ::mkdir(path_.c_str(), S_IRWXU);
+  if (result != 0 && errno == ENOENT) {
+    std::filesystem::create_directories(std::filesystem::path(path_).parent_path());
+    result = ::mkdir(path_.c_str(), S_IRWXU);
+  }
+  struct stat status{};
+  if ((result != 0 && errno != EEXIST) || ::lstat(path_.c_str(), &status) != 0)
+    throw std::system_error(errno, std::generic_category());
+  if (result == 0) owner_ = status.st_uid;
+  if (owner_ != status.st_uid) throw std::system_error(EEXIST, std::generic_category());
+}
+
+void PrivateFolder::remove() const {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string stalled_folder_warning(const std::string& parent) {
+  return concat(parent, " does not answer. The job goes on; until it does, logs for it wait, and workers start ",
+                "without the files that they would get there.");
+}
+
+}  // namespace ddp::launcher
