@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -5,6 +6,7 @@ import textwrap
 
 import pytest
 
+from support.frozen_folder import FrozenFolder
 from support.jobs import Shell
 from support.lab import Lab
 from support.slurm import DAEMONS, Slurm
@@ -58,6 +60,15 @@ def lab(tmp_path):
         pytest.skip("needs root or unprivileged user namespaces")
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def frozen_folder(lab, root):
+    """Makes a FrozenFolder on one of the lab's hosts."""
+    if not shutil.which("bindfs") or not os.path.exists("/dev/fuse"):
+        pytest.skip("needs bindfs and FUSE")
+    with contextlib.ExitStack() as folders:
+        yield lambda host, name: folders.enter_context(contextlib.closing(FrozenFolder(host, name)))
 
 
 @pytest.fixture
