@@ -119,7 +119,7 @@ def test_a_stop_on_a_terminal_with_gpus_a_cleaner_and_a_straggler(host):
     traced.job.expect("^up")
     traced.job.signal(signal.SIGTERM)
     assert traced.blocking_calls(143) == []
-    assert "H100" in traced.job.err and "waiting for sleep" in traced.job.err
+    assert "with GPU 0" in traced.job.err and "waiting for sleep" in traced.job.err
     os.close(ours)
     os.close(theirs)
 

@@ -69,7 +69,8 @@ def test_later_attempts_have_their_files(host, script, warm):
         exit(1)
     """)
     job = host.run("--max-restarts=1", *warm, "worker.py", status=1)
-    assert job.lines == ["hook True"] * 2 and "recorded" in job.err and "start cold" not in job.err
+    assert job.lines == ["hook True"] * 2 and "start cold" not in job.err
+    assert "From its error file:\n    recorded" in job.err
 
 
 def test_the_report_is_written_to_the_folder_that_it_names(host):

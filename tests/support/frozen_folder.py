@@ -16,6 +16,8 @@ class FrozenFolder:
         self.backing = host.folder / f"{name}.backing"
         self.path.mkdir(exist_ok=True)
         self.backing.mkdir(exist_ok=True)
+        # At a program's exit, LeakSanitizer would wait for the threads that are stuck here.
+        host.environment["ASAN_OPTIONS"] = "detect_leaks=0"
         options = "attr_timeout=0,entry_timeout=0,hard_remove"
         self._daemon = host.spawn("bindfs", "-f", "-o", options, self.backing, self.path)
         self._proc = Path(f"/proc/{self._daemon.pid}")
