@@ -90,6 +90,7 @@ ddp_part(
   spec/program.cpp
   spec/random_name.cpp
   spec/secret_source.cpp
+  spec/workload.cpp
   status/http_port.cpp
   status/prometheus.cpp
   status/request_server.cpp

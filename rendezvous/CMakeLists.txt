@@ -47,7 +47,10 @@ ddp_part(
   membership/coordinator_charters.cpp
   membership/coordinator_nodes.cpp
   membership/coordinator_pool.cpp
+  membership/coordinator_silence.cpp
+  membership/heartbeat.cpp
   membership/job.cpp
+  membership/local_attempt.cpp
   membership/mandate.cpp
   membership/member.cpp
   membership/participant.cpp
@@ -57,8 +60,10 @@ ddp_part(
   membership/roster.cpp
   membership/search.cpp
   membership/strikes.cpp
+  membership/succession.cpp
   membership/tally.cpp
+  membership/workload.cpp
   net/tcp_table.cpp)
 target_link_libraries(ddp_rendezvous PUBLIC ddp_store PRIVATE nlohmann_json::nlohmann_json Sodium::sodium)
-# The simulation's tests link faulty copies in place of these.
-set_source_files_properties(membership/mandate.cpp membership/roster.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The simulation's tests link faulty copies in place of this.
+set_source_files_properties(membership/coordinator_silence.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

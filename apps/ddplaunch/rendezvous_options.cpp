@@ -236,7 +236,7 @@ class RendezvousReader {
     } else if (step_ && (!spec_.rules.replaceable || !endpoint_named)) {  // Nobody outside the step is expected.
       spec_.endpoint.job = step_->name;
     } else {
-      spec_.endpoint.job = spec_.rules.max_nodes == 1 ? random_name(12) : "none";
+      spec_.endpoint.job = spec_.rules.max_nodes == 1 ? random_name(12) : std::string(kDefaultJobId);
     }
   }
 

@@ -7,6 +7,7 @@
 
 #include "launcher/process/process_table.hpp"
 #include "launcher/spec/random_name.hpp"
+#include "launcher/spec/workload.hpp"
 #include "launcher/status/http_port.hpp"
 #include "rendezvous/net/tcp_table.hpp"
 #include "rendezvous/util/overloaded.hpp"
@@ -24,6 +25,7 @@ Participant::Settings participant_settings(const Context& context) {
   node.pid = ::getpid();
   node.workers = context.plan.workers();
   node.role = spec.role;
+  if (spec.rules.max_nodes > 1) node.workload = describe_workload(spec);
   std::vector<std::string> endpoints = {spec.endpoint.text()};
   for (const auto& place : spec.endpoint.alternatives) endpoints.push_back(place.text());
   return {.member = {.rules = spec.rules,
@@ -104,7 +106,9 @@ JobView Agent::outline() const {
           .phase = !watch_                 ? "waiting"
                    : watch_->is_stopping() ? "stopping"
                                            : "running",
-          .note = watch_ ? watch_->hang() : waiting_for_,
+          .note = !watch_               ? waiting_for_
+                  : watch_->is_paused() ? "its workers are paused, since its lease has run out"
+                                        : watch_->hang(),
           .attempt = assignment.attempt,
           .restarts = assignment.restarts,
           .max_restarts = assignment.max_restarts,
@@ -122,12 +126,7 @@ Verdict Agent::run() {
 
 void Agent::on_packet(const Packet& packet) {
   if (preloader_.on_packet(packet) || !attempt_) return;
-  if (packet.type == Packet::Type::lease_over) {
-    member_.lease_ran_out();
-    pump();
-  } else {
-    attempt_->on_packet(packet);
-  }
+  attempt_->on_packet(packet);
 }
 
 void Agent::on_signal(int signal) {
@@ -142,9 +141,9 @@ void Agent::on_signal(int signal) {
     if (again && signal != SIGINT && signal != SIGQUIT) return;
     context_.reporter.report(SignalReceived{signal, again ? Effect::kill : Effect::stop});
     if (again) {
-      member_.hurry();
+      member_.hurry(Clock::now());
     } else {
-      member_.leave(signal, context_.spec.requeue && context_.spec.requeue->signal == signal);
+      member_.leave(signal, context_.spec.requeue && context_.spec.requeue->signal == signal, Clock::now());
     }
     pump();
   } else if (signal == SIGTSTP) {
@@ -177,16 +176,16 @@ void Agent::on_keeper_lost() {
 void Agent::end_without_keeper() {
   const bool had_workers = attempt_.has_value();
   attempt_.reset();
-  member_.abandon(Verdict::abandoned(
-      concat("the launcher's keeper process (pid ", context_.keeper.pid(), ") was killed, and the workers with it")));
+  member_.abandon(Verdict::abandoned(concat("the launcher's keeper process (pid ", context_.keeper.pid(),
+                                            ") was killed, and the workers with it")),
+                  Clock::now());
   if (had_workers) member_.workers_ended({}, Clock::now());
   pump();
 }
 
 void Agent::on_attempt_ended(Outcome outcome) {
   attempt_.reset();
-  keeper_.send({.type = Packet::Type::release});
-  held_link_.reset();
+  keeper_.send({.type = Packet::Type::lease, .until = kNever});
   const bool may_restart =
       !leaving_ && (last_assignment_->restarts < last_assignment_->max_restarts || context_.spec.rules.max_nodes > 1);
   watch_->conclude(std::move(outcome), may_restart, [this](Outcome explained) {
@@ -207,6 +206,7 @@ void Agent::pump() {
     if (actions.empty()) break;
     for (const auto& action : actions) perform(action);
   }
+  if (auto sockets = meeting_.new_signs_of_life()) keeper_.send({.type = Packet::Type::hold}, std::move(*sockets));
   timer_.at(participant_.next_deadline(), [this] {
     participant_.advance(Clock::now());
     pump();
@@ -228,12 +228,17 @@ void Agent::perform(const Member::Action& action) {
   std::visit(Overloaded{
                  [&](const Admit& admit) { meeting_.admit(admit); },
                  [&](const Member::Lease& lease) {
-                   if (attempt_) renew_lease(lease.until);
+                   if (!attempt_) return;
+                   keeper_.send({.type = Packet::Type::lease, .until = lease.until});
+                   watch_->set_paused(false);
+                 },
+                 [&](const Member::Paused&) {
+                   if (attempt_) watch_->set_paused(true);
                  },
                  [&](const OpenStore& open) { open_store(open.attempt); },
                  [&](const Member::CloseStore&) { meeting_.close_store(); },
                  [&](const Member::Launch& launch) {
-                   renew_lease(launch.lease.until);
+                   keeper_.send({.type = Packet::Type::lease, .until = launch.lease.until});
                    start_attempt(launch.assignment);
                  },
                  [&](const Stop& stop) {
@@ -271,17 +276,9 @@ void Agent::perform(const Member::Action& action) {
              action);
 }
 
-void Agent::renew_lease(TimePoint until) {
-  if (until == kNever) return;
-  keeper_.send({.type = Packet::Type::lease, .until = until});
-  if (const NodeId link = participant_.leader_link().value_or(0); std::exchange(held_link_, link) != link) {
-    keeper_.send({.type = Packet::Type::hold}, meeting_.signs_of_life());
-  }
-}
-
 void Agent::open_store(int attempt) {
   const auto opened = meeting_.open_store(attempt, [this](const std::string& why) {
-    member_.abandon(Verdict::abandoned(why));
+    member_.abandon(Verdict::abandoned(why), Clock::now());
     pump_soon();
   });
   if (opened) member_.send(*opened);
@@ -309,7 +306,7 @@ void Agent::start_attempt(const Assignment& assignment) {
       [&](const auto& done) { find_interface_variables(assignment, done); },
       Attempt::Handlers{.on_failure =
                             [this](bool blames_peer) {
-                              member_.worker_failed(blames_peer);
+                              member_.worker_failed(blames_peer, Clock::now());
                               pump();
                             },
                         .on_ended = [this](Outcome outcome) { on_attempt_ended(std::move(outcome)); }});

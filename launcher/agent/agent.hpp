@@ -34,7 +34,6 @@ class Agent {
   void pump();
   void perform(const membership::Participant::Action& action);
   void perform(const membership::Member::Action& action);
-  void renew_lease(TimePoint until);
   void open_store(int attempt);
   void start_attempt(const membership::Assignment& assignment);
   void pump_soon();
@@ -63,7 +62,6 @@ class Agent {
   std::optional<membership::Assignment> last_assignment_;
   std::string interface_explanation_;
   std::optional<membership::Verdict> verdict_;
-  std::optional<membership::NodeId> held_link_;  // That of the sockets which the keeper holds, or 0 for none but doors.
   bool speaks_for_job_ = false;
   bool leaving_ = false;
   bool gave_address_advice_ = false;

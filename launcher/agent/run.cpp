@@ -91,7 +91,8 @@ class Run {
     Agent agent(context);
     Verdict verdict = agent.run();
     keeper_.remove_if_orphaned({});  // The keeper ends with the agent, and the logs are still needed.
-    if (is_failure(verdict) && agent.started_workers()) logs_->keep();
+    was_spare_ = !agent.started_workers();
+    if (is_failure(verdict) && !was_spare_) logs_->keep();
     speaks_for_job_ = agent.speaks_for_job();
     return verdict;
   }
@@ -142,7 +143,7 @@ class Run {
   }
 
   void report_end(const Verdict& verdict, Duration lasted) {
-    const JobEnded ended{verdict, lasted, logs_->kept() && logs_->exists() ? logs_->path() : ""};
+    const JobEnded ended{verdict, lasted, logs_->kept() && logs_->exists() ? logs_->path() : "", was_spare_};
     if (const auto file = logs_->kept() ? logs_->open("report.json", LogFolder::Content::whole_lines) : nullptr)
       outputs_.files().write(file, report_file(spec_.endpoint.job, ended, std::chrono::system_clock::now()));
     reporter_.report(ended);
@@ -187,6 +188,7 @@ class Run {
   io::Background own_error_file_;
   std::set<std::string> warned_;
   bool speaks_for_job_ = false;
+  bool was_spare_ = false;
   bool hurried_ = false;
 };
 

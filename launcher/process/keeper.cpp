@@ -28,7 +28,8 @@ using Type = Packet::Type;
 constexpr std::string_view kName = "ddp-keeper";
 constexpr Duration kExitTimeout = std::chrono::seconds(1);
 constexpr Duration kForkTimeout = std::chrono::seconds(5);  // Well within a lease, whose renewals wait meanwhile.
-constexpr std::size_t kLargestBatch = 8;                    // Its descriptors are all open at once.
+constexpr Duration kPauseAgain = std::chrono::milliseconds(500);
+constexpr std::size_t kLargestBatch = 8;  // Its descriptors are all open at once.
 
 /// Everything that can be sent from outside and blocked.
 std::set<int> outside_signals() {
@@ -69,6 +70,10 @@ class KeeperProcess {
     int worker;
     std::vector<UniqueFd> files;
   };
+  struct Batch {
+    std::vector<Start> starts;
+    bool warm;
+  };
 
   void obey(const Packet& order, std::vector<UniqueFd> files) {
     switch (order.type) {
@@ -83,32 +88,39 @@ class KeeperProcess {
         reap();
         break;
       case Type::signal_all:
-        killing_ = killing_ || order.value == SIGKILL;
-        signal_all(order.value);
+        if (order.value == SIGKILL) begin_killing();
+        if (order.value != SIGCONT || !paused_) signal_all(order.value);
         reap();
         break;
       case Type::lease: set_lease(order.until); break;
       case Type::hold: held_ = std::move(files); break;
-      case Type::release:
-        held_.clear();
-        lease_is_over_ = false;
-        set_lease(kNever);
-        break;
       default: break;
+    }
+  }
+
+  void begin_killing() {
+    killing_ = true;
+    for (const auto& batch : std::exchange(waiting_, {})) {
+      for (const auto& each : batch.starts)
+        channel_.send({.type = Type::exited, .worker = each.worker, .value = SIGKILL});
     }
   }
 
   void set_lease(TimePoint until) {
     lease_end_ = until;
-    lease_timer_.at(until, [this] { end_lease(); });
+    if (Clock::now() >= until) return pause();
+    lease_timer_.at(until, [this] { pause(); });
+    if (paused_) signal_all(SIGCONT);
+    paused_ = false;
+    for (auto& batch : std::exchange(waiting_, {})) start(std::move(batch));
   }
 
-  void end_lease() {
-    if (std::exchange(lease_is_over_, true)) return;
-    killing_ = true;
-    channel_.send({.type = Type::lease_over});
-    signal_all(SIGKILL);
-    reap();
+  /// Again and again, since a scheduler that resumes the job continues every process.
+  void pause() {
+    paused_ = true;
+    for (const auto& worker : workers_) ::kill(-worker.first, SIGSTOP);  // At once, and with any that are being forked.
+    signal_all(SIGSTOP);
+    lease_timer_.after(kPauseAgain, [this] { pause(); });
   }
 
   void take_on(const Packet& order, std::vector<UniqueFd> files) {
@@ -121,14 +133,12 @@ class KeeperProcess {
   }
 
   void start_batch(bool warm) {
-    const auto batch = std::exchange(batch_, {});
-    if (batch.empty()) return;
-    if (Clock::now() >= lease_end_) end_lease();
-    if (lease_is_over_) {
-      for (const auto& each : batch) channel_.send({.type = Type::exited, .worker = each.worker, .value = SIGKILL});
-      reap();
-      return;
-    }
+    if (!batch_.empty()) start({std::exchange(batch_, {}), warm});
+  }
+
+  void start(Batch order) {
+    if (Clock::now() >= lease_end_) return waiting_.push_back(std::move(order));
+    const auto& [batch, warm] = order;
     // A rank that outlived its attempt must not be taken for one of the next.
     if (killing_) workers_.clear();
     killing_ = sweep_wanted_ = false;
@@ -195,7 +205,7 @@ class KeeperProcess {
     for (const pid_t pid : targets) {
       ::kill(pid, order.value);
       if (!stop) continue;
-      ::kill(pid, SIGCONT);  // A stopped process would never act on it.
+      if (!paused_) ::kill(pid, SIGCONT);  // A stopped process would never act on it.
       told_to_stop_.insert(pid);
     }
   }
@@ -203,7 +213,7 @@ class KeeperProcess {
   void signal_all(int signal) const {
     for (const auto tree = attempts_processes(); const auto& process : tree.processes()) {
       ::kill(process.pid, signal);
-      if (signal == SIGTERM) ::kill(process.pid, SIGCONT);
+      if (signal == SIGTERM && !paused_) ::kill(process.pid, SIGCONT);
     }
     if (signal != SIGKILL) return;
     for (const auto& worker : workers_) ::kill(-worker.first, SIGKILL);  // Works even without /proc.
@@ -215,7 +225,7 @@ class KeeperProcess {
     bool reaped_any = false;
     while ((pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0) {
       if (WIFSTOPPED(status)) {
-        channel_.send({.type = Type::paused});
+        if (!paused_) channel_.send({.type = Type::paused});
         continue;
       }
       reaped_any = true;
@@ -243,12 +253,13 @@ class KeeperProcess {
   io::EventLoop loop_;
   io::Timer lease_timer_{loop_};
   TimePoint lease_end_ = kNever;
-  bool lease_is_over_ = false;
+  bool paused_ = false;
   KeeperChannel channel_;
   SignalWatcher signals_;
   std::map<pid_t, int> workers_;
   std::optional<WarmProcess> warm_;
   std::vector<Start> batch_;
+  std::vector<Batch> waiting_;  // For a lease.
   std::set<pid_t> told_to_stop_;
   std::optional<ProcessTree> tree_;  // One look at /proc serves a whole batch of orders.
   bool sweep_wanted_ = false;
@@ -284,9 +295,13 @@ void close_inherited_descriptors(const std::set<int>& keep) {
     std::fprintf(stderr, "ddplaunch: the keeper failed: %s\n", error.what());
   }
   const auto survivors = kill_descendants(Clock::now() + kKillTimeout);
+  // A plain close is a reset if anything is unread, and a reset proves nothing to the peer.
+  for (const auto& each : held) ::shutdown(each.get(), SHUT_WR);
   held.clear();
   if (!survivors.processes().empty())
     std::fprintf(stderr, "ddplaunch: could not kill %s\n", survivors.describe().c_str());
+  // Whoever reads the launcher's output must not have to wait for a file system that has stalled.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(fd);
   std::error_code ignored;
   std::filesystem::remove_all(scratch_folder, ignored);
   if (std::array<char, PATH_MAX + 1> folder{}; ::pread(last_will, folder.data(), PATH_MAX, 0) > 1) {
@@ -305,7 +320,9 @@ Keeper::Keeper(std::span<char*> argv, const std::string& scratch_folder)
   UniqueFd keepers_end;
   std::tie(socket_, keepers_end) = net::socket_pair(SOCK_SEQPACKET);
   pid_ = ::fork();
-  if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start the keeper process");
+  if (pid_ < 0)
+    throw std::system_error(errno, std::generic_category(),
+                            "cannot start the keeper process (raise `ulimit -u`, or the cgroup's pids.max)");
   if (pid_ == 0) {
     socket_.reset();
     become_keeper(std::move(keepers_end), last_will_.get(), argv, scratch_folder);

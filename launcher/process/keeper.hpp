@@ -14,8 +14,8 @@ inline constexpr Duration kKillTimeout = std::chrono::seconds(5);
 /// it kills them all. The launcher is a subreaper too and does the same if the keeper dies first.
 /// Neither needs root, cgroups or pidfds.
 ///
-/// For the other nodes' sake it also kills them when their lease runs out, even if the launcher is frozen, and it keeps
-/// the launcher's sockets open until they are dead, so that nobody sees this node's end too early.
+/// For the other nodes' sake it also pauses them when their lease runs out, even if the launcher is frozen, and it
+/// keeps the launcher's sockets open until they are dead, so that nobody sees this node's end too early.
 class Keeper {
  public:
   /// Forks, so it must come before any thread. The keeper writes its own name over `argv`, so that

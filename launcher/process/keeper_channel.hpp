@@ -20,15 +20,13 @@ struct Packet {
     notify_rank,   ///< `value` is the signal.
     sweep,         ///< SIGTERM to all that is left, once those told to stop have gone.
     signal_all,    ///< `value` is the signal.
-    lease,         ///< Kill everything at `until`, and start nothing after it.
+    lease,         ///< Pause everything at `until`, and start nothing after it. A later lease continues it all.
     hold,          ///< Keep these descriptors open, in place of any before, for as long as a worker may live.
-    release,       ///< Ends the lease and the hold.
     // News.
     started,       ///< `value` is the pid.
     start_failed,  ///< `value` is the errno.
     exited,        ///< `value` is the wait status.
-    paused,        ///< One of its children was stopped by a signal.
-    lease_over,    ///< It is killing everything.
+    paused,        ///< One of its children was stopped by a signal, and not for its lease.
     all_gone,      ///< The keeper has no descendants but the warm process and its own.
     warm_started,  ///< `value` is the pid.
     warm_failed,   ///< It did not start or fork, and is killed. `value` is the errno.

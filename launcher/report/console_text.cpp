@@ -125,6 +125,10 @@ ConsoleText text_of(const JobEnded& ended) {
   const auto logs = ended.log_folder.empty() ? "" : concat("; logs in ", ended.log_folder);
   switch (verdict.kind) {
     case Verdict::Kind::succeeded:
+      if (ended.was_spare) {
+        return {Verbosity::warning,
+                concat("this node was a spare and ran nothing; the job succeeded on the others", logs)};
+      }
       return {Verbosity::info, concat("job succeeded in ", ended.lasted, after_restarts(verdict.restarts),
                                       verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs)};
     case Verdict::Kind::stopped:

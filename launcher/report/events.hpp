@@ -59,6 +59,7 @@ struct JobEnded {
   membership::Verdict verdict;
   Duration lasted{};
   std::string log_folder;  ///< Empty unless it is kept.
+  bool was_spare = false;  ///< It started no worker.
 };
 
 /// A Finding on its own is about something that has not failed.

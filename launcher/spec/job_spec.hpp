@@ -15,6 +15,9 @@ namespace ddp::launcher {
 
 using membership::Notice;
 
+/// Of a job on several nodes that is given none, as under torchrun.
+inline constexpr std::string_view kDefaultJobId = "none";
+
 struct WorkerCount {
   enum class Rule { by_program, fixed, per_gpu, per_cpu, per_gpu_else_cpu };
   Rule rule = Rule::by_program;

@@ -38,9 +38,13 @@ AttemptWatch::AttemptWatch(const Context& context, const membership::Assignment&
       evidence_(context.loop) {
   if (!context.spec.program.is_python()) scan_for_stopped_processes();
   gpus_.begin_attempt(assignment.first_rank, [this] { return observer_.root_pids(); });
-  if (assignment.node_rank != 0) return;
+  look_out_for_hangs();
+}
+
+void AttemptWatch::look_out_for_hangs() {
+  if (assignment_.node_rank != 0 || stopping_) return;
   lookout_.emplace(
-      context, assignment, observer_, census_,
+      context_, assignment_, observer_, census_,
       Lookout::Handlers{.on_hang = [this](const HangReport& report, const JobView& job) { on_hang(report, job); },
                         .on_recovery = [this] { mailbox_.send(Mailbox::To::all, AllClear{}); }});
 }
@@ -99,8 +103,17 @@ Environment::Variables AttemptWatch::variables_for(int worker) const {
   return variables;
 }
 
+void AttemptWatch::set_paused(bool paused) {
+  if (paused == paused_) return;
+  paused_ = paused;
+  lookout_.reset();
+  if (paused) return;
+  if (assignment_.node_rank == 0 && !hang_.empty()) mailbox_.send(Mailbox::To::all, AllClear{});
+  look_out_for_hangs();
+}
+
 void AttemptWatch::suspect() {
-  if (stopping_ || std::exchange(alert_pending_, true)) return;
+  if (stopping_ || paused_ || std::exchange(alert_pending_, true)) return;
   alert_timer_.after(kTimeToExit, [this] {
     alert_pending_ = false;
     mailbox_.send(Mailbox::To::first_node, Alert{});
@@ -211,7 +224,7 @@ void AttemptWatch::receive(const membership::Post& post) {
                    context_.reporter.report(HangOver{assignment_.attempt, is_echo});
                  },
                  [&](Reports& batch) { reports_.merge(batch, post.node); },
-                 [&](ReportsTaken&) { reports_.on_batch_taken(); },
+                 [&](ReportsTaken& taken) { reports_.on_batches_taken(taken); },
              },
              *note);
 }
@@ -241,7 +254,7 @@ void AttemptWatch::on_hang(const HangReport& report, const JobView& job) {
 }
 
 void AttemptWatch::on_timer_expired(const TimerRequest& request) {
-  if (stopping_) return;
+  if (stopping_ || paused_) return;
   scan_.run([keeper = context_.keeper.pid()] { return ProcessTree::below(keeper); }, kScanInterval,
             [this, request](const std::optional<ProcessTree>& tree) {
               if (tree && !stopping_) enforce_timer(request, *tree);

@@ -44,6 +44,9 @@ class AttemptWatch {
 
   void receive(const membership::Post& post);
   void on_gpu_lost(std::size_t worker, const std::string& reason);
+  /// While the workers are paused for their lease, their lack of progress is not their own.
+  void set_paused(bool paused);
+  bool is_paused() const { return paused_; }
   Census& census() { return census_; }
   /// The job with this node alone, at Depth::gauges.
   void look_here(Census::Done done);
@@ -52,6 +55,7 @@ class AttemptWatch {
   const std::string& hang() const { return hang_; }
 
  private:
+  void look_out_for_hangs();
   void warn_of_missing_channels();
   void add_findings(membership::Outcome outcome, GpuEvidence gpus, std::function<void(membership::Outcome)> done);
   void scan_for_stopped_processes();
@@ -70,6 +74,7 @@ class AttemptWatch {
   std::optional<std::uint64_t> shm_free_at_failure_;
   ScratchFolder::Result channels_;
   bool stopping_ = false;
+  bool paused_ = false;
   bool alert_pending_ = false;
   std::string hang_;
   Mailbox mailbox_;

@@ -13,12 +13,17 @@ constexpr std::size_t kLongestNote = std::size_t{64} << 20;
 void Mailbox::send(To to, const Note& note, membership::NodeId node) const {
   const auto text = encode_note(note);
   for (std::size_t start = 0; start < text.size(); start += kPieceSize)
-    send_(membership::Post{to, node, text.substr(start, kPieceSize), start + kPieceSize < text.size()});
+    send_(membership::Post{to, node, text.substr(start, kPieceSize), static_cast<int>(start / kPieceSize),
+                           start + kPieceSize < text.size()});
 }
 
 std::optional<Note> Mailbox::receive(const membership::Post& post) {
-  if (auto& text = unfinished_[post.node]; text.size() < kLongestNote) text += post.text;
-  return post.continues ? std::nullopt : decode_note(unfinished_.extract(post.node).mapped());
+  Unfinished& note = unfinished_[post.node];
+  if (post.piece == 0) note = {};
+  if (post.piece != note.pieces) return std::nullopt;
+  ++note.pieces;
+  if (note.text.size() < kLongestNote) note.text += post.text;
+  return post.continues ? std::nullopt : decode_note(unfinished_.extract(post.node).mapped().text);
 }
 
 }  // namespace ddp::launcher

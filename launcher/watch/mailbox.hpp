@@ -16,12 +16,17 @@ class Mailbox {
 
   void send(To to, const Note& note, membership::NodeId node = 0) const;
 
-  /// The note, once its last piece has come.
+  /// The note, once its last piece has come. One that has lost a piece is dropped.
   std::optional<Note> receive(const membership::Post& post);
 
  private:
+  struct Unfinished {
+    std::string text;
+    int pieces = 0;
+  };
+
   std::function<void(membership::Message)> send_;
-  std::map<membership::NodeId, std::string> unfinished_;
+  std::map<membership::NodeId, Unfinished> unfinished_;
 };
 
 }  // namespace ddp::launcher

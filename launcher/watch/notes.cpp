@@ -28,7 +28,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReportsTaken, count)
 
 namespace {
 

@@ -26,10 +26,14 @@ struct AllClear {};
 /// To node rank 0.
 struct Reports {
   std::vector<Report> reports;
+  int node_rank = 0;
+  int number = 0;  ///< Counts that node's batches, which it sends again if they get no answer.
 };
 
 /// The answer to Reports, which lets the next batch come.
-struct ReportsTaken {};
+struct ReportsTaken {
+  int count = 0;  ///< Of that node's batches, in all.
+};
 
 /// A HangReport goes to all.
 using Note = std::variant<Question, Answer, Alert, HangReport, AllClear, Reports, ReportsTaken>;

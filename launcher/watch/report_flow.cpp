@@ -7,6 +7,8 @@ namespace ddp::launcher {
 namespace {
 
 constexpr Duration kBatchInterval = std::chrono::milliseconds(50);
+constexpr Duration kFirstResend = std::chrono::seconds(2);
+constexpr Duration kLongestResend = std::chrono::seconds(30);
 constexpr std::size_t kAllBatches = std::size_t{2} << 20;  // Bytes of reports, over all nodes.
 constexpr std::size_t kSmallestBatch = std::size_t{64} << 10;
 constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above what workers' output can fill.
@@ -20,6 +22,7 @@ ReportFlow::ReportFlow(const Context& context, const membership::Assignment& ass
       observer_(observer),
       mailbox_(mailbox),
       batch_timer_(context.loop),
+      resend_timer_(context.loop),
       merger_(assignment.world_size),
       merge_timer_(context.loop) {
   for (int worker = 0; worker < context.plan.workers(); ++worker) {
@@ -43,13 +46,15 @@ void ReportFlow::on_line(int worker, std::string_view line) {
   if (report.metrics.empty()) return;
   if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(assignment_.node_count), kSmallestBatch))
     return warn_once("workers report faster than node rank 0 can merge, so metrics.jsonl has gaps; report less often");
-  if (batch_.reports.empty() && !batch_under_way_) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
+  if (batch_.reports.empty() && under_way_.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
   batch_.reports.push_back(std::move(report));
   batch_bytes_ += line.size();
 }
 
-void ReportFlow::on_batch_taken() {
-  batch_under_way_ = false;
+void ReportFlow::on_batches_taken(const ReportsTaken& taken) {
+  std::erase_if(under_way_, [&](const Reports& batch) { return batch.number < taken.count; });
+  if (!under_way_.empty()) return;
+  resend_timer_.cancel();
   if (!batch_.reports.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
 }
 
@@ -60,13 +65,29 @@ void ReportFlow::drain() {
 
 void ReportFlow::send_batch() {
   if (batch_.reports.empty()) return;
-  mailbox_.send(Mailbox::To::first_node, std::exchange(batch_, {}));
+  batch_.node_rank = assignment_.node_rank;
+  batch_.number = batches_sent_;
+  ++batches_sent_;
+  under_way_.push_back(std::exchange(batch_, {}));
   batch_bytes_ = 0;
-  batch_under_way_ = true;
+  mailbox_.send(Mailbox::To::first_node, under_way_.back());
+  send_again_after(kFirstResend);
+}
+
+/// A batch or its answer is lost when a link breaks.
+void ReportFlow::send_again_after(Duration delay) {
+  resend_timer_.after(delay, [this, delay] {
+    for (const auto& batch : under_way_) mailbox_.send(Mailbox::To::first_node, batch);
+    send_again_after(std::min(2 * delay, kLongestResend));
+  });
 }
 
 void ReportFlow::merge(const Reports& batch, membership::NodeId sender) {
-  mailbox_.send(Mailbox::To::one, ReportsTaken{}, sender);
+  int& merged = batches_merged_[batch.node_rank];
+  const bool is_next = batch.number == merged;
+  if (is_next) ++merged;
+  mailbox_.send(Mailbox::To::one, ReportsTaken{merged}, sender);
+  if (!is_next) return;
   const auto now = Clock::now();
   for (const auto& report : batch.reports) merger_.add(report, now);
   write_rows(now);

@@ -24,11 +24,12 @@ class ReportFlow {
   void drain();
 
   void merge(const Reports& batch, membership::NodeId sender);
-  void on_batch_taken();
+  void on_batches_taken(const ReportsTaken& taken);
 
  private:
   void on_line(int worker, std::string_view line);
   void send_batch();
+  void send_again_after(Duration delay);
   void write_rows(TimePoint now);
   void warn_once(const std::string& text);
 
@@ -39,8 +40,11 @@ class ReportFlow {
   std::deque<LinePipe> pipes_;
   Reports batch_;
   std::size_t batch_bytes_ = 0;
-  bool batch_under_way_ = false;
+  int batches_sent_ = 0;
+  std::deque<Reports> under_way_;
+  std::map<int, int> batches_merged_;  // By node rank.
   io::Timer batch_timer_;
+  io::Timer resend_timer_;
   MetricsMerger merger_;
   io::Timer merge_timer_;
   std::optional<std::shared_ptr<const Destination>> file_;  // Opened for the first row.

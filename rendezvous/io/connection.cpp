@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cerrno>
+#include <tuple>
 
 namespace ddp::io {
 namespace {
@@ -24,7 +25,14 @@ std::shared_ptr<Connection> Connection::open(EventLoop& loop, UniqueFd socket, H
 Connection::Connection(EventLoop& loop, UniqueFd socket, Handlers handlers)
     : socket_(loop, std::move(socket)), handlers_(std::move(handlers)) {}
 
-bool Connection::congested() const { return backlog_ > kCongestedBacklog; }
+bool Connection::congested() const { return !keeps_reading_ && backlog_ > kCongestedBacklog; }
+
+void Connection::abort() {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  std::ignore = ::connect(fd(), &nowhere, sizeof nowhere);
+  broken_ = true;
+  unwritable_ = true;
+}
 
 void Connection::write(std::string_view bytes) {
   if (unwritable_) return;
@@ -58,6 +66,8 @@ bool Connection::send_some(std::string_view bytes) {
   const ssize_t sent = ::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL | more);
   if (sent < 0) {
     unwritable_ = errno != EAGAIN && errno != EINTR;
+    // The error is told only once, so a later read would look like an orderly end. EPIPE follows one that was.
+    if (unwritable_ && errno != EPIPE) broken_ = true;
     return false;
   }
   const auto count = static_cast<std::size_t>(sent);
@@ -105,6 +115,7 @@ void Connection::read() {
     deliver({buffer.data(), static_cast<std::size_t>(received)});
   } else {
     peer_finished_ = true;
+    if (received < 0 && errno != EPIPE) broken_ = true;
     resume();
   }
 }
@@ -126,7 +137,7 @@ void Connection::resume() {
   const auto self = shared_from_this();
   flush();
   if (peer_finished_) {
-    if (backlog_ == 0 && handlers_.on_closed) std::exchange(handlers_.on_closed, {})();
+    if ((backlog_ == 0 || keeps_reading_) && handlers_.on_closed) std::exchange(handlers_.on_closed, {})();
   } else if (paused_ && !congested()) {
     deliver(std::exchange(unread_, {}));
   }

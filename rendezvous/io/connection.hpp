@@ -10,8 +10,8 @@
 
 namespace ddp::io {
 
-/// A buffered stream socket. An idle one holds no buffer, and one whose peer does not read stops
-/// reading in turn, so the peer cannot make it grow without limit.
+/// A buffered stream socket. An idle one holds no buffer. One whose peer does not read stops reading in turn, so the
+/// peer cannot make it grow without limit, unless it is told to keep_reading().
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   struct Handlers {
@@ -35,6 +35,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Flushes, and tells the peer that nothing follows once all has left.
   void finish();
 
+  /// For a peer that does the same, where both could otherwise stop for ever. The owner must bound the backlog.
+  void keep_reading() { keeps_reading_ = true; }
+  /// Resets a TCP connection, even if another process has the socket open too. on_closed follows.
+  void abort();
+
+  /// Whether it ended in a reset or another error, before the peer had closed its side.
+  bool is_broken() const { return broken_; }
+  std::size_t backlog() const { return backlog_; }
   bool congested() const;
   int fd() const { return socket_.fd(); }
 
@@ -64,6 +72,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool peer_finished_ = false;
   bool unwritable_ = false;
   bool finishing_ = false;
+  bool keeps_reading_ = false;
+  bool broken_ = false;
 };
 
 }  // namespace ddp::io

@@ -23,12 +23,16 @@ std::string door_name(const std::string& address, std::uint16_t port) {
   return concat("ddplaunch/", port, '@', address);
 }
 
-/// The addresses, as in door_name(), at which a listener would stand in the way of one at `own`.
-std::vector<std::string> overlapping_addresses(const std::optional<net::Address>& own) {
-  if (own) return {kEverywhere};
-  std::vector<std::string> addresses = {"127.0.1.1"};  // Debian's for the host's name, which no interface lists.
-  for (const auto& each : net::interface_addresses()) addresses.push_back(each.address.host());
-  return addresses;
+/// A listener at one address also takes the first of these names that is free, so that a job which wants all addresses
+/// can find it without knowing its address.
+std::vector<std::string> narrow_door_names(std::uint16_t port) {
+  constexpr int kMostNarrowDoors = 16;
+  std::vector<std::string> names(kMostNarrowDoors);
+  for (int slot = 0; auto& name : names) {
+    name = door_name(concat('#', slot), port);
+    ++slot;
+  }
+  return names;
 }
 
 AbstractName mailbox_name(std::uint16_t port, const std::string& job) {
@@ -81,13 +85,17 @@ FrontDoor::Door FrontDoor::open_door() {
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::address_in_use && !mailbox_) throw;
     // The holder may be a job that names this machine in another way.
-    for (const auto& other : overlapping_addresses(address_)) {
-      if (watch_doorkeeper(door_name(other, port_))) return Door::shared;
+    for (const auto& other : address_ ? std::vector{door_name(kEverywhere, port_)} : narrow_door_names(port_)) {
+      if (watch_doorkeeper(other)) return Door::shared;
     }
     return Door::busy;
   }
   ::listen(lock.get(), INT_MAX);
   door_lock_ = std::move(lock);
+  for (const auto& alias : narrow_door_names(port_)) {
+    if (address_ && !alias_) alias_ = AbstractName(alias).bind(SOCK_STREAM);
+  }
+  if (alias_) ::listen(alias_.get(), INT_MAX);
   listener_.emplace(
       loop_, std::move(listening), [this](UniqueFd socket) { lobby_.enter(std::move(socket)); }, handlers_.on_trouble);
   return Door::opened;

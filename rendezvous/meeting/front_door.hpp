@@ -58,6 +58,7 @@ class FrontDoor {
   std::uint16_t port_ = 0;
   std::optional<io::Watched> mailbox_;
   UniqueFd door_lock_;  // Declared before the listener, so that the port is free by the time the lock is.
+  UniqueFd alias_;
   std::optional<io::Listener> listener_;
   std::optional<io::Watched> doorkeeper_;  // Turns readable when the job that listens has gone.
   io::Timer retry_;

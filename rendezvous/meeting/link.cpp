@@ -5,6 +5,9 @@
 namespace ddp::meeting {
 namespace {
 
+constexpr std::size_t kMostQueuedPosts = std::size_t{128} << 20;
+constexpr std::size_t kMostQueuedEssentials = std::size_t{4} << 20;
+
 void notify_closed(Link::Handlers& handlers) {
   if (const auto on_closed = std::exchange(handlers, {}).on_closed) on_closed();
 }
@@ -20,10 +23,26 @@ Link::Link(io::EventLoop& loop, UniqueFd socket, Handlers handlers, std::size_t 
                                               return bytes.size();
                                             },
                                         .on_closed = [this] { notify_closed(*handlers_); }})),
-      size_limit_(size_limit) {}
+      size_limit_(size_limit) {
+  connection_->keep_reading();
+}
+
+Link::~Link() {
+  if (connection_->backlog() > 0) connection_->abort();
+}
+
+membership::LinkEnd Link::end() const {
+  return connection_->is_broken() ? membership::LinkEnd::broken : membership::LinkEnd::closed;
+}
 
 void Link::send(const membership::Message& message) {
-  connection_->write(membership::encode_frame(message));
+  const bool is_post = std::holds_alternative<membership::Post>(message);
+  if (is_post && connection_->backlog() > kMostQueuedPosts) return;
+  const auto frame = membership::encode_frame(message);
+  if (connection_->backlog() == 0) queued_essentials_ = 0;
+  if (!is_post) queued_essentials_ += frame.size();
+  if (queued_essentials_ > kMostQueuedEssentials) connection_->abort();
+  connection_->write(frame);
   connection_->flush();
 }
 
@@ -35,6 +54,7 @@ void Link::on_data(std::string_view bytes) {
     try {
       message = membership::take_frame(received_, size_limit_);
     } catch (const membership::BadMessage&) {
+      connection_->abort();
       notify_closed(*handlers_);
       return;
     }

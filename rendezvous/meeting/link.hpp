@@ -6,11 +6,13 @@
 namespace ddp::meeting {
 
 /// A connection that carries membership messages. Either handler may destroy it.
+///
+/// It always reads. When its peer does not, it drops Posts and in the end breaks, so its memory is bounded.
 class Link {
  public:
   struct Handlers {
     std::function<void(const membership::Message&)> on_message;
-    /// The peer closed, or sent something that is not a message. Nothing follows.
+    /// The peer closed, or sent something that is not a message. Nothing follows, and end() tells which.
     std::function<void()> on_closed;
   };
 
@@ -18,10 +20,13 @@ class Link {
   Link(io::EventLoop& loop, UniqueFd socket, Handlers handlers, std::size_t size_limit);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
+  /// Resets the connection if a message is unsent, since a bare close would say that this launcher has ended.
+  ~Link();
 
   void set_handlers(Handlers handlers) { *handlers_ = std::move(handlers); }
   void trust() { size_limit_ = membership::kMaxMessageSize; }
   void send(const membership::Message& message);
+  membership::LinkEnd end() const;
   int fd() const { return connection_->fd(); }
 
  private:
@@ -31,6 +36,7 @@ class Link {
   std::shared_ptr<io::Connection> connection_;
   std::string received_;
   std::size_t size_limit_;
+  std::size_t queued_essentials_ = 0;  // Bytes other than Posts, since the backlog was last empty.
 };
 
 }  // namespace ddp::meeting

@@ -34,9 +34,9 @@ class Meeting::Impl {
         links_(loop,
                {.on_message = [this](NodeId id, const Message& message) { tell(&Participant::receive, id, message); },
                 .on_closed =
-                    [this](NodeId id) {
+                    [this](NodeId id, LinkEnd how) {
                       forget(id);
-                      tell(&Participant::closed, id);
+                      tell(&Participant::closed, id, how);
                     }}),
         reception_(loop, endpoint_.secret,
                    {.make_welcome = [this](const net::Address& caller) { return make_welcome(caller); },
@@ -90,9 +90,12 @@ class Meeting::Impl {
     links_.close(link);
   }
 
-  std::vector<UniqueFd> signs_of_life() const {
+  std::optional<std::vector<UniqueFd>> new_signs_of_life() {
     auto descriptors = doors_.descriptors();
-    if (const auto link = participant_.leader_link()) descriptors.insert(descriptors.begin(), links_.fd(*link));
+    auto signs = std::pair(descriptors, participant_.member_links(net::kMaxDescriptors));
+    if (signs == last_signs_) return std::nullopt;
+    for (const NodeId link : signs.second) descriptors.push_back(links_.fd(link));
+    last_signs_ = std::move(signs);
     std::vector<UniqueFd> copies;
     for (const int fd : descriptors) {
       UniqueFd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 3));
@@ -259,6 +262,7 @@ class Meeting::Impl {
   NodeInfo node_;
   Handlers handlers_;
 
+  std::pair<std::vector<int>, std::vector<NodeId>> last_signs_;
   bool is_founder_ = false;
   bool claimed_alternative_ = false;
   std::optional<net::Address> own_address_;  // The only one at which others need this node, if that is known.
@@ -287,7 +291,7 @@ Meeting::~Meeting() = default;
 void Meeting::call(const Call& call) { impl_->call(call); }
 void Meeting::send(const Transmit& transmit) { impl_->send(transmit); }
 void Meeting::close(NodeId link) { impl_->close(link); }
-std::vector<UniqueFd> Meeting::signs_of_life() const { return impl_->signs_of_life(); }
+std::optional<std::vector<UniqueFd>> Meeting::new_signs_of_life() { return impl_->new_signs_of_life(); }
 void Meeting::close_doors() { impl_->close_doors(); }
 void Meeting::admit(const Admit& admit) { impl_->admit(admit); }
 std::optional<StoreOpened> Meeting::open_store(int attempt, const std::function<void(const std::string&)>& on_failure) {

@@ -43,8 +43,9 @@ class Meeting {
   void send(const membership::Transmit& transmit);
   void close(membership::NodeId link);
 
-  /// Copies of the sockets whose closing tells other nodes that this one is dead.
-  std::vector<UniqueFd> signs_of_life() const;
+  /// Copies of the sockets whose closing tells other nodes that this one is dead, unless they are the same as at the
+  /// last call. A large job has more than are given.
+  std::optional<std::vector<UniqueFd>> new_signs_of_life();
   /// Whoever comes from now on belongs to the next job, which may want the port.
   void close_doors();
 

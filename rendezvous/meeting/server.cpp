@@ -19,9 +19,9 @@ Server::Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings
                           pump();
                         },
                     .on_closed =
-                        [this](NodeId id) {
+                        [this](NodeId id, LinkEnd how) {
                           job_of_.erase(id);
-                          pool_.closed(id, Clock::now());
+                          pool_.closed(id, how, Clock::now());
                           pump();
                         }}),
       reception_(

@@ -8,15 +8,15 @@ using namespace membership;
 
 void Switchboard::add(NodeId id, std::unique_ptr<Link> link) {
   link->set_handlers({.on_message = [this, id](const Message& message) { on_message(id, message); },
-                      .on_closed = [this, id] { lose(id); }});
+                      .on_closed = [this, id] { lose(id, links_.at(id)->end()); }});
   links_[id] = std::move(link);
 }
 
 NodeId Switchboard::accept(std::unique_ptr<Link> link) {
-  if (unjoined_.size() >= most_unjoined_) lose(unjoined_.begin()->first);
+  if (unjoined_.size() >= most_unjoined_) lose(unjoined_.begin()->first, LinkEnd::broken);
   const NodeId id = last_accepted_ += 2;
   add(id, std::move(link));
-  unjoined_.try_emplace(id, loop_).first->second.after(kGreetingTimeout, [this, id] { lose(id); });
+  unjoined_.try_emplace(id, loop_).first->second.after(kGreetingTimeout, [this, id] { lose(id, LinkEnd::broken); });
   return id;
 }
 
@@ -46,9 +46,9 @@ int Switchboard::fd(NodeId id) const {
   return link == links_.end() ? -1 : link->second->fd();
 }
 
-void Switchboard::lose(NodeId id) {
+void Switchboard::lose(NodeId id, LinkEnd how) {
   close(id);
-  handlers_.on_closed(id);
+  handlers_.on_closed(id, how);
 }
 
 }  // namespace ddp::meeting

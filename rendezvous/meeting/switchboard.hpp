@@ -13,7 +13,7 @@ class Switchboard {
  public:
   struct Handlers {
     std::function<void(membership::NodeId, const membership::Message&)> on_message;
-    std::function<void(membership::NodeId)> on_closed;
+    std::function<void(membership::NodeId, membership::LinkEnd)> on_closed;
   };
 
   Switchboard(io::EventLoop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
@@ -31,7 +31,7 @@ class Switchboard {
 
  private:
   void on_message(membership::NodeId id, const membership::Message& message);
-  void lose(membership::NodeId id);
+  void lose(membership::NodeId id, membership::LinkEnd how);
 
   io::EventLoop& loop_;
   Handlers handlers_;

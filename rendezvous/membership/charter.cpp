@@ -62,4 +62,13 @@ const Charter* Charters::latest() const {
   return found == all_.rend() ? nullptr : &*found;
 }
 
+const Verdict* Charters::verdict() const {
+  for (auto charter = all_.rbegin(); charter != all_.rend(); ++charter) {
+    const auto& verdict = charter->verdict;
+    if (is_binding(*charter)) return verdict ? &*verdict : nullptr;
+    if (verdict && verdict->kind == Verdict::Kind::succeeded) return &*verdict;
+  }
+  return nullptr;
+}
+
 }  // namespace ddp::membership

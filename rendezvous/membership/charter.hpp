@@ -68,6 +68,8 @@ class Charters {
   const Charter* base() const;
   /// The last that was at least proposed. Without one, the job has no past that binds anybody.
   const Charter* latest() const;
+  /// How the job ended, if that is known. Success is a fact and not a choice, so even a draft of it counts.
+  const Verdict* verdict() const;
 
  private:
   std::vector<Charter> all_;

@@ -31,11 +31,12 @@ namespace ddp::membership {
 
 using nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeInfo, identity, name, pid, workers, role, node_rank, scheduler_order,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, user, program, script, arguments, names_job)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeInfo, identity, name, pid, workers, role, workload, node_rank, scheduler_order,
                                    chosen_address, own_address, dialled_address, failed_networks, door, addresses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, attempt, restarts, max_restarts, node_rank, node_count, first_rank,
                                    world_size, first_role_rank, role_size, own_address, failed_networks, store_address,
-                                   store_port, launcher_hosts_store)
+                                   store_port, launcher_hosts_store, leased)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitStatus, code, signal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerFailure, rank, local_rank, host, pid, gpu, status, charge, findings, error,
                                    error_source, final_because, blames_peer, after_stop, age)
@@ -50,18 +51,20 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, protocol, job, name, nonce)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Challenge, nonce)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Response, proof)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, networks, caller, standalone, confined, proof)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Standing, self, role, leader, lineage, elective, eligible, standalone, training)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Standing, self, role, leader, lineage, elective, eligible, standalone, training,
+                                   reign, seniority, crashed_reign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ping, sent, supports_until)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confirm, charter, stage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Admit, addresses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OtherJob, job)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Refusal, reason, exit_status)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, node, rules, charters, old_leases_left, has_lease, has_waited, last, resumes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Done, attempt, outcome)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, node, number, rules, charters, ended_reigns, old_leases_left, is_current,
+                                   has_waited, last, resumes, done)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreOpened, attempt, port, launcher_hosts_store)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failing, attempt, blames_peer)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Done, attempt, outcome, lease_ran_out)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leave, signal, ends_job)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pong, ping_sent, lease, promise, supports_until, interval)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pong, ping_sent, lease, promise, supports_until, interval, attempt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, level, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenStore, attempt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, assignment)
@@ -70,16 +73,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttemptOver, attempt, cause, reason, restarts
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, verdict)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Abort, attempt, node_rank, failure)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Withdraw, reason)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Post, to, node, text, continues)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Post, to, node, text, piece, continues)
 
 namespace {
 
 /// In the order of Message's alternatives.
 constexpr std::array<std::string_view, std::variant_size_v<Message>> kTypes = {
-    "hello",        "welcome",   "other_job",    "refusal",  "join",    "ping",    "inquire",
-    "store_opened", "failing",   "done",         "leave",    "pong",    "notice",  "open_store",
-    "start",        "stop",      "attempt_over", "dropped",  "end",     "abort",   "withdraw",
-    "post",         "challenge", "response",     "standing", "charter", "confirm", "admit"};
+    "hello",        "welcome", "other_job", "refusal", "join",     "ping",       "inquire",   "store_opened",
+    "failing",      "done",    "leave",     "pong",    "notice",   "open_store", "start",     "stop",
+    "attempt_over", "dropped", "end",       "abort",   "withdraw", "post",       "challenge", "response",
+    "standing",     "charter", "confirm",   "admit",   "detach"};
 
 constexpr std::size_t kHeaderSize = kFrameMagic.size() + sizeof(std::uint32_t);
 
@@ -121,8 +124,11 @@ bool is_sane(const Charter& charter) {
          std::ranges::all_of(charter.contacts, has_sane_votes);
 }
 
+bool is_sane(const Done& done) { return within(done.attempt, 0, kMostCounted); }
+
 bool is_sane(const Join& join) {
-  return is_sane(join.rules) && (join.last ? is_sane(*join.last) : !join.resumes) &&
+  return is_sane(join.rules) && (!join.done || is_sane(*join.done)) &&
+         (join.last ? is_sane(*join.last) : !join.resumes) &&
          std::ranges::all_of(join.charters, [](const Charter& charter) { return is_sane(charter); });
 }
 

@@ -11,6 +11,7 @@ namespace ddp::membership {
 namespace {
 
 constexpr std::size_t kAddressesPerMessage = 2000;
+constexpr int kMostSeniority = 1 << 29;
 
 void extend(std::vector<int>& ranks, const std::vector<int>& more) {
   ranks.insert(ranks.end(), more.begin(), more.end());
@@ -24,62 +25,76 @@ Coordinator::Coordinator(Settings settings, TimePoint now)
       standalone_(settings.standalone),
       hears_from_past_by_(settings.hears_from_past_by),
       roster_(rules_),
-      mandate_(identity_, now),
+      mandate_(identity_, standalone_, now),
+      succession_(identity_),
+      suspension_(rules_.ping_interval(), now),
       restarts_(rules_.max_restarts, rules_.max_restart_delay),
       now_(now) {
   settle();
 }
 
-void Coordinator::receive(NodeId from, const Message& message, TimePoint now) {
-  now_ = now;
-  if (!roster_.contains(from)) {
-    if (const auto* join = std::get_if<Join>(&message)) on_join(from, *join);
-  } else if (phase_ != Phase::ended && !dismissed_.contains(from)) {
-    const auto is_busy_in = [&](int attempt) { return attempt == attempt_ && round_.busy.contains(from); };
-    std::visit(Overloaded{
-                   [&](const Ping& ping) { on_ping(from, ping); },
-                   [&](const Confirm& confirm) { on_confirm(from, confirm); },
-                   [&](const Inquire&) {
-                     if (auto text = waiting_for(from); !text.empty()) send(from, Notice{Notice::Level::waiting, text});
-                   },
-                   [&](const StoreOpened& store) {
-                     if (phase_ == Phase::opening_store && from == group_.front() && store.attempt == attempt_) {
-                       on_store_opened(store);
-                     }
-                   },
-                   [&](const Failing& failing) {
-                     if (is_busy_in(failing.attempt)) stop_attempt(Stop::for_failure(failing.blames_peer));
-                   },
-                   [&](const Done& done) {
-                     if (is_busy_in(done.attempt)) on_done(from, done);
-                   },
-                   [&](const Abort& abort) {
-                     if (phase_ == Phase::running && abort.attempt == attempt_) on_abort(abort);
-                   },
-                   [&](const Post& post) { relay(from, post); },
-                   [&](const Withdraw& withdraw) { on_withdraw(from, withdraw.reason); },
-                   [&](const Leave& leave) { on_leave(from, leave); },
-                   [](const auto&) {},
-               },
-               message);
+void Coordinator::receive(NodeId link, const Message& message, TimePoint now) {
+  catch_up(now);
+  const auto from = roster_.on_link(link);
+  if (!from) {
+    if (const auto* join = std::get_if<Join>(&message)) on_join(link, *join);
+  } else if (phase_ != Phase::ended && !dismissed_.contains(*from)) {
+    on_message(*from, message);
   }
   settle();
 }
 
-void Coordinator::disconnected(NodeId id, TimePoint now) {
-  now_ = now;
-  if (roster_.contains(id)) lose(id, "closed its connection", true);
+void Coordinator::on_message(NodeId from, const Message& message) {
+  const auto is_busy_in = [&](int attempt) { return attempt == attempt_ && round_.busy.contains(from); };
+  std::visit(Overloaded{
+                 [&](const Ping& ping) { on_ping(from, ping); },
+                 [&](const Confirm& confirm) { on_confirm(from, confirm); },
+                 [&](const Inquire&) {
+                   if (auto text = waiting_for(from); !text.empty()) send(from, Notice{Notice::Level::waiting, text});
+                 },
+                 [&](const StoreOpened& store) {
+                   if (phase_ == Phase::opening_store && from == group_.front() && store.attempt == attempt_) {
+                     on_store_opened(store);
+                   }
+                 },
+                 [&](const Failing& failing) {
+                   if (is_busy_in(failing.attempt)) stop_attempt(Stop::for_failure(failing.blames_peer));
+                 },
+                 [&](const Done& done) {
+                   if (holders_.contains(from)) succession_.note(done);
+                   if (is_busy_in(done.attempt)) on_done(from, done);
+                 },
+                 [&](const Abort& abort) {
+                   if (phase_ == Phase::running && abort.attempt == attempt_) on_abort(abort);
+                 },
+                 [&](const Post& post) { relay(from, post); },
+                 [&](const Withdraw& withdraw) { on_withdraw(from, withdraw.reason); },
+                 [&](const Leave& leave) { on_leave(from, leave); },
+                 [](const auto&) {},
+             },
+             message);
+}
+
+void Coordinator::disconnected(NodeId link, LinkEnd how, TimePoint now) {
+  catch_up(now);
+  const auto id = roster_.on_link(link);
+  if (!id) return;
+  if (how == LinkEnd::closed) {
+    lose(*id, "closed its connection", true);
+  } else {
+    roster_.detach(*id);
+  }
   settle();
 }
 
 void Coordinator::note_deaths(const Charters& charters, TimePoint now) {
-  now_ = now;
+  catch_up(now);
   for (const auto& charter : charters.all()) mandate_.note_deaths(charter);
   settle();
 }
 
 void Coordinator::abandon(Verdict verdict, TimePoint now) {
-  now_ = now;
+  catch_up(now);
   if (!verdict_) verdict_ = std::move(verdict);
   stop_attempt({.signal = SIGKILL});
   settle();
@@ -87,48 +102,55 @@ void Coordinator::abandon(Verdict verdict, TimePoint now) {
 
 bool Coordinator::may_step_down(TimePoint now) const {
   if (charters().latest() == nullptr) return phase_ == Phase::gathering;
-  return !has_majority(now) && now >= roster_.leases_end();
+  return !is_in_charge(now) && now >= roster_.leases_end();
+}
+
+int Coordinator::seniority() const {
+  const auto* latest = charters().latest();
+  if (latest == nullptr) return 0;
+  return std::min(latest->number, kMostSeniority) * 2 + (latest->author == identity_ ? 1 : 0);
 }
 
 void Coordinator::advance(TimePoint now) {
-  now_ = now;
-  while (const auto silence = roster_.advance(now_)) on_silence(*silence);
+  catch_up(now);
+  const auto silent = roster_.advance(now_);
   settle();
+  for (const NodeId id : silent) report_silence(id);
 }
 
 TimePoint Coordinator::next_deadline() const {
   if (phase_ == Phase::ended) return kNever;
   const auto if_ahead = [this](TimePoint when) { return when > now_ ? when : kNever; };
   return std::min({roster_.next_deadline(), if_ahead(not_before_), if_ahead(give_up_at_), if_ahead(last_call_ends_),
-                   if_ahead(mandate_.lasts_until()), if_ahead(mandate_.clear_from())});
+                   if_ahead(mandate_.lasts_until()), if_ahead(mandate_.clear_from()), if_ahead(redials_end_),
+                   if_ahead(next_give_up_), keeps_charters() ? suspension_.next_check() : kNever});
 }
 
 void Coordinator::on_store_opened(const StoreOpened& store) {
   std::vector<NodeInfo> nodes;
   nodes.reserve(group_.size());
   for (const NodeId id : group_) nodes.push_back(roster_.info(id));
-  auto assignments = assign(nodes, {.attempt = attempt_,
-                                    .restarts = restarts_.used(),
-                                    .max_restarts = rules_.max_restarts,
-                                    .store_port = store.port,
-                                    .launcher_hosts_store = store.launcher_hosts_store});
-  for (auto& assignment : assignments) {
-    const NodeId id = group_[static_cast<std::size_t>(assignment.node_rank)];
-    places_[id] = {attempt_, assignment.node_rank};
-    send(id, roster_.grant(id, mandate_.lasts_until(), now_));
-    send(id, Start{std::move(assignment)});
-  }
+  round_.assignments = assign(nodes, {.attempt = attempt_,
+                                      .restarts = restarts_.used(),
+                                      .max_restarts = rules_.max_restarts,
+                                      .store_port = store.port,
+                                      .launcher_hosts_store = store.launcher_hosts_store,
+                                      .leased = is_leased()});
   phase_ = Phase::running;
   round_.busy = round_.members;
   round_.started = now_;
+  for (const auto& assignment : round_.assignments) {
+    const NodeId id = group_[static_cast<std::size_t>(assignment.node_rank)];
+    places_[id] = {attempt_, assignment.node_rank};
+    grant(id);
+    send(id, Start{assignment});
+  }
 }
 
 void Coordinator::on_done(NodeId id, const Done& done) {
   const Outcome& outcome = done.outcome;
   round_.busy.erase(id);
-  if (done.lease_ran_out && !outcome.success() && round_.change.empty()) {
-    round_.change = concat("the lease of ", describe(roster_.info(id)), " ran out");
-  }
+  round_.last_done = now_;
   Outcome& total = round_.outcome;
   extend(total.finished, outcome.finished);
   extend(total.failed, outcome.failed);
@@ -173,14 +195,21 @@ void Coordinator::relay(NodeId from, Post post) {
 /// Takes whatever steps the state now allows.
 void Coordinator::settle() {
   if (phase_ == Phase::ended) return;
+  judge_silence();
+  if (phase_ == Phase::ended) return;
+  consider_taking_over();
+  release_holders();
   if (round_.resuming) finish_resuming();
   if (round_.resuming) return;
   if (phase_ == Phase::running) consider_growing();
-  if (attempt_live() && round_.busy.empty()) conclude_attempt();
-  if (attempt_live()) return;
+  if (attempt_live()) {
+    if (!round_.busy.empty()) return;
+    conclude_attempt();
+    return settle();
+  }
 
   // A predecessor may have told some nodes its verdict, so all must get the same.
-  if (const auto* latest = charters().latest(); latest != nullptr && latest->verdict) verdict_ = latest->verdict;
+  if (const auto* verdict = charters().verdict()) verdict_ = *verdict;
   if (phase_ == Phase::voting && (!verdict_ || ballot_->charter.verdict)) advance_ballot();
   if (phase_ == Phase::gathering && !verdict_) gather();
   if (phase_ != Phase::ended && verdict_) close_job();
@@ -223,9 +252,9 @@ void Coordinator::gather() {
 
 /// Training goes on through the last call, so that nodes which arrive together cost one interruption.
 void Coordinator::consider_growing() {
-  const auto here = std::ssize(roster_.available());
+  const auto here = roster_.responsive();
   const auto running = std::ssize(group_);
-  if (here <= running || running >= rules_.max_nodes || !round_.finished.empty()) {
+  if (!is_in_charge(now_) || here <= running || running >= rules_.max_nodes || !round_.finished.empty()) {
     last_call_ends_ = kNever;
     return;
   }
@@ -263,6 +292,11 @@ void Coordinator::form_group() {
 }
 
 void Coordinator::open_store() {
+  phase_ = Phase::opening_store;
+  order_store();
+}
+
+void Coordinator::order_store() {
   std::set<std::string> addresses;
   for (const NodeId id : group_) addresses.insert(roster_.info(id).addresses.begin(), roster_.info(id).addresses.end());
   while (!addresses.empty()) {
@@ -272,8 +306,16 @@ void Coordinator::open_store() {
     }
     send(group_.front(), std::move(admit));
   }
-  phase_ = Phase::opening_store;
   send(group_.front(), OpenStore{attempt_});
+}
+
+/// For an attempt that another coordinator's charter has overtaken.
+void Coordinator::void_attempt() {
+  for (const NodeId id : round_.members) {
+    if (roster_.contains(id)) holders_[id] = attempt_;
+  }
+  round_ = {.leavers = std::move(round_.leavers)};
+  phase_ = Phase::gathering;
 }
 
 void Coordinator::stop_attempt(Stop stop) {
@@ -332,7 +374,7 @@ void Coordinator::bench_if_a_spare_waits(NodeId id) {
   const auto until = roster_.strike(id, attempt_, now_);
   if (until <= now_) return;
   const auto text = concat(describe(roster_.info(id)), " keeps failing first, so a spare takes its place");
-  warn_host(text);
+  tell_host(Notice::Level::warning, text);
   if (id == host_) return;  // It must stay to coordinate, even when it is barred for good.
   if (until == kNever) {
     dismiss(id, Verdict::abandoned(concat(text, ", and it is excluded from the job")));
@@ -349,6 +391,7 @@ void Coordinator::next_round(AttemptOver over) {
   for (const NodeId id : group_) {
     if (roster_.contains(id)) send(id, over);
   }
+  last_over_ = std::move(over);
   round_ = {};
   phase_ = Phase::gathering;
 }
@@ -361,8 +404,7 @@ void Coordinator::decide(Verdict verdict) {
 
 void Coordinator::close_job() {
   if (phase_ == Phase::voting && ballot_->charter.verdict) return;
-  if (const auto* latest = charters().latest(); latest == nullptr || !latest->verdict)
-    verdict_->restarts = restarts_.used();
+  if (charters().verdict() == nullptr) verdict_->restarts = restarts_.used();
   ballot_.reset();
   decide(*verdict_);
   if (charters().latest() == nullptr) {
@@ -382,9 +424,16 @@ std::string Coordinator::waiting_for(NodeId id) const {
     if (until == kNever) return "this node kept failing first, and now only coordinates the job";
     return concat("this node kept leaving or failing first, and may take part again in ", until - now_);
   }
-  if (!has_majority(now_)) {
-    return concat("waiting with ", mandate_.describe_support(), " (here: ", roster_.names(roster_.available()),
+  if (!has_majority()) {
+    const auto here = mandate_.supporters(now_);
+    return concat("waiting with ", here.size(), " of the last ", mandate_.members(),
+                  " members (here: ", roster_.names(here),
                   "); only a majority may go on, since the others may still be training");
+  }
+  if (succession_.defers(charters()) && now_ >= mandate_.clear_from()) {
+    return concat("waiting with ", roster_.describe_attendance(), " for the silent coordinator",
+                  succession_.may_have_finished(charters()) ? ", since the job may have finished"
+                                                            : ", or for enough nodes to go on without it");
   }
   if (phase_ == Phase::voting) return concat("waiting for ", roster_.names(ballot_->awaited), " to answer");
   if (phase_ == Phase::gathering) {
@@ -412,13 +461,16 @@ std::string Coordinator::waiting_for(NodeId id) const {
 }
 
 void Coordinator::send(NodeId to, Message message) {
-  if (!dismissed_.contains(to)) outbox_.push_back({to, std::move(message)});
+  const auto link = roster_.link_of(to);
+  if (link && !dismissed_.contains(to)) outbox_.push_back({*link, std::move(message)});
 }
 
-/// Where no node hosts, the oldest stands in.
-void Coordinator::warn_host(std::string text) {
-  if (!host_ && roster_.available().empty()) return;
-  send(host_ ? *host_ : *roster_.available().begin(), Notice{Notice::Level::warning, std::move(text)});
+/// Where no node hosts, the oldest that is not silent stands in.
+void Coordinator::tell_host(Notice::Level level, std::string text) {
+  const auto& nodes = roster_.available();
+  const auto oldest = std::ranges::find_if(nodes, [this](NodeId id) { return !reported_silent_.contains(id); });
+  if (!host_ && oldest == nodes.end()) return;
+  send(host_ ? *host_ : *oldest, Notice{level, std::move(text)});
 }
 
 }  // namespace ddp::membership

@@ -6,9 +6,6 @@
 
 namespace ddp::membership {
 
-/// They are of no use to a job that cannot outlive its coordinator.
-bool Coordinator::keeps_charters() const { return rules_.max_nodes > 1 && (rules_.replaceable || standalone_); }
-
 /// With a verdict, the charter carries that and has no members.
 void Coordinator::open_ballot(const std::vector<NodeId>& members, bool starts_attempt) {
   const auto& known = charters().all();
@@ -55,7 +52,7 @@ void Coordinator::on_confirm(NodeId id, const Confirm& confirm) {
 }
 
 void Coordinator::advance_ballot() {
-  if (!ballot_->awaited.empty() || !has_majority(now_)) return;
+  if (!ballot_->awaited.empty() || !is_in_charge(now_)) return;
   auto& stage = ballot_->charter.stage;
   stage = stage == Charter::Stage::drafted ? Charter::Stage::proposed : Charter::Stage::enacted;
   if (stage == Charter::Stage::proposed) {
@@ -81,6 +78,7 @@ void Coordinator::advance_ballot() {
   charter_is_stale_ = false;
   for (const NodeId id : roster_.all()) send(id, ballot.copy_for(id));
   if (ballot.starts_attempt) {
+    round_.charter = ballot.charter.number;
     open_store();
   } else if (hand_over_) {
     retire(*hand_over_);

@@ -7,11 +7,15 @@
 namespace ddp::membership {
 
 void CoordinatorPool::receive(NodeId link, const std::string& job, const Message& message, TimePoint now) {
-  if (const auto known = job_of_.find(link); known != job_of_.end()) {
+  if (std::holds_alternative<Detach>(message)) {
+    actions_.emplace_back(Close{link});
+    closed(link, LinkEnd::broken, now);
+  } else if (const auto known = job_of_.find(link); known != job_of_.end()) {
     known->second->second.coordinator.receive(link, message, now);
     deliver(known->second);
   } else if (std::holds_alternative<Standing>(message)) {
-    actions_.emplace_back(Transmit{link, Standing{.self = self_, .role = Standing::Role::ruling, .standalone = true}});
+    actions_.emplace_back(Transmit{
+        link, Standing{.self = self_, .role = Standing::Role::ruling, .standalone = true, .reign = self_.identity}});
   } else if (const auto* join = std::get_if<Join>(&message); join != nullptr && !join->node.hosts_coordinator()) {
     on_join(link, job, *join, now);
   }
@@ -24,6 +28,10 @@ void CoordinatorPool::on_join(NodeId link, const std::string& job, const Join& j
     return;
   }
   auto entry = jobs_.find(job);
+  if (entry != jobs_.end() && join.charters.empty() && entry->second.coordinator.is_deserted()) {
+    forget(entry);  // This may be the next run, with other settings.
+    entry = jobs_.end();
+  }
   if (entry == jobs_.end()) {
     if (jobs_.size() >= kMostJobs) {
       actions_.emplace_back(Transmit{link, Refusal{concat(self_.name, " serves ", kMostJobs, " jobs already"), 1}});
@@ -45,12 +53,12 @@ void CoordinatorPool::on_join(NodeId link, const std::string& job, const Join& j
   deliver(entry);
 }
 
-void CoordinatorPool::closed(NodeId link, TimePoint now) {
+void CoordinatorPool::closed(NodeId link, LinkEnd how, TimePoint now) {
   const auto known = job_of_.extract(link);
   if (!known) return;
   Job& job = known.mapped()->second;
   job.links.erase(link);
-  job.coordinator.disconnected(link, now);
+  job.coordinator.disconnected(link, how, now);
   deliver(known.mapped());
 }
 
@@ -58,17 +66,20 @@ void CoordinatorPool::deliver(Jobs::iterator job) {
   auto& [coordinator, links] = job->second;
   for (auto& [to, message] : coordinator.take_outbox()) {
     if (!links.contains(to)) continue;
-    const bool is_last = std::holds_alternative<Dropped>(message) || std::holds_alternative<Refusal>(message);
+    const bool is_last = ends_link(message);
     actions_.emplace_back(Transmit{to, std::move(message)});
     if (!is_last) continue;
     links.erase(to);
     job_of_.erase(to);
     actions_.emplace_back(Close{to});
   }
-  if (!coordinator.has_ended() && !links.empty()) return;
+  if (coordinator.has_ended() || !coordinator.has_nodes()) forget(job);
+}
 
+void CoordinatorPool::forget(Jobs::iterator job) {
+  const auto& [coordinator, links] = job->second;
   std::string news = "has no nodes left";
-  if (coordinator.has_ended()) {
+  if (coordinator.has_ended() && coordinator.verdict()) {
     news = concat("ended with status ", coordinator.verdict()->exit_status);
     if (const auto* latest = coordinator.charters().latest())
       recent_verdicts_.emplace_back(latest->lineage, *coordinator.verdict());
@@ -77,6 +88,7 @@ void CoordinatorPool::deliver(Jobs::iterator job) {
   actions_.emplace_back(Notice{.text = concat("job '", job->first, "' ", news)});
   for (const NodeId link : links) {
     job_of_.erase(link);
+    actions_.emplace_back(Transmit{link, Detach{}});
     actions_.emplace_back(Close{link});
   }
   jobs_.erase(job);

@@ -17,7 +17,7 @@ class CoordinatorPool {
 
   /// `job` is from the connection's Hello.
   void receive(NodeId link, const std::string& job, const Message& message, TimePoint now);
-  void closed(NodeId link, TimePoint now);
+  void closed(NodeId link, LinkEnd how, TimePoint now);
 
   /// To be called at next_deadline(); more often does no harm.
   void advance(TimePoint now);
@@ -33,6 +33,7 @@ class CoordinatorPool {
 
   void on_join(NodeId link, const std::string& job, const Join& join, TimePoint now);
   void deliver(Jobs::iterator job);
+  void forget(Jobs::iterator job);
 
   Contact self_;
   TimePoint started_;

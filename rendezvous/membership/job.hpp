@@ -40,8 +40,22 @@ struct JobRules {
   Duration longest_lease() const { return keep_alive_time() * (min_nodes == max_nodes ? 4 : 1); }
 };
 
-/// Names one connection of a launcher's. Of those that it accepts, later ones have higher ids.
+/// Names one connection of a launcher's. Of those that it accepts, later ones have higher ids. A coordinator knows a
+/// node by the connection on which it first joined.
 using NodeId = std::uint64_t;
+
+/// How a connection ended. A launcher that lives on says Detach first, so a bare close proves that the peer has ended.
+/// A reset or a timeout proves nothing.
+enum class LinkEnd { closed, broken };
+
+/// What a node runs. Only hashes of the arguments travel, since they may be long or secret.
+struct Workload {
+  std::string user;          ///< Empty if it is not known.
+  std::string program;       ///< Without its folder.
+  std::uint64_t script = 0;  ///< What an interpreter is told to run.
+  std::uint64_t arguments = 0;
+  bool names_job = false;  ///< It has a job id, so it did not come to this job by chance.
+};
 
 /// What a node says of itself when it joins.
 struct NodeInfo {
@@ -50,6 +64,7 @@ struct NodeInfo {
   int pid = 0;
   int workers = 1;
   std::string role;
+  Workload workload;
   std::optional<int> node_rank;
   std::optional<int> scheduler_order;
   std::string chosen_address;             ///< --local-addr, if given.
@@ -81,6 +96,7 @@ struct Assignment {
   std::string store_address;
   std::uint16_t store_port = 0;
   bool launcher_hosts_store = true;  ///< Otherwise rank 0 is to open the store itself.
+  bool leased = false;               ///< Another group could start without this node, so its workers need a lease.
 };
 
 /// How a process ended: by `signal` if that is not 0, else with `code`.

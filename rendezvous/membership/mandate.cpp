@@ -19,6 +19,10 @@ Charter vote_in(const Charter& charter, int votes) {
 bool Mandate::admit(NodeId id, const Join& join, TimePoint now) {
   Supporter supporter{.identity = join.node.identity,
                       .until = join.node.hosts_coordinator() ? kNever : TimePoint::min()};
+  if (const auto known = supporters_.find(id); known != supporters_.end()) {
+    supporter.until = known->second.until;
+    remove(id, false);
+  }
   bool news = false;
   for (const auto& charter : join.charters) {
     // What is left of another run with this job's id is a mere newcomer.
@@ -33,7 +37,7 @@ bool Mandate::admit(NodeId id, const Join& join, TimePoint now) {
   if (!votes(id)) return news;
   old_leases_end_ = std::max(old_leases_end_, now + join.old_leases_left);
   endpoints_leases_end_ = std::min(endpoints_leases_end_, now + join.old_leases_left);
-  knows_last_charter_ |= join.has_lease;
+  knows_last_charter_ |= join.is_current;
   return news;
 }
 
@@ -43,8 +47,7 @@ void Mandate::support(NodeId id, TimePoint until) {
   for (auto& count : counts_) count.tally.support(id, until);
 }
 
-void Mandate::remove(NodeId id, bool closed, TimePoint now) {
-  const bool is_dead = closed && now < supporters_.at(id).until;
+void Mandate::remove(NodeId id, bool is_dead) {
   for (auto& count : counts_) count.tally.remove(id, is_dead);
   supporters_.erase(id);
 }
@@ -103,7 +106,9 @@ TimePoint Mandate::clear_from() const {
   for (const auto& [charter, tally] : counts_) {
     // Without elections a charter needs none of the last one's members, so even all of those may have missed one.
     const bool all_are_known = tally.missing_votes() <= 0 && (charter.elective || knows_last_charter_);
-    if (charter.author == identity_ || all_are_known) continue;
+    // With fixed ranks the next group needs every node anyway.
+    const bool needs_all = !standalone_ && !charter.rules.allows_successor();
+    if (charter.author == identity_ || all_are_known || needs_all) continue;
     from = std::max(from, charter.elective ? old_leases_end_
                                            : std::min(endpoints_leases_end_, created_ + charter.rules.longest_lease()));
     const int silent_predecessor = charter.elective ? kCastingVotes : 0;
@@ -117,11 +122,27 @@ bool Mandate::votes(NodeId id) const {
   return std::ranges::any_of(counts_, [&](const Count& count) { return count.tally.has(id); });
 }
 
-std::string Mandate::describe_support() const {
+bool Mandate::is_late(TimePoint now) const {
+  const auto* latest = charters_.latest();
+  return latest != nullptr && now > created_ + latest->rules.ping_interval() + kCallSpread;
+}
+
+bool Mandate::misses_nobody() const {
+  return std::ranges::all_of(counts_, [](const Count& count) { return count.tally.missing_votes() <= 0; });
+}
+
+std::set<NodeId> Mandate::supporters(TimePoint now) const {
+  std::set<NodeId> ids;
+  for (const auto& [id, supporter] : supporters_) {
+    if (now < supporter.until && votes(id)) ids.insert(id);
+  }
+  return ids;
+}
+
+int Mandate::members() const {
   const auto weakest =
       std::ranges::min_element(counts_, {}, [](const Count& count) { return count.tally.majority_until(); });
-  if (weakest == counts_.end()) return {};
-  return concat(weakest->tally.voters(), " of the last ", weakest->charter.total_votes / kVotes, " members");
+  return weakest == counts_.end() ? 0 : weakest->charter.total_votes / kVotes;
 }
 
 }  // namespace ddp::membership

@@ -13,13 +13,15 @@ namespace ddp::membership {
 /// or until every member is here or dead.
 class Mandate {
  public:
-  Mandate(std::string identity, TimePoint now) : identity_(std::move(identity)), created_(now) {}
+  Mandate(std::string identity, bool standalone, TimePoint now)
+      : identity_(std::move(identity)), standalone_(standalone), created_(now) {}
 
-  /// Returns whether the node told of a charter or stage that was not known.
+  /// Returns whether the node told of a charter or stage that was not known. One that is here already keeps its
+  /// support.
   bool admit(NodeId id, const Join& join, TimePoint now);
   void support(NodeId id, TimePoint until);
-  /// A node whose connection closes while it still gives its support would not have closed it alive.
-  void remove(NodeId id, bool closed, TimePoint now);
+  /// `is_dead` also says that it never backed a later coordinator, which holds since it would have said Detach first.
+  void remove(NodeId id, bool is_dead);
   /// Takes in the contacts that this node has found gone.
   void note_deaths(const Charter& as_held);
 
@@ -30,10 +32,17 @@ class Mandate {
   TimePoint lasts_until() const;
   /// From when no worker of an earlier coordinator can be alive, and latecomers have had a moment.
   TimePoint clear_from() const;
+  /// Whether a node that joins now has been cut off, and not merely slower to notice the predecessor's silence.
+  bool is_late(TimePoint now) const;
   bool votes(NodeId id) const;
+  bool misses_nobody() const;
+  /// Whether no charter can have been enacted after the last that is known.
+  bool knows_last_charter() const { return knows_last_charter_; }
 
-  /// "2 of the last 5 members".
-  std::string describe_support() const;
+  /// The voters whose support lasts.
+  std::set<NodeId> supporters(TimePoint now) const;
+  /// Of the charter with the least support.
+  int members() const;
 
  private:
   struct Supporter {
@@ -51,6 +60,7 @@ class Mandate {
   static void enter(Count& count, NodeId id, const Supporter& supporter);
 
   std::string identity_;
+  bool standalone_;
   TimePoint created_;
   Charters charters_;
   std::map<NodeId, Supporter> supporters_;

@@ -18,13 +18,29 @@ Member::Member(Settings settings, std::string endpoint, TimePoint now)
     : settings_(std::move(settings)),
       endpoint_(std::move(endpoint)),
       started_(now),
+      now_(now),
+      suspension_(settings_.rules.ping_interval(), now),
       give_up_at_(now + settings_.rules.join_timeout) {
-  begin_waiting(now);
+  begin_waiting();
 }
 
 const JobRules& Member::rules() const {
   const auto* latest = charters_.latest();
   return latest != nullptr ? latest->rules : settings_.rules;
+}
+
+bool Member::is_bound(TimePoint now) const {
+  const auto* latest = charters_.latest();
+  return now < bound_until_ && latest != nullptr && latest->elective;
+}
+
+bool Member::may_be_left_behind() const {
+  const auto* enacted = charters_.enacted();
+  if (enacted == nullptr || enacted->total_votes / kVotes > rules().min_nodes) return true;
+  // The job cannot go on without this node, so it can only be over if its attempt is.
+  if (ended_reigns_.contains(enacted->author)) return true;
+  if (charters_.verdict() != nullptr) return !leader_.is_local;
+  return attempt_ ? !attempt_->is_healthy() : last_.has_value();
 }
 
 void Member::set_door(std::string address, std::uint16_t port, std::set<std::string> addresses) {
@@ -34,64 +50,99 @@ void Member::set_door(std::string address, std::uint16_t port, std::set<std::str
 }
 
 void Member::join(Leader leader, TimePoint now) {
+  catch_up(now);
+  if (leader.reign != leader_.reign) release();
   leader_ = std::move(leader);
-  last_place_ = leader_->place;
-  served_ = leader_->standalone;
-  release();
-  joined_at_ = last_pong_at_ = now;
-  supports_until_ = TimePoint::min();
-  promise_end_ = leader_->is_local ? kNever : now + rules().keep_alive_time();
+  heartbeat_.open(rules().ping_interval(), now_);
   send(Join{.node = settings_.node,
+            .number = joins_++,
             .rules = settings_.rules,
             .charters = charters_.all(),
-            .old_leases_left = old_leases_left(now),
-            .has_lease = has_lease_ && now < lease_end_,
-            .has_waited = now - started_ >= kTimeToHearFromPast,
+            .ended_reigns = ended_reigns_,
+            .old_leases_left = old_leases_left(),
+            .is_current = lease_end_ || (vacancy_.began_with_lease && vacancy_.lasts(now_)),
+            .has_waited = now_ - started_ >= kTimeToHearFromPast,
             .last = last_,
-            .resumes = resumes_});
-  endpoint_closed_at_ = TimePoint::min();
-  if (std::exchange(resumes_, false)) {
-    for (const auto& message : said_) actions_.emplace_back(Send{message});
-    actions_.emplace_back(Notice{Notice::Level::info, concat("the coordinator at ", last_place_, " is back")});
-    if (workers_alive_) next_report_ = kNever;
+            .resumes = attempt_ && last_,
+            .done = attempt_ ? attempt_->done : std::nullopt});
+  vacancy_ = {};
+  if (attempt_) {
+    for (const auto& complaint : attempt_->complaints) actions_.emplace_back(Send{complaint});
   }
-  if (withdrawal_) actions_.emplace_back(Send{*withdrawal_});
+  if (withdrawal_) send(*withdrawal_);
+  if (departure_) send(*departure_);
 }
 
-Duration Member::old_leases_left(TimePoint now) const {
+void Member::hang_up() {
+  if (!is_linked()) return;
+  heartbeat_.close();
+  withheld_.reset();
+  actions_.emplace_back(HangUp{});
+}
+
+Duration Member::old_leases_left() const {
   const auto* latest = charters_.latest();
-  if (latest == nullptr || latest->elective) return std::max(old_leases_end_, now) - now;
-  const bool was_just_closed = endpoint_closed_at_ + kTimeToHearFromPast > now;
-  return std::max((was_just_closed ? endpoint_closed_since_ : now) + rules().longest_lease(), now) - now;
+  if (latest == nullptr || latest->elective) return std::max(old_leases_end_, now_) - now_;
+  return std::max((vacancy_.lasts(now_) ? vacancy_.since : now_) + rules().longest_lease(), now_) - now_;
 }
 
 void Member::saw_endpoint_closed(TimePoint now) {
-  if (std::exchange(endpoint_closed_at_, now) + kTimeToHearFromPast <= now) endpoint_closed_since_ = now;
+  if (crashed_reign_.empty()) return;  // A firewall can refuse calls too.
+  catch_up(now);
+  if (!vacancy_.lasts(now)) vacancy_ = {.since = now, .began_with_lease = lease_end_.has_value()};
+  vacancy_.last_seen = now;
 }
 
 void Member::saw_gone(const std::string& identity, TimePoint now) {
-  check_lease(now);
+  catch_up(now);
   // While it has a lease no charter can be enacted without this node. Later, the dead may have voted for one.
   const auto* latest = charters_.latest();
-  if (has_lease_ || (latest != nullptr && !latest->elective)) charters_.note_gone(identity);
+  if (lease_end_ || (latest != nullptr && !latest->elective)) charters_.note_gone(identity);
+}
+
+void Member::coordinator_crashed(TimePoint now) {
+  catch_up(now);
+  if (stage_ >= Stage::ending || crashed_reign_ == leader_.reign) return;
+  crashed_reign_ = leader_.reign;
+  ended_reigns_.insert(leader_.reign);
+  lose_link("it closed the connection");
+  if (is_bound(now_)) old_leases_end_ = now_ + rules().longest_lease();
+  const auto what_happened = concat("the coordinator at ", leader_.place, " closed the connection");
+  if (was_served()) {
+    warn_of_silence(what_happened);
+  } else if (!rules().replaceable) {
+    decide(reason_to_give_up());
+  } else if (!attempt_ || attempt_->reign == leader_.reign) {
+    end_attempt(what_happened);
+  }
+  settle();
+}
+
+void Member::coordinator_stepped_down(TimePoint now) {
+  catch_up(now);
+  if (stage_ >= Stage::ending) return;
+  const auto authored = [this](const Charter& charter) { return charter.author == leader_.reign; };
+  if (std::ranges::any_of(charters_.all(), authored)) ended_reigns_.insert(leader_.reign);
+  on_dropped();
+  settle();
 }
 
 void Member::lose_hope(TimePoint now) {
   // A node that has only heard of that run may found the next.
-  if (!belongs_ && !last_ && charters_.latest()->own_votes == 0) {
+  if (stage_ < Stage::established && !last_ && charters_.latest()->own_votes == 0) {
     charters_ = {};
-  } else if (give_up_at_ != kNever) {
+  } else if (give_up_at_ != kNever && !is_bound(now)) {
     give_up_at_ = std::min(give_up_at_, now + rules().keep_alive_time());
   }
 }
 
 void Member::receive(const Message& message, TimePoint now) {
-  // After a long pause, what waited in the socket must not start workers on a lease that is over.
-  if (!std::holds_alternative<End>(message) && now >= std::min(lease_end_, promise_end_)) advance(now);
-  if (!leader_) return;
+  catch_up(now);
+  if (!is_linked() || stage_ >= Stage::ending) return;
+  heartbeat_.hear(now_);
   std::visit(Overloaded{
-                 [&](const Pong& pong) { on_pong(pong, now); },
-                 [&](const Charter& charter) { on_charter(charter, now); },
+                 [&](const Pong& pong) { on_pong(pong); },
+                 [&](const Charter& charter) { on_charter(charter); },
                  [&](const Notice& notice) { actions_.emplace_back(notice); },
                  [&](const Post& post) { actions_.emplace_back(post); },
                  [&](const Admit& admit) { actions_.emplace_back(admit); },
@@ -100,311 +151,346 @@ void Member::receive(const Message& message, TimePoint now) {
                    actions_.emplace_back(open);
                  },
                  [&](const Start& start) { on_start(start); },
-                 [&](const Stop& stop) {
-                   if (workers_alive_) actions_.emplace_back(stop);
+                 [&](const Stop& stop) { change(Event::stop_wanted, stop); },
+                 [&](const AttemptOver& over) {
+                   end_attempt(over);
+                   if (!attempt_) actions_.emplace_back(over);
                  },
-                 [&](const AttemptOver& over) { on_attempt_over(over, now); },
-                 [&](const Dropped&) {
-                   lose_place(concat("the coordinator at ", last_place_, " gave this node up, or stepped down"), now);
-                 },
+                 [&](const Detach&) { disconnected(LinkEnd::broken, now); },
+                 [&](const Dropped&) { on_dropped(); },
                  [&](const Refusal& refusal) {
-                   abandon(Verdict::abandoned(concat("cannot join: ", refusal.reason), refusal.exit_status));
+                   decide(Verdict::abandoned(concat("cannot join: ", refusal.reason), refusal.exit_status));
                  },
-                 [&](const End& end) { abandon(end.verdict); },
+                 [&](const End& end) { decide(end.verdict); },
                  [](const auto&) {},
              },
              message);
+  settle();
 }
 
-void Member::on_pong(const Pong& pong, TimePoint now) {
-  admitted_ = true;
+void Member::on_pong(const Pong& pong) {
+  stage_ = std::max(stage_, Stage::admitted);
+  const TimePoint end = heartbeat_.on_pong(pong, now_);
   if (is_alone()) {  // Nobody could take its place.
     give_up_at_ = kNever;
     return;
   }
-  const bool first = next_ping_ == kNever;
-  last_pong_at_ = now;
-  supports_until_ = pong.supports_until;
-  ping_interval_ = std::max<Duration>(pong.interval, std::chrono::milliseconds(1));
-  if (!leader_->is_local) {
-    promise_end_ = first ? now + pong.promise : std::max(promise_end_, now + pong.promise);
-    const auto usual = rules().keep_alive_time();
-    warn_of_silence_at_ = pong.promise > usual && usual > 2 * ping_interval_ ? now + usual : kNever;
+  suspension_ = {std::max(pong.interval, rules().ping_interval()), now_};
+  if (!leader_.is_local) bound_until_ = std::max(bound_until_, now_ + pong.promise);
+  const bool stands = attempt_ && !attempt_->over && pong.attempt == attempt_->assignment.attempt;
+  if (stands && warned_of_silence_) tell(Notice::Level::info, concat("the coordinator at ", leader_.place, " is back"));
+  if (stands || !attempt_) warned_of_silence_ = false;
+  if (end <= now_ || (attempt_ && !attempt_->done && !stands)) return;
+
+  lease_end_ = std::max(lease_end_.value_or(end), end);
+  give_up_at_ = kNever;
+  if (charters_.latest() != nullptr) stage_ = std::max(stage_, Stage::established);
+  if (const auto* enacted = charters_.enacted();
+      was_served() || (enacted != nullptr && enacted->author == leader_.reign)) {
+    ended_reigns_.clear();
+    crashed_reign_.clear();
   }
-  if (const auto end = std::min(pong.ping_sent.value_or(joined_at_), now) + pong.lease; end > now) {
-    lease_end_ = std::exchange(has_lease_, true) ? std::max(lease_end_, end) : end;
-    give_up_at_ = kNever;
-    belongs_ |= charters_.latest() != nullptr;
-    if (workers_alive_ && !lease_ran_out_) actions_.emplace_back(Lease{lease_end_});
-  }
-  if (first) ping(now);  // Only the answer shows the coordinator that it has this node's support.
+  change(Event::lease_granted);
 }
 
-void Member::ping(TimePoint now) {
-  send(Ping{now, supports_until_});
-  next_ping_ = now + ping_interval_;
-}
-
-void Member::on_charter(const Charter& charter, TimePoint now) {
+void Member::on_charter(const Charter& charter) {
   if (!charters_.all().empty() && charters_.all().front().lineage != charter.lineage) {
+    end_attempt(concat("the coordinator at ", leader_.place, " has another run of the job"));
     charters_ = {};
     last_.reset();
   }
   charters_.learn(charter);
   if (charter.stage == Charter::Stage::enacted) return;
-  if (next_ping_ != kNever && charter.stage == Charter::Stage::drafted && !charter.verdict) ping(now);
-  send(Confirm{charter.number, charter.stage});
+  const Confirm confirm{charter.number, charter.stage};
+  if (charter.verdict) return send(confirm);
+  if (heartbeat_.state() == Heartbeat::State::linked && charter.stage == Charter::Stage::drafted) {
+    send(heartbeat_.ping(now_));
+  }
+  withheld_ = confirm;
 }
 
 void Member::on_start(const Start& start) {
-  if (workers_alive_) return;
-  const Assignment& part = last_.emplace(start.assignment);
-  in_attempt_ = true;
-  said_.clear();
+  if (attempt_) return;
+  last_ = start.assignment;
+  attempt_ = {.assignment = start.assignment, .reign = leader_.reign};
   old_leases_end_ = TimePoint::min();
-  lease_ran_out_ = !has_lease_ && !is_alone();
-  if (leaving_on_ || lease_ran_out_) {  // The attempt must not pass for a success.
-    send(Done{part.attempt, {.stopped = {part.first_rank}}, lease_ran_out_});
-    return;
+  if (departure_) {
+    change(Event::stop_wanted);
+  } else if (lease_end_ || !start.assignment.leased) {
+    change(Event::lease_granted);
   }
-  workers_alive_ = true;
-  next_report_ = kNever;
-  actions_.emplace_back(Launch{part, {lease_end_}});
 }
 
-void Member::on_attempt_over(const AttemptOver& over, TimePoint now) {
-  if (workers_alive_) return;
-  if (last_) last_->restarts = over.restarts;
-  in_attempt_ = others_stopping_ = false;
-  stop_waiting_for_others_at_ = kNever;
-  close_store();
-  actions_.emplace_back(over);
-  begin_waiting(now);
+void Member::on_dropped() {
+  const auto why = concat("the coordinator at ", leader_.place, " gave this node up, or stepped down");
+  lose_link(why);
+  release();
+  if (!attempt_ || was_served() || attempt_->reign == leader_.reign) end_attempt(why);
 }
 
-void Member::disconnected(TimePoint now) {
-  advance(now);  // If the promise is over, the coordinator has only given us up.
-  if (!leader_) return;
-  loss_ = concat("the coordinator at ", last_place_, " closed the connection");
-  problem_ = "it closed the connection";
-  const auto promise_end = promise_end_;
-  const bool had_promised = next_ping_ != kNever;
+void Member::disconnected(LinkEnd how, TimePoint now) {
+  catch_up(now);
+  if (!is_linked() || stage_ >= Stage::ending) return;
+  // Until it has answered, the coordinator may also close a link for taking too long.
+  if (how == LinkEnd::closed && heartbeat_.state() == Heartbeat::State::linked) return coordinator_crashed(now);
+  lose_link("the connection broke");
+  warn_of_silence(concat("the connection to the coordinator at ", leader_.place, " broke"));
+  settle();
+}
+
+void Member::lose_link(std::string why) {
+  problem_ = std::move(why);
   hang_up();
-  begin_giving_up(now);
-  if (admitted_ && !rules().replaceable && !served_) give_up();
-  if (leaving_on_) leave_if_free();
-  if (verdict_) return;
+  begin_giving_up();
+  if (!workers_run()) begin_waiting();
+}
 
-  begin_waiting(now);
-  if (served_ && in_attempt_ && has_lease_) {
-    resumes_ = true;
-    actions_.emplace_back(
-        Notice{Notice::Level::warning, concat(loss_, "; the workers go on if it is back within ", lease_end_ - now)});
-    return;
+/// Comes first in every call, since what waited through a long pause must not act on a lease that is over.
+void Member::catch_up(TimePoint now) {
+  now_ = now;
+  if (const Duration suspension = suspension_.wake(now_); suspension > Duration::zero() && !is_alone()) {
+    heartbeat_.excuse(suspension);
+    if (bound_until_ > now_ - suspension) postpone(bound_until_, suspension);
+    postpone(give_up_at_, suspension);
   }
-  if (const auto* latest = charters_.latest(); had_promised && latest != nullptr && latest->elective) {
-    bound_until_ = promise_end;
-    old_leases_end_ = now + rules().longest_lease();
-  }
-  if (workers_alive_) {
-    actions_.emplace_back(Stop{.signal = SIGTERM});
-  } else {
-    forget_attempt(now);
+  if (!lease_end_ || now_ < *lease_end_) return;
+  lease_end_.reset();
+  if (attempt_ && attempt_->assignment.leased) change(Event::lease_ran_out);
+  begin_giving_up();
+}
+
+/// Tells the attempt of an event, and carries out what follows.
+void Member::change(Event event, Stop stop) {
+  if (!attempt_) return;
+  using Effect = LocalAttempt::Effect;
+  const Assignment& part = attempt_->assignment;
+  const Lease lease{part.leased ? lease_end_.value_or(now_) : kNever};
+  switch (attempt_->on(event)) {
+    case Effect::none: break;
+    case Effect::launch:
+      reminder_ = {};
+      give_up_at_ = kNever;
+      actions_.emplace_back(Launch{part, lease});
+      break;
+    case Effect::resume:
+      reminder_ = {};
+      tell(Notice::Level::info, "this node has a lease again, so its workers go on");
+      [[fallthrough]];
+    case Effect::renew:
+      if (part.leased) actions_.emplace_back(lease);
+      break;
+    case Effect::pause:
+      tell(Notice::Level::warning,
+           "this node's lease has run out; pausing its workers until it knows whether the job goes on without them");
+      actions_.emplace_back(Paused{});
+      begin_waiting();
+      break;
+    case Effect::stop: actions_.emplace_back(stop); break;
+    case Effect::kill: actions_.emplace_back(KillWorkers{}); break;
+    case Effect::skip: report_done({.stopped = {part.first_rank}}); break;  // It must not pass for a success.
   }
 }
 
-void Member::check_lease(TimePoint now) {
-  if (now < lease_end_) return;
-  has_lease_ = false;
-  lease_end_ = kNever;
-  begin_giving_up(now);
-  const bool was_resuming = std::exchange(resumes_, false);
-  if (workers_alive_) {
-    lease_ran_out();
-  } else if (was_resuming) {
-    forget_attempt(now);
-  }
-}
-
-void Member::lease_ran_out() {
-  if (!workers_alive_ || std::exchange(lease_ran_out_, true)) return;
-  resumes_ = false;
-  actions_.emplace_back(
-      Notice{Notice::Level::warning,
-             "this node's lease has run out; killing its workers, since the job may go on without it"});
-  actions_.emplace_back(KillWorkers{});
+void Member::worker_failed(bool blames_peer, TimePoint now) {
+  catch_up(now);
+  change(Event::worker_failed);
+  send(Failing{attempt_->assignment.attempt, blames_peer});
 }
 
 void Member::workers_ended(Outcome outcome, TimePoint now) {
-  if (now >= lease_end_) check_lease(now);
-  workers_alive_ = false;
-  if (verdict_) {
-    abandon(*verdict_);
-  } else if (!leader_ && !resumes_) {
-    forget_attempt(now);
-  } else {
-    // After its restart, `serve` would take a node that has left for one that was lost.
-    const bool is_needed = holds_store_ || served_ || leader_->is_local;
-    if (outcome.success() && settings_.exit_barrier_timeout && !is_needed) {
-      stop_waiting_for_others_at_ = now + *settings_.exit_barrier_timeout;
-    }
-    others_stopping_ = !outcome.success();
-    send(Done{last_->attempt, std::move(outcome), lease_ran_out_});
-    begin_waiting(now);
-    leave_if_free();
+  catch_up(now);
+  change(Event::workers_ended);
+  // After its restart, `serve` would take a node that has left for one that was lost.
+  const bool is_needed = holds_store_ || was_served() || leader_.is_local;
+  if (outcome.success() && settings_.exit_barrier_timeout && !is_needed) {
+    exit_barrier_ends_ = now_ + *settings_.exit_barrier_timeout;
   }
+  report_done(std::move(outcome));
+  if (!lease_end_ || !is_linked()) begin_giving_up();
+  settle();
 }
 
-void Member::leave(int signal, bool ends_job) {
-  if (leaving_on_) return;
-  leaving_on_ = signal;
-  send(Leave{signal, ends_job});
-  if (workers_alive_) actions_.emplace_back(Stop{.signal = signal});
-  leave_if_free();
+void Member::report_done(Outcome outcome) {
+  attempt_->done = {attempt_->assignment.attempt, std::move(outcome)};
+  if (!attempt_->over) send(*attempt_->done);
+  begin_waiting();
 }
 
-void Member::hurry() {
-  hurried_ = true;
-  if (workers_alive_) actions_.emplace_back(KillWorkers{});
-  leave_if_free();
+void Member::end_attempt(std::string reason) {
+  if (!attempt_) return close_store();
+  const Assignment& part = attempt_->assignment;
+  end_attempt({.attempt = part.attempt,
+               .reason = std::move(reason),
+               .restarts = part.restarts,
+               .max_restarts = part.max_restarts});
+}
+
+void Member::end_attempt(AttemptOver over) {
+  begin_waiting();
+  if (!attempt_) return close_store();
+  if (attempt_->over) return;
+  if (last_) last_->restarts = std::max(last_->restarts, over.restarts);
+  attempt_->over = std::move(over);
+  change(Event::stop_wanted);
+}
+
+void Member::leave(int signal, bool ends_job, TimePoint now) {
+  catch_up(now);
+  if (departure_) return;
+  departure_ = {signal, ends_job};
+  stage_ = std::max(stage_, Stage::leaving);
+  send(*departure_);
+  change(Event::stop_wanted, {.signal = signal});
+  settle();
+}
+
+void Member::hurry(TimePoint now) {
+  catch_up(now);
+  stage_ = std::max(stage_, Stage::hurrying);
+  change(Event::kill_wanted);
+  settle();
+}
+
+void Member::abandon(Verdict verdict, TimePoint now) {
+  catch_up(now);
+  decide(std::move(verdict));
+  settle();
+}
+
+void Member::decide(Verdict verdict) {
+  if (stage_ >= Stage::ending) return;
+  stage_ = Stage::ending;
+  const bool overtaken = departure_ && verdict.kind == Verdict::Kind::abandoned;
+  verdict_ = overtaken ? Verdict::stopped_by(departure_->signal) : std::move(verdict);
+  change(Event::stop_wanted, Stop::for_failure());
+}
+
+/// Takes the steps that wait for the workers to end.
+void Member::settle() {
+  if (stage_ == Stage::ended || has_workers()) return;
+  if (departure_ && may_leave()) decide(Verdict::stopped_by(departure_->signal));
+  if (stage_ == Stage::ending) {
+    stage_ = Stage::ended;
+    close_store();
+    actions_.emplace_back(End{*verdict_});
+    return;
+  }
+  if (attempt_ && attempt_->over) {
+    close_store();
+    actions_.emplace_back(*attempt_->over);
+    attempt_.reset();
+    exit_barrier_ends_ = kNever;
+  }
+  if (withheld_) send(*withheld_);
+  withheld_.reset();
 }
 
 /// A node that others rely on for the store, the coordinator or their very lives stays until it is told that it may go,
 /// or until there is no coordinator with a majority that could tell it.
-void Member::leave_if_free() {
-  if (!leaving_on_) return;
-  const bool relied_on =
-      holds_store_ || (leader_ && leader_->is_local) || (settings_.exit_ends_job && others_stopping_);
-  const bool may_go = !is_alone() && (!relied_on || hurried_ || !has_lease_);
-  if (!leader_ || (!workers_alive_ && may_go)) abandon(Verdict::stopped_by(*leaving_on_));
-}
-
-void Member::abandon(Verdict verdict) {
-  if (ended_) return;
-  if (!verdict_) {
-    const bool overtaken = leaving_on_ && verdict.kind == Verdict::Kind::abandoned;
-    verdict_ = overtaken ? Verdict::stopped_by(*leaving_on_) : std::move(verdict);
-    hang_up();
-    give_up_at_ = next_report_ = stop_waiting_for_others_at_ = kNever;
-    if (workers_alive_) actions_.emplace_back(Stop::for_failure());
-  }
-  if (workers_alive_) return;
-  ended_ = true;
-  lease_end_ = kNever;
-  close_store();
-  actions_.emplace_back(End{*verdict_});
-}
-
-/// Its promise is over, and so is any lease.
-void Member::lose_place(const std::string& why, TimePoint now) {
-  loss_ = problem_ = why;
-  hang_up();
-  lease_end_ = now;
-  check_lease(now);
-  begin_waiting(now);
-  if (leaving_on_) {
-    leave_if_free();
-  } else if (!workers_alive_) {
-    forget_attempt(now);
-  }
-}
-
-/// Ends its part in an attempt whose coordinator it has lost.
-void Member::forget_attempt(TimePoint now) {
-  close_store();
-  if (!in_attempt_) return;
-  on_attempt_over(
-      {.attempt = last_->attempt, .reason = loss_, .restarts = last_->restarts, .max_restarts = last_->max_restarts},
-      now);
-}
-
-void Member::begin_giving_up(TimePoint now) {
-  if (give_up_at_ != kNever || verdict_) return;
-  const auto* latest = charters_.latest();
-  const bool job_is_over = latest != nullptr && latest->verdict;
-  const bool may_outlive_coordinator = rules().replaceable || served_;
-  give_up_at_ = now + (may_outlive_coordinator && !job_is_over ? rules().join_timeout : rules().keep_alive_time());
-}
-
-void Member::give_up() {
-  const auto* latest = charters_.latest();
-  if (latest != nullptr && latest->verdict) {
-    abandon(*latest->verdict);
-  } else if (!admitted_ && !leader_) {
-    abandon(Verdict::abandoned(
-        concat("could not join the job at ", endpoint_, " within ", settings_.rules.join_timeout, ": ", problem_)));
-  } else if (latest != nullptr && latest->elective) {
-    abandon(Verdict::abandoned(
-        "found no majority of the job's nodes to go on with. If the job still runs, start this node again; if not, "
-        "start every node again."));
-  } else {
-    abandon(Verdict::abandoned(
-        concat("lost the coordinator at ", last_place_, ": ", problem_,
-               ". See its output: if it is gone, so is the job, and if this node was only cut off, start it again.")));
-  }
-}
-
-void Member::hang_up() {
-  if (std::exchange(leader_, std::nullopt)) actions_.emplace_back(HangUp{});
-  promise_end_ = warn_of_silence_at_ = next_ping_ = kNever;
-}
-
-void Member::advance(TimePoint now) {
-  check_lease(now);
-  if (now >= promise_end_) {
-    lose_place(concat("no word from the coordinator at ", last_place_, " for ", now - last_pong_at_), now);
-  }
-  if (now >= warn_of_silence_at_) {
-    warn_of_silence_at_ = kNever;
-    actions_.emplace_back(
-        Notice{Notice::Level::warning, concat("the coordinator at ", last_place_, " has been silent for ",
-                                              now - last_pong_at_, "; waiting ", promise_end_ - now, " more for it")});
-  }
-  if (now >= bound_until_) release();
-  if (now >= give_up_at_) give_up();
-  if (now >= stop_waiting_for_others_at_) {
-    abandon({.reason = "the other nodes were still running when --exit-barrier-timeout passed"});
-  }
-  if (now >= next_ping_) ping(now);
-  if (now >= next_report_) report_waiting(now);
-  leave_if_free();
-}
-
-TimePoint Member::next_deadline() const {
-  return std::min({lease_end_, promise_end_, warn_of_silence_at_, give_up_at_, stop_waiting_for_others_at_, next_ping_,
-                   next_report_, bound_until_ == TimePoint::min() || verdict_ ? kNever : bound_until_});
-}
-
-void Member::begin_waiting(TimePoint now) {
-  if (verdict_) return;
-  report_interval_ = kFirstReport;
-  next_report_ = now + report_interval_;
-}
-
-void Member::report_waiting(TimePoint now) {
-  report_interval_ = std::min(report_interval_ * 2, kLongestReportInterval);
-  next_report_ = now + report_interval_;
-  if (leader_) {
-    send(Inquire{});
-    return;
-  }
-  const auto* latest = charters_.latest();
-  const auto wanted =
-      latest != nullptr && latest->elective ? "the job's other nodes" : "the coordinator at " + endpoint_;
-  actions_.emplace_back(Notice{Notice::Level::waiting,
-                               concat("waiting for ", wanted, " (giving up in ", give_up_at_ - now, "): ", problem_)});
+bool Member::may_leave() const {
+  if (!is_linked()) return true;
+  const bool others_are_stopping = attempt_ && !attempt_->over && !attempt_->has_succeeded();
+  const bool relied_on = holds_store_ || leader_.is_local || (settings_.exit_ends_job && others_are_stopping);
+  return !is_alone() && (!relied_on || stage_ == Stage::hurrying || !lease_end_);
 }
 
 void Member::close_store() {
-  if (std::exchange(holds_store_, false)) actions_.emplace_back(CloseStore{});
+  if (holds_store_) actions_.emplace_back(CloseStore{});
+  holds_store_ = false;
 }
 
 void Member::send(Message message) {
   if (const auto* withdraw = std::get_if<Withdraw>(&message)) withdrawal_ = *withdraw;
-  const bool is_about_attempt = std::holds_alternative<Failing>(message) || std::holds_alternative<Abort>(message) ||
-                                std::holds_alternative<Done>(message);
-  if (is_about_attempt && served_) said_.push_back(message);
-  if (leader_) actions_.emplace_back(Send{std::move(message)});
+  const bool is_complaint = std::holds_alternative<Failing>(message) || std::holds_alternative<Abort>(message);
+  if (is_complaint && attempt_) attempt_->complaints.push_back(message);
+  if (is_linked() && stage_ < Stage::ending) actions_.emplace_back(Send{std::move(message)});
+}
+
+void Member::advance(TimePoint now) {
+  catch_up(now);
+  if (stage_ >= Stage::ending) return;
+  if (!is_alone()) {
+    if (const auto ping = heartbeat_.advance(now_)) send(*ping);
+  }
+  if (now_ >= silence_warning_due()) {
+    warn_of_silence(
+        concat("the coordinator at ", leader_.place, " has been silent for ", now_ - heartbeat_.heard_at()));
+  }
+  if (now_ >= bound_until_) release();
+  if (now_ >= give_up_at_) decide(reason_to_give_up());
+  if (now_ >= exit_barrier_due()) {
+    decide({.reason = "the other nodes were still running when --exit-barrier-timeout passed"});
+  }
+  if (now_ >= reminder_.next) report_waiting();
+  settle();
+}
+
+TimePoint Member::next_deadline() const {
+  if (stage_ == Stage::ended) return kNever;
+  const auto next = is_alone() ? kNever : std::min(suspension_.next_check(), lease_end_.value_or(kNever));
+  if (stage_ == Stage::ending) return next;
+  return std::min({next, is_alone() ? kNever : heartbeat_.next_deadline(), silence_warning_due(), give_up_at_,
+                   exit_barrier_due(), reminder_.next, bound_until_ > now_ ? bound_until_ : kNever});
+}
+
+/// Workers that still run are never ended for silence: they either pause with their lease, or need none.
+void Member::begin_giving_up() {
+  if (workers_run() || is_alone()) return;
+  const auto* latest = charters_.latest();
+  const bool job_is_over = latest != nullptr && latest->verdict;
+  const bool has_failed_for_good = !rules().replaceable && !was_served() && attempt_ && !attempt_->is_healthy() &&
+                                   attempt_->assignment.restarts == attempt_->assignment.max_restarts;
+  const Duration wait = job_is_over || has_failed_for_good ? rules().keep_alive_time() : rules().join_timeout;
+  give_up_at_ = std::min(give_up_at_, now_ + wait);
+}
+
+Verdict Member::reason_to_give_up() const {
+  if (const auto* verdict = charters_.verdict()) return *verdict;
+  if (stage_ == Stage::applying) {
+    return Verdict::abandoned(
+        concat("could not join the job at ", endpoint_, " within ", settings_.rules.join_timeout, ": ", problem_));
+  }
+  const auto* own_part = attempt_ && attempt_->has_succeeded()
+                             ? " This node's workers had finished, so the others' output may show the job's result."
+                             : "";
+  if (const auto* latest = charters_.latest(); latest != nullptr && latest->elective) {
+    return Verdict::abandoned(
+        concat("found no majority of the job's nodes to go on with, or too few for --nnodes. If the job still runs, "
+               "start this node again; if not, start every node again.",
+               own_part));
+  }
+  return Verdict::abandoned(concat(
+      "lost the coordinator at ", leader_.place, ": ", problem_,
+      ". See its output: if it is gone, so is the job, and if this node was only cut off, start it again.", own_part));
+}
+
+TimePoint Member::silence_warning_due() const {
+  if (!workers_run() || leader_.is_local || warned_of_silence_) return kNever;
+  return heartbeat_.heard_at() + rules().keep_alive_time();
+}
+
+void Member::warn_of_silence(const std::string& what_happened) {
+  if (!workers_run() || warned_of_silence_) return;
+  warned_of_silence_ = true;
+  const auto limit =
+      attempt_->assignment.leased ? concat(", and pause unless it is back within ", *lease_end_ - now_) : "";
+  tell(Notice::Level::warning, concat(what_happened, "; the workers go on", limit));
+}
+
+void Member::begin_waiting() { reminder_ = {now_ + kFirstReport, kFirstReport}; }
+
+void Member::report_waiting() {
+  reminder_.interval = std::min(reminder_.interval * 2, kLongestReportInterval);
+  reminder_.next = now_ + reminder_.interval;
+  if (has_working_link()) return send(Inquire{});
+  const auto* latest = charters_.latest();
+  const auto wanted =
+      latest != nullptr && latest->elective ? "the job's other nodes" : "the coordinator at " + endpoint_;
+  const auto limit = give_up_at_ == kNever ? "" : concat(" (giving up in ", give_up_at_ - now_, ')');
+  const auto why =
+      is_linked() ? concat("no word from the coordinator at ", leader_.place, " for ", now_ - heartbeat_.heard_at())
+                  : problem_;
+  tell(Notice::Level::waiting, concat("waiting for ", wanted, limit, ": ", why));
 }
 
 }  // namespace ddp::membership

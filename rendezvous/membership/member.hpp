@@ -2,14 +2,19 @@
 
 #include <utility>
 
-#include "rendezvous/membership/messages.hpp"
+#include "rendezvous/membership/heartbeat.hpp"
+#include "rendezvous/membership/local_attempt.hpp"
+#include "rendezvous/membership/suspension.hpp"
 
 namespace ddp::membership {
 
 /// One node's side of the protocol. Like the Coordinator it is pure: events and time in, actions out.
 ///
-/// Its workers live on a lease that ends before the coordinator's copy of it, and before its own promise to back no
-/// other coordinator. When the lease runs out another group may form, so it kills them without grace.
+/// Its state has three parts: its Stage, the Heartbeat of its link to a coordinator, and its LocalAttempt. An attempt
+/// outlives links, and ends only on a coordinator's word or with proof that its coordinator has ended.
+///
+/// Where another group could form, the workers run on a lease that ends before the coordinator's copy of it, and before
+/// this node's promise to back no other coordinator. They are paused while there is none.
 class Member {
  public:
   struct Settings {
@@ -22,6 +27,7 @@ class Member {
   /// A coordinator that has been found.
   struct Leader {
     std::string place;  ///< For messages.
+    std::string reign;  ///< See Standing.
     bool is_local = false;
     bool standalone = false;
   };
@@ -32,62 +38,77 @@ class Member {
   };
   struct CloseStore {};
   struct KillWorkers {};
-  /// Whatever becomes of this process, no worker may be alive after that time.
+  /// Whatever becomes of this process, no worker may run after that time. It also continues paused workers.
   struct Lease {
     TimePoint until;
   };
+  /// The last Lease has run out. This is only news, since the workers must be paused without this process's help.
+  struct Paused {};
   struct Launch {
     Assignment assignment;
     Lease lease;
   };
   /// OpenStore is answered by a StoreOpened, Launch by workers_ended(). AttemptOver and Notice are
   /// for the user. End is the last action, and comes only when no worker is left.
-  using Action = std::variant<HangUp, Send, Admit, OpenStore, CloseStore, Lease, Launch, Stop, KillWorkers, AttemptOver,
-                              Notice, Post, End>;
+  using Action = std::variant<HangUp, Send, Admit, OpenStore, CloseStore, Lease, Paused, Launch, Stop, KillWorkers,
+                              AttemptOver, Notice, Post, End>;
 
   /// `endpoint` is for messages.
   Member(Settings settings, std::string endpoint, TimePoint now);
 
-  /// It has no coordinator, and wants one.
-  bool is_searching() const { return !leader_ && !verdict_; }
+  /// It wants a new link to a coordinator.
+  bool is_searching() const { return stage_ < Stage::ending && !has_working_link(); }
+  bool is_overdue() const { return heartbeat_.is_overdue(); }
   /// Whether it could join one now. While it is bound, that can only be its last one.
-  bool is_ready() const { return is_searching() && (!workers_alive_ || resumes_); }
-  bool is_bound(TimePoint now) const { return now < bound_until_; }
+  bool is_ready() const { return is_searching() && !(attempt_ && attempt_->over); }
+  bool is_bound(TimePoint now) const;
+  bool is_in_attempt() const { return attempt_.has_value(); }
   const Charters& charters() const { return charters_; }
   /// The job's, once it knows them.
   const JobRules& rules() const;
-  bool was_served() const { return served_; }
+  /// Its coordinator, or the last that it had.
+  const Leader& leader() const { return leader_; }
+  bool was_served() const { return leader_.standalone; }
+
+  /// The reign of a coordinator whose crash it is sure of, if the job has not gone on since.
+  const std::string& crashed_reign() const { return crashed_reign_; }
+  /// Whether the job may be over for all that it knows, so that refused calls are a reason to stop waiting.
+  bool may_be_left_behind() const;
 
   /// Completes its NodeInfo.
   void set_door(std::string address, std::uint16_t port, std::set<std::string> addresses);
+  /// Any earlier link must have been given up with hang_up(), and that action carried out.
   void join(Leader leader, TimePoint now);
+  void hang_up();
   /// Why the latest try to find a coordinator failed.
   void unreachable(std::string why) { problem_ = std::move(why); }
   /// Nothing listens at the endpoint.
   void saw_endpoint_closed(TimePoint now);
-  /// That launcher's door is closed, which it is only when its workers are gone too.
+  /// That launcher and its workers have ended.
   void saw_gone(const std::string& identity, TimePoint now);
-  /// Its last coordinator has ended or stepped down.
+  /// The process of its last coordinator has ended, though that node's workers may live until release().
+  void coordinator_crashed(TimePoint now);
+  /// Its last coordinator has stepped down, which it does only when all its leases are over.
+  void coordinator_stepped_down(TimePoint now);
+  /// Frees it of its promise to its last coordinator, which has ended.
   void release() { bound_until_ = TimePoint::min(); }
   /// So many members are gone that no majority can come about, unless one that it cannot find has gone on.
   void lose_hope(TimePoint now);
 
   void receive(const Message& message, TimePoint now);
-  void disconnected(TimePoint now);
+  void disconnected(LinkEnd how, TimePoint now);
 
-  /// For StoreOpened, Abort, Withdraw and Post. The first and last are lost while there is no coordinator.
+  /// For StoreOpened, Abort, Withdraw and Post. A Post may be lost with a link.
   void send(Message message);
-  void worker_failed(bool blames_peer) { send(Failing{last_->attempt, blames_peer}); }
-  /// The workers are being killed for a lease that ran out, which may be news if its renewal came too late for them.
-  void lease_ran_out();
+  void worker_failed(bool blames_peer, TimePoint now);
   void workers_ended(Outcome outcome, TimePoint now);
 
   /// Stops the workers with this signal and leaves the job.
-  void leave(int signal, bool ends_job = false);
+  void leave(int signal, bool ends_job, TimePoint now);
   /// After leave(): kills the workers, and waits for no other node.
-  void hurry();
+  void hurry(TimePoint now);
   /// Ends this node's part for a reason of its own.
-  void abandon(Verdict verdict);
+  void abandon(Verdict verdict, TimePoint now);
 
   /// To be called at next_deadline(); more often does no harm.
   void advance(TimePoint now);
@@ -96,68 +117,99 @@ class Member {
   std::vector<Action> take_actions() { return std::exchange(actions_, {}); }
 
  private:
-  void on_pong(const Pong& pong, TimePoint now);
-  void on_charter(const Charter& charter, TimePoint now);
+  /// It passes through these in order, and may skip some.
+  enum class Stage {
+    applying,  ///< No coordinator has answered yet.
+    admitted,
+    established,  ///< A coordinator with a majority has told it of the job's past.
+    leaving,      ///< It got a stop signal, and stays only while others need it.
+    hurrying,     ///< It got a second one.
+    ending,       ///< It has its verdict, and waits for its workers to end.
+    ended,
+  };
+  using Event = LocalAttempt::Event;
+
+  /// A wait is told after some seconds, and then at doubling intervals.
+  struct Reminder {
+    TimePoint next = kNever;
+    Duration interval{};
+  };
+  /// A time in which no coordinator can have come and gone at the endpoint.
+  struct Vacancy {
+    TimePoint since;
+    TimePoint last_seen = TimePoint::min();
+    bool began_with_lease = false;
+
+    bool lasts(TimePoint now) const { return now < last_seen + kTimeToHearFromPast; }
+  };
+
+  void on_pong(const Pong& pong);
+  void on_charter(const Charter& charter);
   void on_start(const Start& start);
-  void on_attempt_over(const AttemptOver& over, TimePoint now);
-  void ping(TimePoint now);
-  Duration old_leases_left(TimePoint now) const;
-  void check_lease(TimePoint now);
-  void lose_place(const std::string& why, TimePoint now);
-  void forget_attempt(TimePoint now);
-  void begin_giving_up(TimePoint now);
-  void give_up();
-  void hang_up();
-  void begin_waiting(TimePoint now);
-  void report_waiting(TimePoint now);
-  void leave_if_free();
+  void on_dropped();
+  void catch_up(TimePoint now);
+  Duration old_leases_left() const;
+  void lose_link(std::string why);
+
+  void change(Event event, Stop stop = {.signal = SIGTERM});
+  void report_done(Outcome outcome);
+  void end_attempt(AttemptOver over);
+  void end_attempt(std::string reason);
+  void settle();
+  bool may_leave() const;
+  void decide(Verdict verdict);
   void close_store();
+
+  void begin_giving_up();
+  Verdict reason_to_give_up() const;
+  void warn_of_silence(const std::string& what_happened);
+  void begin_waiting();
+  void report_waiting();
+  void tell(Notice::Level level, std::string text) { actions_.emplace_back(Notice{level, std::move(text)}); }
+
   bool is_alone() const { return settings_.rules.max_nodes == 1; }
+  bool is_linked() const { return heartbeat_.state() != Heartbeat::State::unlinked; }
+  bool has_working_link() const { return is_linked() && !is_overdue(); }
+  bool has_workers() const { return attempt_ && attempt_->has_workers(); }
+  bool workers_run() const { return attempt_ && attempt_->state == LocalAttempt::State::running; }
+  TimePoint silence_warning_due() const;
+  TimePoint exit_barrier_due() const { return has_working_link() ? exit_barrier_ends_ : kNever; }
 
   Settings settings_;
   std::string endpoint_;
-  std::optional<Leader> leader_;
-  std::string last_place_;
-  Charters charters_;
-  bool admitted_ = false;  // At any time so far.
-  bool served_ = false;    // Its last coordinator was standalone.
-  std::string problem_ = "no answer yet";
-  std::string loss_;  // How it lost its last coordinator.
-
-  std::optional<Assignment> last_;
-  bool in_attempt_ = false;    // From Start until every node is done, as far as it knows.
-  bool resumes_ = false;       // It has lost the connection in that attempt, and keeps its place in it.
-  std::vector<Message> said_;  // In that attempt, and to be repeated if it resumes.
-  std::optional<Withdraw> withdrawal_;
-  bool workers_alive_ = false;
-  bool lease_ran_out_ = false;
-  bool others_stopping_ = false;  // Our workers were stopped, and the attempt is not over yet.
-  bool holds_store_ = false;
-  bool hurried_ = false;
-  bool ended_ = false;
-  std::optional<int> leaving_on_;
-  std::optional<Verdict> verdict_;  // Waits for the workers to end.
-
   TimePoint started_;
-  TimePoint endpoint_closed_since_;  // Without a gap in which a coordinator could have come and gone.
-  TimePoint endpoint_closed_at_ = TimePoint::min();
-  bool belongs_ = false;  // A coordinator with a majority has told it of the job's past.
-  TimePoint joined_at_;
-  TimePoint last_pong_at_;
-  TimePoint supports_until_ = TimePoint::min();  // On the coordinator's clock.
-  Duration ping_interval_{};
-  bool has_lease_ = false;
-  TimePoint lease_end_ = kNever;
-  TimePoint promise_end_ = kNever;
-  TimePoint bound_until_ = TimePoint::min();
-  TimePoint old_leases_end_ = TimePoint::min();
-  TimePoint warn_of_silence_at_ = kNever;
-  TimePoint next_ping_ = kNever;
-  TimePoint give_up_at_;
-  TimePoint stop_waiting_for_others_at_ = kNever;
-  TimePoint next_report_ = kNever;
-  Duration report_interval_{};
+  TimePoint now_;
+  SuspensionDetector suspension_;
+  Stage stage_ = Stage::applying;
   std::vector<Action> actions_;
+
+  // The job.
+  Charters charters_;
+  std::optional<Assignment> last_;
+  std::optional<LocalAttempt> attempt_;
+  bool holds_store_ = false;
+  std::optional<Confirm> withheld_;  // Until the workers of the attempt before have ended.
+  std::optional<Withdraw> withdrawal_;
+  std::optional<Leave> departure_;
+  std::optional<Verdict> verdict_;
+
+  // Coordinators.
+  Leader leader_;
+  Heartbeat heartbeat_;
+  int joins_ = 0;
+  std::optional<TimePoint> lease_end_;
+  TimePoint bound_until_ = TimePoint::min();
+  std::set<std::string> ended_reigns_;
+  std::string crashed_reign_;
+  TimePoint old_leases_end_ = TimePoint::min();
+  Vacancy vacancy_;
+
+  // Waits.
+  std::string problem_ = "no answer yet";
+  bool warned_of_silence_ = false;
+  Reminder reminder_;
+  TimePoint give_up_at_;
+  TimePoint exit_barrier_ends_ = kNever;
 };
 
 }  // namespace ddp::membership

@@ -10,7 +10,7 @@
 
 namespace ddp::membership {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 /// How long a new coordinator allows for a call from an older run of its job, which calls twice a second.
 inline constexpr Duration kTimeToHearFromPast = std::chrono::milliseconds(1500);
@@ -52,7 +52,7 @@ struct Standing {
   enum class Role {
     searching,
     following,  ///< The coordinator in `leader`.
-    candidate,  ///< It coordinates, but has no majority.
+    candidate,  ///< It coordinates, but has no majority, or defers to its predecessor.
     ruling,
   };
   Contact self;
@@ -63,20 +63,36 @@ struct Standing {
   bool eligible = false;  ///< It would coordinate if nobody before it did.
   bool standalone = false;
   bool training = false;  ///< It coordinates, and workers run.
+  std::string reign;      ///< Names its coordinator, if it has one of its own. Each that it starts has another.
+  int seniority = 0;      ///< Of two candidates, the one with less gives way.
+  std::string crashed_reign;
 };
+
+/// In either direction: this connection is about to close, but its sender lives on.
+struct Detach {};
 
 // From an agent.
 
+/// No process of the attempt is left on this node.
+struct Done {
+  int attempt = 0;
+  Outcome outcome;
+};
+/// The first message on every link. To a coordinator that knows the node, it is the same member on a new link.
 struct Join {
   NodeInfo node;
+  int number = 0;  ///< Counts this node's Joins, since one on a stalled link can arrive after the next.
   JobRules rules;  ///< From its own flags.
   std::vector<Charter> charters;
+  std::set<std::string> ended_reigns;  ///< Of coordinators that have crashed or stepped down.
   /// How long leases may still run: from a coordinator that crashed, or in a job without elections from any before.
   Duration old_leases_left{};
-  bool has_lease = false;   ///< Then no charter can have been enacted without it.
+  /// No charter can have been enacted without it: it has a lease, or has seen the endpoint closed ever since.
+  bool is_current = false;
   bool has_waited = false;  ///< For a coordinator, and for so long that there may have been another before this one.
   std::optional<Assignment> last;  ///< With the restarts that were used since.
-  bool resumes = false;            ///< It is still in that attempt, and will repeat what it has said in it.
+  bool resumes = false;            ///< It is still in that attempt, and will repeat each Failing and Abort.
+  std::optional<Done> done;        ///< Of that attempt.
 };
 /// Each side only hands the other's times back, so no clocks are compared.
 struct Ping {
@@ -99,12 +115,6 @@ struct Failing {
   int attempt = 0;
   bool blames_peer = false;
 };
-/// No process of the attempt is left on this node.
-struct Done {
-  int attempt = 0;
-  Outcome outcome;
-  bool lease_ran_out = false;
-};
 struct Leave {
   int signal = 0;
   bool ends_job = false;  ///< Even if the others could go on.
@@ -123,12 +133,14 @@ struct Withdraw {
 
 // Between agents.
 
-/// Text that the coordinator passes on unread, in order, among the nodes of the attempt in progress.
+/// Text that the coordinator passes on unread, in order, among the nodes of the attempt in progress. It is lost if a
+/// link breaks.
 struct Post {
   enum class To { all, first_node, one };
   To to = To::all;
   NodeId node = 0;  ///< The one that it is for; on arrival, the sender.
   std::string text;
+  int piece = 0;           ///< Counts those of one text.
   bool continues = false;  ///< The sender's next one has more of the same text.
 };
 
@@ -137,10 +149,11 @@ struct Post {
 /// Answers Join and Ping, and comes before each Start.
 struct Pong {
   std::optional<TimePoint> ping_sent;  ///< Of the last Ping. Empty for the Join.
-  Duration lease{};                    ///< Its workers may live this long after it sent that. Zero without a majority.
+  Duration lease{};                    ///< Its workers may run this long after it sent that. Zero without a majority.
   Duration promise{};                  ///< For this long from now, it must back no other coordinator.
   TimePoint supports_until;            ///< When that promise ends at the earliest.
   Duration interval{};
+  std::optional<int> attempt;  ///< The only one whose workers may run on this lease.
 };
 /// More addresses that the next store is to accept. If none come before OpenStore, it accepts all.
 struct Admit {
@@ -166,7 +179,7 @@ struct Stop {
 
   static Stop for_failure(bool blames_peer = false) { return {SIGTERM, true, blames_peer}; }
 };
-/// Every node's workers are gone, and another attempt will follow.
+/// Another attempt will follow. A node that was out of touch may still have workers, and must end them.
 struct AttemptOver {
   int attempt = 0;
   std::optional<WorkerFailure> cause;
@@ -183,6 +196,12 @@ struct End {
 
 using Message = std::variant<Hello, Welcome, OtherJob, Refusal, Join, Ping, Inquire, StoreOpened, Failing, Done, Leave,
                              Pong, Notice, OpenStore, Start, Stop, AttemptOver, Dropped, End, Abort, Withdraw, Post,
-                             Challenge, Response, Standing, Charter, Confirm, Admit>;
+                             Challenge, Response, Standing, Charter, Confirm, Admit, Detach>;
+
+/// Whether a coordinator closes the connection after sending this. After End, it waits for the node to do so.
+inline bool ends_link(const Message& message) {
+  return std::holds_alternative<Detach>(message) || std::holds_alternative<Dropped>(message) ||
+         std::holds_alternative<Refusal>(message);
+}
 
 }  // namespace ddp::membership

@@ -26,6 +26,9 @@ void Participant::receive(NodeId link, const Message& message, TimePoint now) {
   const auto* join = std::get_if<Join>(&message);
   if (link == leader_link_) {
     member_.receive(message, now);
+  } else if (std::holds_alternative<Detach>(message)) {
+    actions_.emplace_back(Close{link});
+    return closed(link, LinkEnd::broken, now);
   } else if (followers_.contains(link)) {
     coordinator_->receive(link, message, now);
   } else if (Target* target = search_.on_link(link)) {
@@ -43,12 +46,17 @@ void Participant::receive(NodeId link, const Message& message, TimePoint now) {
   settle(now);
 }
 
-void Participant::closed(NodeId link, TimePoint now) {
+void Participant::closed(NodeId link, LinkEnd how, TimePoint now) {
   if (search_.on_link(link) != nullptr) return failed(link, "the connection was closed", false, now);
   visitors_.erase(link);
-  if (link == leader_link_) member_.disconnected(now);
-  if (followers_.erase(link) != 0) coordinator_->disconnected(link, now);
+  if (link == leader_link_) member_.disconnected(how, now);
+  if (followers_.erase(link) != 0) coordinator_->disconnected(link, how, now);
   settle(now);
+}
+
+std::vector<NodeId> Participant::member_links(std::size_t most) const {
+  if (const auto link = leader_link()) return {*link};
+  return {followers_.begin(), std::next(followers_.begin(), static_cast<long>(std::min(most, followers_.size())))};
 }
 
 void Participant::advance(TimePoint now) {
@@ -65,7 +73,7 @@ TimePoint Participant::next_deadline() const {
 
 void Participant::settle(TimePoint now) {
   if (finished_) return;
-  if (is_refused_everywhere()) member_.abandon(*refusal_);
+  if (is_refused_everywhere()) member_.abandon(*refusal_, now);
   if (quest_ == Quest::coordinator && is_hopeless()) member_.lose_hope(now);
   while (true) {
     while (deliver(now)) continue;
@@ -83,6 +91,7 @@ void Participant::settle(TimePoint now) {
 
 /// Returns whether there was anything to deliver.
 bool Participant::deliver(TimePoint now) {
+  member_.advance(now);
   auto actions = member_.take_actions();
   for (auto& action : actions) perform(std::move(action), now);
   if (!coordinator_) return !actions.empty();
@@ -92,8 +101,7 @@ bool Participant::deliver(TimePoint now) {
     if (to == kLocal) {
       member_.receive(message, now);
     } else if (followers_.contains(to)) {
-      // After End or Refusal the agent hangs up, but one that was dropped may never be heard again.
-      const bool is_last = std::holds_alternative<Dropped>(message);
+      const bool is_last = ends_link(message);
       actions_.emplace_back(Transmit{to, std::move(message)});
       if (!is_last) continue;
       followers_.erase(to);
@@ -111,7 +119,10 @@ void Participant::perform(Member::Action action, TimePoint now) {
       actions_.emplace_back(Transmit{*leader_link_, std::move(send->message)});
     }
   } else if (std::holds_alternative<Member::HangUp>(action)) {
-    if (const auto link = leader_link()) actions_.emplace_back(Close{*link});
+    if (const auto link = leader_link()) {
+      actions_.emplace_back(Transmit{*link, Detach{}});
+      actions_.emplace_back(Close{*link});
+    }
     leader_link_.reset();
   } else {
     if (std::holds_alternative<End>(action)) {
@@ -132,9 +143,17 @@ void Participant::host(TimePoint now) {
                             .identity = concat(self_.identity, '/', reigns_++),
                             .hears_from_past_by = may_have_successor ? now + kTimeToHearFromPast : TimePoint::min()},
       now);
-  leader_link_ = kLocal;
   leader_.reset();
-  member_.join({.place = self_.name, .is_local = true}, now);
+  follow(kLocal, {.place = self_.name, .reign = coordinator_->reign(), .is_local = true}, now);
+}
+
+void Participant::follow(NodeId link, Member::Leader leader, TimePoint now) {
+  // The old coordinator must hear Detach before this node can back another, or it could take a later close for proof
+  // that none was backed.
+  member_.hang_up();
+  for (auto& action : member_.take_actions()) perform(std::move(action), now);
+  leader_link_ = link;
+  member_.join(std::move(leader), now);
 }
 
 void Participant::step_down(TimePoint now) {
@@ -144,7 +163,7 @@ void Participant::step_down(TimePoint now) {
   }
   coordinator_.reset();
   leader_link_.reset();
-  member_.receive(Dropped{}, now);
+  member_.coordinator_stepped_down(now);
   deliver(now);
 }
 
@@ -167,11 +186,14 @@ Standing Participant::standing(TimePoint now) const {
   Standing standing{.self = self_,
                     .lineage = latest != nullptr ? latest->lineage : "",
                     .elective = has_elective_past(),
-                    .eligible = is_eligible() && member_.is_searching()};
+                    .eligible = is_eligible() && member_.is_searching(),
+                    .crashed_reign = member_.crashed_reign()};
   if (coordinator_) {
-    standing.role = coordinator_->has_majority(now) ? Standing::Role::ruling : Standing::Role::candidate;
+    standing.reign = coordinator_->reign();
+    standing.seniority = coordinator_->seniority();
+    standing.role = coordinator_->is_in_charge(now) ? Standing::Role::ruling : Standing::Role::candidate;
     standing.training = coordinator_->attempt_live();
-  } else if (leader_link_) {
+  } else if (leader_link_ && (!member_.is_overdue() || member_.is_bound(now))) {
     standing.role = Standing::Role::following;
     standing.leader = leader_;
   }

@@ -45,6 +45,8 @@ class Participant {
   bool follows_a_node() const { return leader_link() && !member_.was_served(); }
   /// The connection to its coordinator, if that is in another process.
   std::optional<NodeId> leader_link() const { return leader_link_ == kLocal ? std::nullopt : leader_link_; }
+  /// Some of the connections whose closing tells another launcher that this one has ended.
+  std::vector<NodeId> member_links(std::size_t most) const;
 
   /// Where this node answers calls, and NodeInfo::addresses.
   void opened_door(std::string address, std::uint16_t port, std::set<std::string> addresses);
@@ -57,7 +59,7 @@ class Participant {
   /// The host will never let this node in, or this node cannot do what it was told to.
   void refused(NodeId link, Verdict verdict, TimePoint now);
   void receive(NodeId link, const Message& message, TimePoint now);
-  void closed(NodeId link, TimePoint now);
+  void closed(NodeId link, LinkEnd how, TimePoint now);
 
   /// To be called at next_deadline(); more often does no harm.
   void advance(TimePoint now);
@@ -70,6 +72,7 @@ class Participant {
   /// What the calls are for.
   enum class Quest {
     none,
+    redial,        ///< Its link seems stuck, and it has promised to back no other coordinator.
     coordinator,   ///< It has none, or is one that lacks a majority or news.
     rival,         ///< See doubts_endpoint.
     warn_founder,  ///< It coordinates elsewhere, and a new launcher at the endpoint must not start a second group.
@@ -87,6 +90,8 @@ class Participant {
   void on_answer(Target& target, Standing standing, TimePoint now);
   void on_visit(NodeId link, const Standing& visitor, TimePoint now);
   void on_gone(Target& target, TimePoint now);
+  void note_end_of_leader(const Standing& other, TimePoint now);
+  void follow(NodeId link, Member::Leader leader, TimePoint now);
   void meet(const Standing& other, TimePoint now);
   bool may_follow(const Standing& other, TimePoint now) const;
   bool should_stand(TimePoint now) const;

@@ -22,11 +22,16 @@ bool is_coordinator(const Standing& standing) {
   return standing.role == Role::candidate || standing.role == Role::ruling;
 }
 
+bool outranks(const Standing& left, const Standing& right) {
+  return left.seniority != right.seniority ? left.seniority > right.seniority : goes_before(left.self, right.self);
+}
+
 }  // namespace
 
 Participant::Quest Participant::quest(TimePoint now) const {
   if (linger_until_) return Quest::none;
-  if (!coordinator_) return member_.is_searching() ? Quest::coordinator : Quest::none;
+  if (!coordinator_ && !member_.is_searching()) return Quest::none;
+  if (!coordinator_) return member_.is_overdue() && member_.is_bound(now) ? Quest::redial : Quest::coordinator;
   if (coordinator_->has_ended() || settings_.member.rules.max_nodes == 1) return Quest::none;
   if (has_elective_past() && coordinator_->needs_news(now)) return Quest::coordinator;
   if (!founded_) return Quest::warn_founder;
@@ -42,6 +47,7 @@ void Participant::begin_search(Quest quest, TimePoint now) {
   quest_ = quest;
   if (quest == Quest::none) return;
   search_.add(0, now);
+  if (quest == Quest::redial) search_.add(*leader_, true, now);
   if (quest != Quest::coordinator) return;
   for (std::size_t index = 1; index < settings_.endpoints.size(); ++index) search_.add(index, now + kHeadStart);
   if (leader_ && member_.charters().latest() != nullptr && !member_.was_served()) {
@@ -64,10 +70,11 @@ void Participant::add_contacts(TimePoint now) {
 void Participant::make_calls(TimePoint now) {
   const auto& targets = search_.targets();
   const bool heard_of_past = std::ranges::any_of(targets, [](const Target& target) {
-    return target.contact() != nullptr ? target.state != State::gone
+    return target.contact() != nullptr ? target.state != State::gone && target.state != State::refuses
                                        : target.state == State::answers && target.standing.elective;
   });
-  const bool may_found = member_.is_searching() && !has_elective_past() && !member_.was_served() && !heard_of_past;
+  const bool may_found = member_.is_searching() && !member_.is_in_attempt() && !leader_link_ && !has_elective_past() &&
+                         !member_.was_served() && !heard_of_past;
 
   for (Target& target : search_.targets()) {
     if (target.due > now) continue;
@@ -107,10 +114,13 @@ void Participant::failed(NodeId link, std::string why, bool closed_door, TimePoi
     member_.unreachable(std::move(why));
     if (closed_door) member_.saw_endpoint_closed(now);
   }
-  if (closed_door && endpoint == nullptr) {
-    on_gone(*target, now);
-  } else {
+  // A firewall can refuse calls too, so a refusal counts as proof only after a crash that is certain.
+  if (!closed_door || endpoint != nullptr) {
     Search::finish(*target, State::unreachable, now);
+  } else if (member_.crashed_reign().empty()) {
+    Search::finish(*target, State::refuses, now);
+  } else {
+    on_gone(*target, now);
   }
   settle(now);
 }
@@ -144,7 +154,10 @@ void Participant::on_gone(Target& target, TimePoint now) {
   if (!target.is_sure) return;
   const auto& identity = target.contact()->identity;
   member_.saw_gone(identity, now);
-  if (leader_ && leader_->identity == identity) member_.release();
+  if (leader_ && leader_->identity == identity && !member_.was_served()) {
+    member_.coordinator_crashed(now);
+    member_.release();
+  }
   if (coordinator_) coordinator_->note_deaths(member_.charters(), now);
 }
 
@@ -164,7 +177,7 @@ void Participant::on_answer(Target& target, Standing standing, TimePoint now) {
   const bool is_self = standing.self.identity == self_.identity;
   target.standing = standing;
   Search::finish(target, is_self ? State::unreachable : State::answers, now);
-  if (leader_ && leader_->identity == standing.self.identity && !is_coordinator(standing)) member_.release();
+  note_end_of_leader(standing, now);
   if (standing.leader && standing.leader->identity != self_.identity && quest_ == Quest::coordinator) {
     search_.add(*standing.leader, false, now);
   }
@@ -176,14 +189,25 @@ void Participant::on_answer(Target& target, Standing standing, TimePoint now) {
     actions_.emplace_back(Close{link});
     return;
   }
-  leader_link_ = link;
   leader_ = standing.self;
   const auto* endpoint = std::get_if<std::size_t>(&target.where);
-  member_.join({.place = endpoint != nullptr && standing.role == Role::ruling && (*endpoint == 0 || standing.standalone)
-                             ? settings_.endpoints[*endpoint]
-                             : standing.self.name,
-                .standalone = standing.standalone},
-               now);
+  follow(link,
+         {.place = endpoint != nullptr && standing.role == Role::ruling && (*endpoint == 0 || standing.standalone)
+                       ? settings_.endpoints[*endpoint]
+                       : standing.self.name,
+          .reign = standing.reign,
+          .standalone = standing.standalone},
+         now);
+}
+
+void Participant::note_end_of_leader(const Standing& other, TimePoint now) {
+  if (!leader_ || member_.was_served()) return;
+  const auto reign = member_.leader().reign;
+  if (other.crashed_reign == reign) {
+    member_.coordinator_crashed(now);
+  } else if (other.self.identity == leader_->identity && other.reign != reign) {
+    member_.coordinator_stepped_down(now);
+  }
 }
 
 void Participant::on_visit(NodeId link, const Standing& visitor, TimePoint now) {
@@ -204,10 +228,12 @@ void Participant::meet(const Standing& other, TimePoint now) {
       if (!other.standalone) hearsay_ = {other.self};
       step_down(now);
     } else if (quest_ == Quest::rival && is_coordinator(other)) {
-      member_.abandon(Verdict::abandoned(
-          concat("cannot join: this node, ", self_.name, ", and the one at ", settings_.endpoints.front(),
-                 " both coordinate, as only one with --node-rank 0 or is_host=1 may. Give each node its own rank."),
-          Refusal{}.exit_status));
+      member_.abandon(
+          Verdict::abandoned(
+              concat("cannot join: this node, ", self_.name, ", and the one at ", settings_.endpoints.front(),
+                     " both coordinate, as only one with --node-rank 0 or is_host=1 may. Give each node its own rank."),
+              Refusal{}.exit_status),
+          now);
     }
   } else if (other.lineage != latest->lineage) {
     // The one at the endpoint is the younger, or it would have been found.
@@ -216,7 +242,7 @@ void Participant::meet(const Standing& other, TimePoint now) {
         Verdict::abandoned(concat("this job was already running, coordinated by ", other.self.name,
                                   ". Start these nodes again to join it, or give them another --rdzv-id.")),
         now);
-  } else if (other.role == Role::ruling || (other.role == Role::candidate && goes_before(other.self, self_))) {
+  } else if (other.role == Role::ruling || (other.role == Role::candidate && outranks(other, standing(now)))) {
     if (!coordinator_->may_step_down(now)) return;
     hearsay_ = {other.self};
     step_down(now);
@@ -227,7 +253,9 @@ void Participant::meet(const Standing& other, TimePoint now) {
 bool Participant::may_follow(const Standing& other, TimePoint now) const {
   if (coordinator_ || !member_.is_ready() || !is_coordinator(other)) return false;
   if (member_.is_bound(now) && leader_->identity != other.self.identity) return false;
-  return !has_elective_past() || other.lineage == charters().latest()->lineage;
+  // The next job at this endpoint must not be handed the verdict of this one.
+  const bool keeps_to_its_run = has_elective_past() || (charters().verdict() != nullptr && !other.standalone);
+  return !keeps_to_its_run || other.lineage == charters().latest()->lineage;
 }
 
 bool Participant::should_stand(TimePoint now) const {
@@ -255,7 +283,8 @@ bool Participant::is_hopeless() const {
     const Target* target = search_.of(contact.identity);
     if (contact.gone) {
       counted -= contact.votes;
-    } else if (target != nullptr && target->state == State::gone) {
+    } else if (target != nullptr &&
+               (target->state == State::gone || (target->state == State::refuses && member_.may_be_left_behind()))) {
       gone += contact.votes;
     }
   }

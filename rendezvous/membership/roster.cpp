@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "rendezvous/membership/suspension.hpp"
 #include "rendezvous/util/text.hpp"
 
 namespace ddp::membership {
@@ -50,7 +51,7 @@ std::optional<Refusal> Roster::objection(const Join& join, TimePoint now) const 
       // The replacement for a holder that is leaving, or has missed a ping, just waits for its place.
       const bool going =
           !available_.contains(entry->second) ||
-          (!holder.info.hosts_coordinator() && now - holder.last_heard > rules_.keep_alive_interval * 3 / 2);
+          (!holder.info.hosts_coordinator() && now - holder.silent_since > rules_.keep_alive_interval * 3 / 2);
       if (going) continue;
       return Refusal{concat(describe(node), " and ", describe(holder.info), " both have --node-rank ", *node.node_rank,
                             ". Give each node its own, or leave the flag out everywhere.")};
@@ -65,7 +66,8 @@ std::optional<Refusal> Roster::objection(const Join& join, TimePoint now) const 
 void Roster::add(NodeId id, NodeInfo info, TimePoint now) {
   by_identity_[info.identity] = id;
   if (info.node_rank) by_node_rank_.emplace(*info.node_rank, id);
-  nodes_.emplace(id, Node{.info = std::move(info), .last_heard = now, .lease_end = now});
+  workloads_.add(info);
+  nodes_.emplace(id, Node{.info = std::move(info), .lease_end = now});
   available_.insert(id);
   apply_bar(id, now);
 }
@@ -73,7 +75,11 @@ void Roster::add(NodeId id, NodeInfo info, TimePoint now) {
 void Roster::remove(NodeId id) {
   mark_leaving(id);
   check_at(id, kNever);
+  detach(id);
+  unresponsive_.erase(id);
+  lapsed_.erase(id);
   const NodeInfo& node = info(id);
+  workloads_.remove(node);
   by_identity_.erase(node.identity);
   if (node.node_rank) {
     auto entry = by_node_rank_.lower_bound(*node.node_rank);
@@ -81,6 +87,28 @@ void Roster::remove(NodeId id) {
     by_node_rank_.erase(entry);
   }
   nodes_.erase(id);
+}
+
+void Roster::attach(NodeId id, NodeId link, const Join& join, TimePoint now) {
+  detach(id);
+  Node& node = nodes_.at(id);
+  node.link = link;
+  node.join_number = join.number;
+  by_link_[link] = id;
+  // Its workers may still run on another coordinator's lease.
+  if (join.resumes && join.is_current) node.lease_end = std::max(node.lease_end, now + rules_.longest_lease());
+  hear(id, std::nullopt, now);
+}
+
+void Roster::detach(NodeId id) {
+  auto& link = nodes_.at(id).link;
+  if (link) by_link_.erase(*link);
+  link.reset();
+}
+
+std::optional<NodeId> Roster::on_link(NodeId link) const {
+  const auto found = by_link_.find(link);
+  return found == by_link_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::vector<NodeId> Roster::all() const {
@@ -117,8 +145,11 @@ void Roster::apply_bar(NodeId id, TimePoint now) {
 void Roster::hear(NodeId id, std::optional<TimePoint> ping_sent, TimePoint now) {
   Node& node = nodes_.at(id);
   node.last_heard = now;
+  node.silent_since = now;
+  unresponsive_.erase(id);
+  lapsed_.erase(id);
   node.ping_sent = ping_sent;
-  if (!node.info.hosts_coordinator()) check_at(id, now + rules_.keep_alive_time());
+  if (!node.info.hosts_coordinator()) check_at(id, now + 2 * rules_.ping_interval());
 }
 
 Pong Roster::grant(NodeId id, TimePoint limit, TimePoint now) {
@@ -126,6 +157,7 @@ Pong Roster::grant(NodeId id, TimePoint limit, TimePoint now) {
       std::ssize(available_) <= rules_.max_nodes ? rules_.longest_lease() : rules_.keep_alive_time();
   Node& node = nodes_.at(id);
   node.lease_end = std::max(node.lease_end, now + length);
+  if (lapsed_.erase(id) != 0) check_at(id, node.lease_end);
   const Duration sure_length = length - length / kLeaseMargin;
   const auto end = std::clamp(limit, node.last_heard, node.last_heard + sure_length);
   if (end > node.last_heard) leases_end_ = std::max(leases_end_, end + length / kLeaseMargin);
@@ -141,16 +173,40 @@ void Roster::check_at(NodeId id, TimePoint when) {
   if (when != kNever) checks_.emplace(when, id);
 }
 
-std::optional<Roster::Silence> Roster::advance(TimePoint now) {
+int Roster::responsive() const {
+  const auto is_available = [this](NodeId id) { return available_.contains(id); };
+  return static_cast<int>(std::ssize(available_) - std::ranges::count_if(unresponsive_, is_available));
+}
+
+void Roster::excuse(Duration suspension) {
+  for (auto& [id, node] : nodes_) {
+    postpone(node.silent_since, suspension);
+    postpone(node.lease_end, suspension);
+    if (node.next_check != kNever) check_at(id, node.next_check + suspension);
+  }
+  for (auto& entry : lapsed_) postpone(entry.second, suspension);
+}
+
+std::vector<NodeId> Roster::advance(TimePoint now) {
   while (!bars_.empty() && bars_.begin()->first <= now) {
     available_.insert(bars_.begin()->second);
     bars_.erase(bars_.begin());
   }
-  if (checks_.empty() || checks_.begin()->first > now) return std::nullopt;
-  const NodeId id = checks_.begin()->second;
-  const Node& node = nodes_.at(id);
-  check_at(id, node.lease_end > now ? node.lease_end : kNever);
-  return Silence{id, now - node.last_heard, std::max(node.lease_end - now, Duration::zero())};
+  std::vector<NodeId> silent;
+  while (!checks_.empty() && checks_.begin()->first <= now) {
+    const auto [due, id] = *checks_.begin();
+    const Node& node = nodes_.at(id);
+    const auto silent_at = node.silent_since + rules_.keep_alive_time();
+    unresponsive_.insert(id);
+    if (due == silent_at) silent.push_back(id);
+    if (due >= silent_at && due >= node.lease_end) {
+      lapsed_.emplace(id, now);
+      check_at(id, kNever);
+    } else {
+      check_at(id, due < silent_at ? silent_at : node.lease_end);
+    }
+  }
+  return silent;
 }
 
 TimePoint Roster::next_deadline() const {

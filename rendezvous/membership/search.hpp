@@ -17,7 +17,8 @@ struct Call {
 class Search {
  public:
   struct Target {
-    enum class State { unknown, unreachable, gone, answers };
+    /// A door that `refuses` may only be behind a firewall, so unlike one that is `gone` it is called again.
+    enum class State { unknown, unreachable, refuses, gone, answers };
 
     std::variant<std::size_t, Contact> where;
     /// The address is known to have been this launcher's, so a closed door there proves its end.

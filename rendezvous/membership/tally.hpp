@@ -25,7 +25,6 @@ class Tally {
     return is_majority(strongest_votes_) ? strongest_.begin()->first : TimePoint::min();
   }
   bool has(NodeId id) const { return voters_.contains(id); }
-  int voters() const { return static_cast<int>(voters_.size()); }
   /// Of members that are neither here nor dead.
   int missing_votes() const { return total_ - dead_votes_ - present_votes_; }
 

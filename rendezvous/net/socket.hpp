@@ -46,7 +46,7 @@ std::string exchange(int socket, std::string_view request, std::size_t limit, Ti
 std::pair<UniqueFd, UniqueFd> socket_pair(int type);
 
 /// In one message.
-inline constexpr std::size_t kMaxDescriptors = 8;
+inline constexpr std::size_t kMaxDescriptors = 16;
 
 /// sendmsg on a Unix socket, with descriptors attached. Returns the bytes sent, or -1 with errno set.
 ssize_t send_with_descriptors(int socket, std::string_view bytes, std::span<const int> descriptors);

@@ -15,7 +15,7 @@ from support.jobs import DDPLAUNCH, children
 TEXT = "correct-horse-battery"
 SECRET = {"DDP_SECRET": TEXT}
 STAY = ["sh", "-c", "echo up $$; exec sleep 1000"]
-HELLO = frame(type="hello", protocol=1, job="none", name="stranger", nonce="1")
+HELLO = frame(type="hello", protocol=2, job="none", name="stranger", nonce="1")
 
 
 @pytest.fixture
@@ -84,10 +84,10 @@ def test_a_node_with_a_secret_joins_no_job_without_one(node):
 
 def test_a_stranger_learns_no_job_id_and_writes_no_line_of_the_log(pair, port):
     with call(port) as stream:
-        stream.write(frame(type="hello", protocol=1, job="other", name="", nonce=""))
+        stream.write(frame(type="hello", protocol=2, job="other", name="", nonce=""))
         assert read_frame(stream) == {"type": "other_job", "job": ""}
     with call(port) as stream:
-        stream.write(frame(type="hello", protocol=1, job="none", name="x\nforged", nonce=""))
+        stream.write(frame(type="hello", protocol=2, job="none", name="x\nforged", nonce=""))
         pair[0].expect(r"x\?forged has no secret")
 
 

@@ -132,14 +132,6 @@ class Chaos:
                 self.await_training(2, after_attempt=attempt)
 
 
-def processes_on(host):
-    def is_there(pid):
-        with contextlib.suppress(OSError):
-            return os.readlink(f"/proc/{pid}/ns/net") == os.readlink(f"/proc/{host.pid}/ns/net")
-
-    return [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != host.pid and is_there(pid)]
-
-
 def test_train_finishes_and_leaves_nothing_behind(cluster):
     temporary = cluster.folder / "tmp"
     temporary.mkdir()
@@ -162,7 +154,7 @@ def test_train_finishes_and_leaves_nothing_behind(cluster):
     assert accuracy(resumed) == score
     assert os.listdir(cluster.folder / "saved") == ["train.ckpt"]
     for host in chaos.hosts:
-        until(lambda host=host: not processes_on(host), "every process to end")
+        until(lambda host=host: not host.processes(), "every process to end")
         assert host.listening() == []
         assert host.spawn("ls", "-A", "/dev/shm").finish().out == ""
     # An excluded launcher keeps its logs, as one that fails does.

@@ -32,35 +32,35 @@ def test_the_rest_go_on_at_once_when_a_node_leaves_or_dies(cluster, number, stat
     cluster.finish(a, c)
 
 
-def test_a_frozen_node_is_dropped_without_its_workers_and_joins_again_when_it_thaws(cluster):
+def test_a_frozen_node_is_dropped_with_its_workers_paused_and_joins_again_when_it_thaws(cluster):
     a, b, c = cluster.start_all("abc", "2:3", conf=QUICK)
     b.signal(signal.SIGSTOP)
     c.expect(r"b \(pid \d+\) was silent for")
     c.expect("attempt 1 restarts 0 rank 1 of 2")
-    assert not alive(b.worker)
+    assert process_status(b.worker, "State") == "T"
     b.signal(signal.SIGCONT)
     b.expect("attempt 2 restarts 0 rank 2 of 3")
+    assert not alive(b.worker)
     cluster.finish(a, b, c)
 
 
-def test_a_node_that_is_cut_off_kills_its_workers_and_a_peer_that_noticed_first_costs_no_restart(cluster):
+def test_a_node_that_is_cut_off_pauses_its_workers_and_a_peer_that_noticed_first_costs_no_restart(cluster):
     a, b, c = cluster.start_all("abc", "2:3", "--shutdown-timeout=1000", conf=QUICK)
-    os.kill(c.worker, signal.SIGSTOP)  # Only SIGKILL can end it now.
     cluster.hosts["c"].black_hole()
     os.kill(b.worker, signal.SIGKILL)  # As if it had timed out on c.
     b.expect("attempt 1 restarts 0 rank 1 of 2")
-    c.expect("lease has run out; killing its workers")
+    c.expect("lease has run out; pausing its workers")
     c.expect("waiting with 1 of the last 3 members .* only a majority may go on")
-    assert not alive(c.worker)
+    assert process_status(c.worker, "State") == "T"
     cluster.finish(a, b)
 
 
 def test_a_node_joins_again_when_its_network_is_back(cluster):
     a, b = cluster.start_all("ab", "1:2", conf="keep_alive_interval=2,keep_alive_max_attempt=4")
     cluster.hosts["b"].black_hole()
-    b.expect("no word from the coordinator")
+    a.expect("attempt 1 restarts 0 rank 0 of 1")
     cluster.hosts["b"].heal()
-    b.expect("attempt [12] restarts 0 rank 1 of 2")
+    b.expect("attempt 2 restarts 0 rank 1 of 2")
     cluster.finish(a, b)
 
 
@@ -102,7 +102,7 @@ def test_spares_stand_by_take_a_lost_place_and_exit_with_the_job(cluster):
     b.signal(signal.SIGKILL)
     c.expect("attempt 1 restarts 0 rank 1 of 2")
     cluster.finish(a, c, d)
-    assert d.out == ""
+    assert d.out == "" and "this node was a spare and ran nothing" in d.err
 
 
 def test_a_node_that_keeps_leaving_is_backed_off(cluster):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.cluster import PATIENT, QUICK, WORKER, assert_no_overlap
-from support.jobs import alive, children
+from support.jobs import alive, children, process_status
 
 
 def worker_in(job, attempt):
@@ -42,10 +42,7 @@ def test_nobody_goes_on_before_a_dead_launchers_workers_are_dead(cluster):
         try:
             job.signal(signal.SIGKILL)
             job.process.wait()
-            if job is a:
-                b.expect("waiting for the job's other nodes")
-            else:
-                cluster.hosts["a"].run("status")  # It waits some seconds for the node that has gone.
+            cluster.hosts["b"].run("status")  # It waits some seconds for the node that has gone.
             assert news not in survivor.out
         finally:
             os.kill(keeper, signal.SIGCONT)
@@ -57,7 +54,6 @@ def test_nobody_goes_on_before_a_dead_launchers_workers_are_dead(cluster):
 @pytest.mark.parametrize("fault", ["frozen", "cut off", "unheard", "deaf"])
 def test_after_silence_the_majority_goes_on_and_the_old_coordinator_returns_as_a_member(cluster, fault):
     a, b, c = cluster.start_all("abc", "1:3", "--shutdown-timeout=1000", conf=QUICK)
-    os.kill(a.worker, signal.SIGSTOP)  # Only SIGKILL can end it now.
     head, others = cluster.hosts["a"], [cluster.hosts[name] for name in "bc"]
     if fault == "frozen":
         a.signal(signal.SIGSTOP)
@@ -65,13 +61,14 @@ def test_after_silence_the_majority_goes_on_and_the_old_coordinator_returns_as_a
         head.ignore(others, incoming=fault != "unheard", outgoing=fault != "deaf")
     b.expect("attempt 1 restarts 0 rank 0 of 2")
     c.expect("attempt 1 restarts 0 rank 1 of 2")
-    assert not alive(a.worker)
+    assert process_status(a.worker, "State") == "T"
     if fault == "frozen":
         a.signal(signal.SIGCONT)
     else:
         a.expect("waiting with 1 of the last 3 members .* only a majority may go on")
         head.heal()
     a.expect("attempt 2 restarts 0 rank 2 of 3")
+    assert not alive(a.worker)
     cluster.finish(a, b, c)
     assert len(a.lines) == 2
 
@@ -96,9 +93,9 @@ def test_of_two_nodes_the_other_goes_on_after_a_crash_but_waits_out_a_silence(cl
     b.expect("waiting with 1 of the last 2 members")
     assert len(b.lines) == 1
     a.signal(signal.SIGCONT)
-    b.expect("rank 1 of 2 pid", 2)
+    b.expect("has a lease again")
     a.signal(signal.SIGKILL)
-    b.expect("restarts 0 rank 0 of 1")
+    b.expect("attempt 1 restarts 0 rank 0 of 1")
     cluster.finish(b)
 
 

@@ -115,7 +115,7 @@ def test_another_protocol_version_is_refused_and_junk_is_dropped(node, port):
             return stream.read()
 
     refusal = json.loads(answer(frame(**hello, protocol=99))[8:])["reason"]
-    assert f"future speaks protocol version 99, but {socket.gethostname()} speaks version 1" in refusal
+    assert f"future speaks protocol version 99, but {socket.gethostname()} speaks version 2" in refusal
     for junk in (
         b"DELETE / HTTP/1.1\r\n",
         b"DDPL\xff\xff\xff\xff",

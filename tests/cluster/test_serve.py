@@ -52,7 +52,7 @@ def test_workers_ride_out_a_restart_and_the_budget_survives_it(cluster, number):
     workers = [int(job.expect(r"attempt 1 restarts 1 .* pid (\d+)")[0]) for job in (b, c)]
     server.signal(number)
     server.finish(None)
-    c.expect("closed the connection; the workers go on if it is back within")
+    c.expect("closed the connection; the workers go on, and pause unless it is back within")
     serve(cluster.hosts["a"])
     for job in (b, c):
         job.expect("the coordinator at a:29400 is back")
@@ -75,16 +75,17 @@ def test_what_happens_while_it_is_away_is_told_when_it_is_back(cluster):
     cluster.finish(b, c)
 
 
-def test_after_a_longer_absence_the_workers_are_killed_and_the_job_goes_on_later(cluster):
+def test_after_a_longer_absence_the_workers_are_paused_and_go_on_later(cluster):
     server = serve(cluster.hosts["a"])
     b, c = cluster.start_all("bc", "1:2", conf=QUICK)
     server.signal(signal.SIGKILL)
     for job in (b, c):
-        job.expect("regrouping")
-        assert not alive(job.worker)
+        job.expect("pausing its workers")
     serve(cluster.hosts["a"])
-    c.expect(r"restarts 0 rank \d of 2", 2)
+    for job in (b, c):
+        job.expect("has a lease again")
     cluster.finish(b, c)
+    assert len(b.lines) == len(c.lines) == 1
 
 
 def test_nodes_open_no_port_but_the_store_and_any_one_may_be_lost(cluster):

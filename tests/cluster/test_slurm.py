@@ -142,6 +142,18 @@ def test_a_step_of_fixed_size_ends_with_its_coordinator(srun, script):
     job.finish(None).expect("job failed: lost the coordinator at node01")
 
 
+def test_a_suspended_step_goes_on_when_it_is_resumed(slurm, srun, tmp_path):
+    worker = "echo job $SLURM_JOB_ID pid $$; until [ -e end ]; do sleep 0.05; done"
+    job = srun("--nodes=2", "ddplaunch", "--rdzv-conf=keep_alive_interval=0.1", "sh", "-c", worker)
+    starts = job.expect(r"job (\d+) pid (\d+)", 2)
+    slurm.ask("scontrol", "suspend", starts[0][0])
+    until(lambda: all(process_status(pid, "State") == "T" for _, pid in starts), "the suspension")
+    slurm.ask("sleep", 4)  # SLURM stops the keeper 2 s after the rest, and the longest lease lasts 1.2 s.
+    slurm.ask("scontrol", "resume", starts[0][0])
+    (tmp_path / "end").touch()
+    assert len(job.finish().lines) == len(job.expect("job succeeded")) == 2
+
+
 def test_a_latecomer_finds_the_successor_through_the_steps_node_list(srun, script, tmp_path):
     script(
         """
@@ -173,10 +185,11 @@ def test_a_warning_reaches_each_rank_once(slurm, srun, script, to):
     assert job.finish().expect(r"after (\d) warning") == ["1"] * 4
 
 
-def test_the_requeue_template_saves_at_the_time_limit_warning_and_resumes(sbatch, script, tmp_path):
-    # The warning is due two minutes before the limit, so at SLURM's first look, within 30 s.
+def test_the_requeue_template_saves_at_the_time_limit_warning_and_resumes(slurm, sbatch, script, tmp_path):
     kill_on_bad_exit = "--export=ALL,SLURM_KILL_BAD_EXIT=1"
-    output = sbatch("--time=2", "--gpus-per-node=2", kill_on_bad_exit, TEMPLATES / "requeue.sbatch", script(SAVER))
+    output = sbatch("--time=60", "--gpus-per-node=2", kill_on_bad_exit, TEMPLATES / "requeue.sbatch", script(SAVER))
+    # The warning is then due at SLURM's next look, within 30 s. One that came before the step would be lost.
+    slurm.ask("scontrol", "update", f"JobId={output.expect(r'ready . job ([0-9]+)', 4)[0]}", "TimeLimit=2")
     assert sorted(output.expect(r"resumed (\d) after 1 warning", 4)) == ["0", "1", "2", "3"]
     output.expect("job succeeded", 2)
 

@@ -109,7 +109,7 @@ TEST_CASE("a failure after another node has finished restarts that node too") {
   CHECK(a.running.value().restarts == 1);
 }
 
-TEST_CASE("silence is borne for the keep-alive time, and four times that if nobody could step in") {
+TEST_CASE("a lease lasts for the keep-alive time, and four times that if nobody could step in") {
   const int min_nodes = GENERATE(1, 2);
   const Duration lease = min_nodes == 2 ? 60s : 15s;
   SimulatedJob job({.min_nodes = min_nodes, .max_nodes = 2});
@@ -118,11 +118,11 @@ TEST_CASE("silence is borne for the keep-alive time, and four times that if nobo
   job.cut_off({&b});
   job.run_for(lease * 7 / 8);
   CHECK(a.running.value().attempt == 0);
-  CHECK(b.running);
+  CHECK_FALSE(b.paused);
   CHECK(b.notices.size() == (min_nodes == 2 ? 1 : 0));
   job.run_for(lease / 8);
-  CHECK_FALSE(b.running);
-  CHECK(a.running.has_value() == (min_nodes == 1));
+  CHECK(b.paused);
+  CHECK(a.running.value().attempt == (min_nodes == 1 ? 1 : 0));
 }
 
 TEST_CASE("a silent node's rank can be claimed by its replacement, which waits for the lease to end") {

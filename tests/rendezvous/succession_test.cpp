@@ -72,7 +72,7 @@ TEST_CASE("of two equal halves, the coordinator's goes on") {
   job.cut_off({nodes[0], nodes[3]});
   job.run_for(5min);
   CHECK(nodes[3]->running.value().node_count == 2);
-  CHECK_FALSE(nodes[1]->running);
+  CHECK(nodes[1]->paused);
 }
 
 TEST_CASE("a stall of half the keep-alive time harms nobody, wherever and whenever it comes") {
@@ -174,7 +174,7 @@ TEST_CASE("a signal that ends the job does so from any node, although the others
   const std::size_t signalled = GENERATE(0, 1);
   SimulatedJob job({.min_nodes = 1, .max_nodes = 3});
   const auto nodes = start(job, 3);
-  nodes[signalled]->participant.member().leave(SIGUSR1, true);
+  nodes[signalled]->participant.member().leave(SIGUSR1, true, nodes[signalled]->clock());
   nodes[signalled]->pump();
   job.run_for(1s);
   for (const auto* node : nodes) CHECK(node->verdict.value().signal == SIGUSR1);

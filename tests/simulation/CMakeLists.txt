@@ -1,4 +1,4 @@
-ddp_part(ddp_simulation tests/simulation network.cpp referee.cpp simulated_job.cpp storm.cpp)
+ddp_part(ddp_simulation tests/simulation faults.cpp harmless.cpp network.cpp referee.cpp simulated_job.cpp storm.cpp)
 target_link_libraries(ddp_simulation PUBLIC ddp_rendezvous)
 
 add_library(simulate_main OBJECT main.cpp)
@@ -23,8 +23,11 @@ function(plant_bug name file old new)
 endfunction()
 
 if(NOT DDP_SANITIZERS)
-  plant_bug(lease-outlasts-majority roster.cpp "std::clamp(limit," "std::clamp(std::max(limit, kNever),")
-  plant_bug(late-close-counts-as-death mandate.cpp "now < supporters_.at(id).until" "now < kNever")
+  plant_bug(lease-outlasts-majority coordinator_silence.cpp "grant(id, in_charge_until(), now_)"
+            "grant(id, is_in_charge(now_) ? kNever : in_charge_until(), now_)")
+  plant_bug(lease-for-any-attempt coordinator_silence.cpp "  send(id, pong)"
+            "  if (holders_.contains(id)) { pong.attempt = holders_.at(id); pong.lease = pong.promise; } send(id, pong)")
+  plant_bug(silence-counts-as-death coordinator_silence.cpp "if (gains) return lapsed_at" "if (gains || has_majority()) return lapsed_at")
 endif()
 
 ddp_scenarios(test_simulation.py)

@@ -43,11 +43,12 @@ TimePoint Machine::true_time_of(TimePoint reading) const {
 
 void Process::post(Task task) {
   if (dead) return;
-  frozen_ ? backlog_.push_back(std::move(task)) : task();
+  if (is_frozen()) return backlog_.push_back(std::move(task));
+  task();
 }
 
 void Process::thaw() {
-  frozen_ = false;
+  --freezes_;
   for (auto& task : std::exchange(backlog_, {})) post(std::move(task));
 }
 
@@ -67,8 +68,9 @@ void Network::heal_all() {
 }
 
 void Network::retransmit() {
-  for (auto& pipe : std::exchange(stalled_, {})) {
-    timeline_.after(timeline_.up_to(20 * longest_delay), [this, pipe] { move(pipe); });
+  for (auto& [pipe, since] : std::exchange(stalled_, {})) {
+    const auto backoff = std::min<Duration>(timeline_.now() - since, std::chrono::minutes(2));
+    timeline_.after(timeline_.up_to(20 * longest_delay + backoff), [this, stalled = pipe] { move(stalled); });
   }
 }
 
@@ -79,10 +81,16 @@ bool Network::passes(const Machine& from, const Machine& to) const {
   return std::ranges::none_of(cuts_, blocks);
 }
 
+bool Network::rejects(const Machine& from, const Machine& to) const {
+  return std::ranges::any_of(cuts_, [&](const auto& entry) {
+    return entry.second.rejects && entry.second.from.contains(&from) && entry.second.to.contains(&to);
+  });
+}
+
 NodeId Network::connect(Process& caller, NodeId link, Process& callee) {
   const NodeId accepted = last_accepted_ += 2;
-  open_[{&caller, link}] = std::make_shared<Pipe>(Pipe{&caller.machine, &callee, accepted});
-  open_[{&callee, accepted}] = std::make_shared<Pipe>(Pipe{&callee.machine, &caller, link});
+  open_[{&caller, link}] = std::make_shared<Pipe>(Pipe{&caller, link, &callee, accepted});
+  open_[{&callee, accepted}] = std::make_shared<Pipe>(Pipe{&callee, accepted, &caller, link});
   return accepted;
 }
 
@@ -98,7 +106,20 @@ void Network::send(Process& from, NodeId link, Message message) {
 }
 
 void Network::close(Process& from, NodeId link) {
-  if (const auto pipe = open_.extract({&from, link})) push(pipe.mapped(), std::nullopt);
+  if (const auto pipe = open_.extract({&from, link})) push(pipe.mapped(), LinkEnd::closed);
+}
+
+void Network::reset(Process& at, NodeId link) {
+  const auto own = open_.find({&at, link});
+  if (own == open_.end()) return;
+  const auto pipe = own->second;
+  pipe->is_broken = true;
+  if (const auto back = open_.find({pipe->to, pipe->link}); back != open_.end()) {
+    back->second->is_broken = true;
+    if (timeline_.one_in(2)) push(back->second, LinkEnd::broken);
+  }
+  deliver(at, link, LinkEnd::broken);
+  if (at.dead) open_.erase({&at, link});
 }
 
 std::vector<NodeId> Network::links_of(const Process& process) const {
@@ -109,22 +130,33 @@ std::vector<NodeId> Network::links_of(const Process& process) const {
   return links;
 }
 
-void Network::push(const std::shared_ptr<Pipe>& pipe, std::optional<Message> item) {
+void Network::push(const std::shared_ptr<Pipe>& pipe, Item item) {
   pipe->items.push_back(std::move(item));
   if (!std::exchange(pipe->is_moving, true)) timeline_.after(delay(), [this, pipe] { move(pipe); });
 }
 
+void Network::deliver(Process& to, NodeId link, Item item) {
+  to.post([this, &to, link, item = std::move(item)] {
+    if (!open_.contains({&to, link})) return;
+    if (const auto* message = std::get_if<Message>(&item)) return to.receive(link, *message);
+    close(to, link);
+    to.closed(link, std::get<LinkEnd>(item));
+  });
+}
+
 void Network::move(const std::shared_ptr<Pipe>& pipe) {
-  if (!passes(*pipe->from, pipe->to->machine)) {
-    stalled_.push_back(pipe);
+  const bool is_rejected = rejects(pipe->from->machine, pipe->to->machine);
+  if (!is_rejected && !passes(pipe->from->machine, pipe->to->machine)) {
+    stalled_.emplace_back(pipe, timeline_.now());
     return;
   }
-  pipe->to->post([this, to = pipe->to, link = pipe->link, item = std::move(pipe->items.front())] {
-    if (!open_.contains({to, link})) return;
-    if (item) return to->receive(link, *item);
-    close(*to, link);
-    to->closed(link);
-  });
+  if (is_rejected || pipe->is_broken) {
+    pipe->is_broken = true;
+    deliver(*pipe->from, pipe->from_link, LinkEnd::broken);
+    if (const auto back = open_.find({pipe->to, pipe->link}); back != open_.end()) back->second->is_broken = true;
+  } else {
+    deliver(*pipe->to, pipe->link, std::move(pipe->items.front()));
+  }
   pipe->items.pop_front();
   pipe->is_moving = !pipe->items.empty();
   if (pipe->is_moving) timeline_.after(timeline_.one_in(4) ? delay() : Duration::zero(), [this, pipe] { move(pipe); });

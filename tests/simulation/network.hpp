@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <variant>
 
 #include "rendezvous/membership/messages.hpp"
 
@@ -54,13 +55,14 @@ class Process {
   virtual ~Process() = default;
 
   virtual void receive(membership::NodeId link, const membership::Message& message) = 0;
-  virtual void closed(membership::NodeId link) = 0;
+  virtual void closed(membership::NodeId link, membership::LinkEnd how) = 0;
 
   /// Runs the task now, or when the process thaws, or never if it is dead.
   void post(Task task);
-  void freeze() { frozen_ = true; }
+  /// Each freeze needs a thaw.
+  void freeze() { ++freezes_; }
   void thaw();
-  bool is_frozen() const { return frozen_; }
+  bool is_frozen() const { return freezes_ > 0; }
   TimePoint clock() const { return machine.clock_at(timeline_.now()); }
 
   Machine& machine;
@@ -70,17 +72,19 @@ class Process {
   Timeline& timeline_;
 
  private:
-  bool frozen_ = false;
+  int freezes_ = 0;
   std::deque<Task> backlog_;
 };
 
-/// Ordered, reliable connections. What a partition blocks is delivered some time after it has healed.
+/// Ordered connections, which lose nothing unless they are reset. What a partition blocks is delivered after it has
+/// healed, and the later the longer it lasted, as TCP backs off.
 class Network {
  public:
   /// Blocks what goes from the one set to the other.
   struct Cut {
     std::set<const Machine*> from;
     std::set<const Machine*> to;
+    bool rejects = false;  ///< Like some firewalls, it answers with resets and refusals.
   };
 
   explicit Network(Timeline& timeline) : timeline_(timeline) {}
@@ -93,27 +97,34 @@ class Network {
   void heal(int cut);
   void heal_all();
   bool passes(const Machine& from, const Machine& to) const;
+  bool rejects(const Machine& from, const Machine& to) const;
 
   /// Returns the id by which the callee knows the connection.
   membership::NodeId connect(Process& caller, membership::NodeId link, Process& callee);
   void send(Process& from, membership::NodeId link, membership::Message message);
   void close(Process& from, membership::NodeId link);
+  /// Loses what is under way. This end hears of it at once, and the other perhaps only when it next sends.
+  void reset(Process& at, membership::NodeId link);
   std::vector<membership::NodeId> links_of(const Process& process) const;
 
   std::size_t messages() const { return messages_; }
 
  private:
-  /// One direction. An empty item is the end.
+  using Item = std::variant<membership::Message, membership::LinkEnd>;
+  /// One direction.
   struct Pipe {
-    const Machine* from;
+    Process* from;
+    membership::NodeId from_link;
     Process* to;
     membership::NodeId link;
-    std::deque<std::optional<membership::Message>> items;
+    std::deque<Item> items;
     bool is_moving = false;
+    bool is_broken = false;
   };
   using End = std::pair<const Process*, membership::NodeId>;
 
-  void push(const std::shared_ptr<Pipe>& pipe, std::optional<membership::Message> item);
+  void push(const std::shared_ptr<Pipe>& pipe, Item item);
+  void deliver(Process& to, membership::NodeId link, Item item);
   void move(const std::shared_ptr<Pipe>& pipe);
   void retransmit();
 
@@ -121,7 +132,7 @@ class Network {
   std::map<int, Cut> cuts_;
   int next_cut_ = 0;
   std::map<End, std::shared_ptr<Pipe>> open_;
-  std::vector<std::shared_ptr<Pipe>> stalled_;
+  std::vector<std::pair<std::shared_ptr<Pipe>, TimePoint>> stalled_;
   membership::NodeId last_accepted_ = 0;
   std::size_t messages_ = 0;
 };

@@ -15,15 +15,16 @@ void Referee::started(const NodeInfo& node, const Charters& charters, const Assi
   const auto lineage = charter != nullptr ? charter->lineage : "";
   if (charter != nullptr) authors_.insert(charter->author);
   Run& run = runs_[lineage];
-  if (std::exchange(run.last_group, part.store_port) != part.store_port) {
-    require(run.live_nodes == 0, "two groups of one job ran at once");
+  check_alone(run, part);
+  if (run.last_group != part.store_port) {
+    run.last_group = part.store_port;
     // Without elections, counts last as long as a node that knows them can reach the endpoint.
     require(!elective || part.attempt > run.last.attempt, "an attempt's number was used again");
     require(!elective || part.restarts >= run.last.restarts, "restarts were forgotten");
     require(!elective || !run.verdict, "workers were started after the job's end");
     run.last = part;
   }
-  ++run.live_nodes;
+  run.live[node.identity] = part;
   check_ranks(node, part);
 
   const auto [record, is_new] = nodes_.try_emplace(node.identity, lineage);
@@ -31,7 +32,25 @@ void Referee::started(const NodeInfo& node, const Charters& charters, const Assi
   require(same_run || !elective, "a member went over to another run of the job");
   require(part.restarts <= max_restarts_, "the restart budget was exceeded");
   require(!same_run || part.restarts >= record->second.restarts, "a restart that was spent came back");
-  record->second = {lineage, part.restarts};
+  record->second = {lineage, part.restarts, part};
+}
+
+/// With fixed ranks, a launcher that claims a silent node's rank is the user's word that the node is gone. Workers
+/// that are left there have lost rank 0 and the store, and so are no group.
+void Referee::check_alone(const Run& run, const Assignment& part) const {
+  if (run.last_group == part.store_port) return;
+  for (const auto& [node, other] : run.live) {
+    const bool was_replaced = has_fixed_ranks_ && !other.leased && other.node_rank != 0;
+    require(other.store_port == part.store_port || was_replaced, "two groups of one job ran at once");
+  }
+}
+
+void Referee::resumed(const std::string& node) {
+  const NodeRecord& record = nodes_.at(node);
+  Run& run = runs_.at(record.run);
+  check_alone(run, record.part);
+  require(!record.part.leased || run.last_group == record.part.store_port, "two groups took turns");
+  run.live[node] = record.part;
 }
 
 void Referee::check_ranks(const NodeInfo& node, const Assignment& part) {
@@ -50,7 +69,7 @@ void Referee::check_ranks(const NodeInfo& node, const Assignment& part) {
           "ranks are not dense");
 }
 
-void Referee::stopped(const std::string& node) { --runs_.at(nodes_.at(node).run).live_nodes; }
+void Referee::stopped(const std::string& node) { runs_.at(nodes_.at(node).run).live.erase(node); }
 
 void Referee::attempt_over(const std::string& node, const AttemptOver& over) {
   const auto record = nodes_.find(node);

@@ -18,7 +18,8 @@ class BrokenPromise : public std::runtime_error {
 /// them begin another, which is the limit that the manual gives.
 class Referee {
  public:
-  explicit Referee(int max_restarts) : max_restarts_(max_restarts) {}
+  explicit Referee(const membership::JobRules& rules)
+      : max_restarts_(rules.max_restarts), has_fixed_ranks_(!rules.elective) {}
 
   static void require(bool holds, const char* otherwise) {
     if (!holds) throw BrokenPromise(otherwise);
@@ -26,7 +27,9 @@ class Referee {
 
   void started(const membership::NodeInfo& node, const membership::Charters& charters,
                const membership::Assignment& part);
+  /// Its workers have ended or are paused.
   void stopped(const std::string& node);
+  void resumed(const std::string& node);
   void attempt_over(const std::string& node, const membership::AttemptOver& over);
   void told_verdict(const membership::Charters& charters, const membership::Verdict& verdict);
   /// For majority_is_among().
@@ -38,11 +41,14 @@ class Referee {
   bool voter_is_among(const std::set<std::string>& nodes) const;
   std::size_t runs() const { return runs_.size(); }
   std::size_t groups() const { return groups_.size(); }
+  /// Groups go by their stores' ports, which rise.
+  std::uint16_t last_group() const { return groups_.rbegin()->first; }
+  int size_of(std::uint16_t group) const { return groups_.at(group).first.node_count; }
   std::size_t coordinators() const { return authors_.size(); }
 
  private:
   struct Run {
-    int live_nodes = 0;
+    std::map<std::string, membership::Assignment> live;  // By node.
     std::uint16_t last_group = 0;
     membership::Assignment last{.attempt = -1};
     std::optional<membership::Verdict> verdict;
@@ -54,12 +60,15 @@ class Referee {
   struct NodeRecord {
     std::string run;
     int restarts = 0;
+    membership::Assignment part;
   };
 
+  void check_alone(const Run& run, const membership::Assignment& part) const;
   void check_ranks(const membership::NodeInfo& node, const membership::Assignment& part);
   const membership::Charter* vote_of(const std::string& node, const membership::Charter& charter) const;
 
   int max_restarts_;
+  bool has_fixed_ranks_;
   std::map<std::string, Run> runs_;
   std::map<std::uint16_t, Group> groups_;  // By store, which is each group's own.
   std::map<std::string, NodeRecord> nodes_;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::uint16_t kEndpointPort = 29400;
 constexpr Duration kCallTimeout = 2s;
+constexpr std::size_t kHeldLinks = 2;  // Fewer than a real keeper holds, since these jobs are small.
 
 }  // namespace
 
@@ -26,8 +27,8 @@ class SimulatedJob::Server : public Program {
     pool_.receive(link, "job", message, clock());
     pump();
   }
-  void closed(NodeId link) override {
-    pool_.closed(link, clock());
+  void closed(NodeId link, LinkEnd how) override {
+    pool_.closed(link, how, clock());
     pump();
   }
   void advance() override {
@@ -72,8 +73,9 @@ void SimulatedJob::Node::receive(NodeId link, const Message& message) {
   pump();
 }
 
-void SimulatedJob::Node::closed(NodeId link) {
-  participant.closed(link, clock());
+void SimulatedJob::Node::closed(NodeId link, LinkEnd how) {
+  if (how == LinkEnd::broken) job_.tell(*this, concat("finds ", link, " reset"));
+  participant.closed(link, how, clock());
   pump();
 }
 
@@ -85,7 +87,7 @@ void SimulatedJob::Node::advance() {
 void SimulatedJob::Node::pump() {
   const auto transmit = [this](Transmit outgoing) {
     if (auto* join = std::get_if<Join>(&outgoing.message)) {
-      const bool may_succeed = job_.rules_.elective && job_.servers_.empty();
+      const bool may_succeed = job_.rules_.allows_successor() && job_.servers_.empty();
       join->node.own_address = machine.address;
       join->node.dialled_address = dialled_.at(outgoing.link);
       join->node.door = may_succeed ? door_ : 0;
@@ -145,6 +147,8 @@ void SimulatedJob::Node::call(const Call& call) {
       owner = this;
       participant.opened_door(machine.address, kEndpointPort, {});
       participant.founded(call.link, clock());
+    } else if (job_.network.rejects(machine, there)) {
+      return fail(true);
     } else if (!reached || (!is_free && owner->is_frozen() && !owner->dead)) {
       return later(kCallTimeout, [fail] { fail(false); });
     } else if (is_free || owner->dead) {
@@ -165,6 +169,8 @@ void SimulatedJob::Node::perform(const Member::Action& action) {
                  [&](const Member::Launch& start) { launch(start); },
                  [&](const Member::Lease& lease) { renew(lease.until); },
                  [&](const Stop&) {
+                   Referee::require(!paused || suspensions_ > 0 || clock() < lease_end_,
+                                    "paused workers were given time to save");
                    if (!slow_to_stop) end_workers_soon(&Outcome::stopped, job_.habits.longest_stop);
                  },
                  [&](const Member::KillWorkers&) { end_workers_soon(&Outcome::killed, job_.habits.longest_kill); },
@@ -190,33 +196,66 @@ void SimulatedJob::Node::launch(const Member::Launch& launch) {
   job_.tell(*this,
             concat("starts attempt ", running->attempt, " as node ", running->node_rank, " of ", running->node_count));
   job_.referee.started(info, participant.member().charters(), *running);
-  ++launches_;
+  ++launches;
   dying_ = false;
+  paused = false;
+  work_left_ = job_.habits.work ? job_.habits.work() : Duration::zero();
+  work();
   renew(launch.lease.until);
+}
+
+void SimulatedJob::Node::work() {
+  works_since_ = timeline_.now();
+  ++stretches_;
   if (!job_.habits.work) return;
-  timeline_.after(job_.habits.work(), [this, launch = launches_] {
-    if (running && launch == launches_ && !dying_) end_workers({.finished = {running->first_rank}});
+  timeline_.after(work_left_, [this, stretch = stretches_] {
+    if (running && stretch == stretches_ && !dying_ && !paused) end_workers({.finished = {running->first_rank}});
   });
 }
 
 /// The keeper's part, which goes on while the launcher is frozen.
 void SimulatedJob::Node::renew(TimePoint lease_end) {
   lease_end_ = lease_end;
+  resume();
   if (lease_end == kNever) return;
-  timeline_.at(machine.true_time_of(lease_end), [this, lease_end, launch = launches_] {
-    if (!running || launch != launches_ || lease_end != lease_end_) return;
-    end_workers_soon(&Outcome::killed, job_.habits.longest_kill);
-    post([this] {
-      participant.member().lease_ran_out();
-      pump();
-    });
+  timeline_.at(machine.true_time_of(lease_end), [this, lease_end, launch = launches] {
+    if (!running || launch != launches || lease_end != lease_end_) return;
+    ++lease_pauses;
+    pause();
+  });
+}
+
+void SimulatedJob::Node::pause() {
+  if (!running || paused) return;
+  paused = true;
+  work_left_ -= timeline_.now() - works_since_;
+  job_.tell(*this, "pauses its workers");
+  job_.referee.stopped(info.identity);
+}
+
+void SimulatedJob::Node::resume() {
+  if (!running || !paused || suspensions_ > 0 || clock() >= lease_end_) return;
+  paused = false;
+  job_.tell(*this, "continues its workers");
+  job_.referee.resumed(info.identity);
+  work();
+}
+
+void SimulatedJob::Node::suspend(Duration length) {
+  ++suspensions_;
+  freeze();
+  pause();
+  timeline_.after(length, [this] {
+    --suspensions_;
+    resume();
+    thaw();
   });
 }
 
 void SimulatedJob::Node::end_workers_soon(std::vector<int> Outcome::* fate, Duration longest) {
   dying_ = true;
-  timeline_.after(timeline_.up_to(longest), [this, fate, launch = launches_] {
-    if (!running || launch != launches_) return;
+  timeline_.after(timeline_.up_to(longest), [this, fate, launch = launches] {
+    if (!running || launch != launches) return;
     Outcome outcome;
     outcome.*fate = {running->first_rank};
     end_workers(std::move(outcome));
@@ -226,7 +265,9 @@ void SimulatedJob::Node::end_workers_soon(std::vector<int> Outcome::* fate, Dura
 void SimulatedJob::Node::end_workers(Outcome outcome) {
   job_.tell(*this, "has no workers left");
   job_.referee.stopped(info.identity);
+  if (!outcome.finished.empty()) finished_groups.insert(running->store_port);
   running.reset();
+  paused = false;
   if (dead && machine.is_up) job_.close_all(*this);
   post([this, outcome = std::move(outcome)] {
     participant.member().workers_ended(outcome, clock());
@@ -269,7 +310,7 @@ SimulatedJob::Program& SimulatedJob::serve(const std::string& name) {
 
 void SimulatedJob::fail(Node& node, WorkerFailure failure) {
   failure.rank = node.running->first_rank;
-  node.post([&node, failure] { node.participant.member().worker_failed(failure.blames_peer); });
+  node.post([&node, failure] { node.participant.member().worker_failed(failure.blames_peer, node.clock()); });
   node.end_workers({.first_failure = failure, .failed = {failure.rank}});
   run_for();
 }
@@ -282,10 +323,14 @@ void SimulatedJob::finish(Node& node) {
 void SimulatedJob::kill(Program& program) {
   if (std::exchange(program.dead, true)) return;
   tell(program, "is killed");
-  if (auto* node = dynamic_cast<Node*>(&program); node != nullptr && node->running) {
-    for (const NodeId link : network.links_of(program)) {
-      if (link != node->participant.leader_link()) network.close(program, link);
-    }
+  auto* node = dynamic_cast<Node*>(&program);
+  const auto held = node != nullptr ? node->participant.member_links(kHeldLinks) : std::vector<NodeId>();
+  for (const NodeId link : network.links_of(program)) {
+    if (std::ranges::count(held, link) != 0) continue;
+    if (habits.dies_untidily && timeline.one_in(2)) network.reset(program, link);
+    network.close(program, link);
+  }
+  if (node != nullptr && node->running) {
     node->end_workers_soon(&Outcome::killed, habits.longest_kill);
   } else {
     close_all(program);
@@ -307,14 +352,17 @@ void SimulatedJob::power_off(Machine& machine, Duration until_reboot) {
   }
   timeline.after(until_reboot, [this, &machine, lost] {
     machine.is_up = true;
-    for (Program* program : lost) close_all(*program);
+    for (Program* program : lost) {
+      for (const NodeId link : network.links_of(*program)) network.reset(*program, link);
+      close_all(*program);
+    }
   });
 }
 
 void SimulatedJob::leave(Node& node, int signal) {
   node.told_to_leave = true;
   node.post([&node, signal] {
-    node.participant.member().leave(signal);
+    node.participant.member().leave(signal, false, node.clock());
     node.pump();
   });
   run_for();

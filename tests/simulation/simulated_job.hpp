@@ -35,17 +35,23 @@ class SimulatedJob {
    public:
     Node(SimulatedJob& job, Machine& its_machine, membership::Participant::Settings settings, std::uint16_t door);
     void receive(membership::NodeId link, const membership::Message& message) override;
-    void closed(membership::NodeId link) override;
+    void closed(membership::NodeId link, membership::LinkEnd how) override;
     void advance() override;
     void pump();
     void end_workers(membership::Outcome outcome);
     void end_workers_soon(std::vector<int> membership::Outcome::* fate, Duration longest);
+    /// Of the launcher, its keeper and its workers together.
+    void suspend(Duration length);
 
     membership::NodeInfo info;
     membership::Participant participant;
     bool slow_to_stop = false;
     bool told_to_leave = false;
-    std::optional<membership::Assignment> running;
+    std::optional<membership::Assignment> running;  ///< Also while the workers are paused.
+    bool paused = false;                            ///< By the keeper or a suspension.
+    int launches = 0;
+    int lease_pauses = 0;
+    std::set<std::uint16_t> finished_groups;  ///< By store.
     std::optional<membership::Verdict> verdict;
     std::vector<std::pair<TimePoint, std::string>> notices;
 
@@ -54,11 +60,17 @@ class SimulatedJob {
     void call(const membership::Call& call);
     void launch(const membership::Member::Launch& launch);
     void renew(TimePoint lease_end);
+    void pause();
+    void resume();
+    void work();
 
     std::uint16_t door_;
     std::set<membership::NodeId> calls_;
     std::map<membership::NodeId, std::string> dialled_;
-    int launches_ = 0;
+    int suspensions_ = 0;
+    Duration work_left_{};
+    TimePoint works_since_;
+    int stretches_ = 0;  // Of work without a pause.
     bool dying_ = false;
     TimePoint lease_end_ = kNever;
   };
@@ -67,6 +79,8 @@ class SimulatedJob {
     Duration longest_stop{};  ///< Of workers that are told to.
     Duration longest_kill{};
     double clock_drift = 0;
+    /// A killed program's connections may end in resets, unless its keeper holds them.
+    bool dies_untidily = false;
     /// Gives how long workers that start now run until they succeed. Without it they run until told otherwise.
     std::function<Duration()> work;
     /// Every machine is in every node's --rdzv-endpoint.
@@ -74,7 +88,7 @@ class SimulatedJob {
   };
 
   explicit SimulatedJob(membership::JobRules rules, std::uint64_t seed = 0)
-      : timeline(seed), network(timeline), referee(rules.max_restarts), rules_(std::move(rules)) {}
+      : timeline(seed), network(timeline), referee(rules), rules_(std::move(rules)) {}
 
   /// Machines are made when they are first named.
   Machine& machine(const std::string& name);

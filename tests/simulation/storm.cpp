@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "rendezvous/util/text.hpp"
-#include "tests/simulation/simulated_job.hpp"
+#include "tests/simulation/faults.hpp"
 
 namespace ddp::test {
 namespace {
@@ -15,23 +15,6 @@ using Node = SimulatedJob::Node;
 constexpr std::size_t kMachines = 8;
 constexpr Duration kLongestOutage = 90s;
 const WorkerFailure kCrash = {.pid = 1, .status = {.code = 3}};
-
-enum class Form { elective, fixed_ranks, served };
-
-Form form_of(std::uint64_t seed) {
-  return seed % 8 == 6 ? Form::served : seed % 8 == 7 ? Form::fixed_ranks : Form::elective;
-}
-
-JobRules rules_of(std::uint64_t seed) {
-  Timeline chance(~seed);
-  JobRules rules{.max_nodes = 2 + static_cast<int>(chance.below(5)),
-                 .max_restarts = static_cast<int>(chance.below(5)),
-                 .last_call = chance.up_to(30s),
-                 .elective = form_of(seed) != Form::fixed_ranks};
-  rules.min_nodes =
-      rules.elective ? 1 + static_cast<int>(chance.below(static_cast<std::size_t>(rules.max_nodes))) : rules.max_nodes;
-  return rules;
-}
 
 class Storm {
  public:
@@ -46,6 +29,7 @@ class Storm {
         .longest_stop = only_crashes_ ? 3s : 30s,
         .longest_kill = 400ms,
         .clock_drift = 0.01,
+        .dies_untidily = !only_crashes_,
         .work = [this, longest_work] { return calm_ ? 5s : longest_work / 2 + chance_.up_to(longest_work / 2); },
         .listed_machines = chance_.one_in(2) ? 1U : 3U};
     for (std::size_t index = 0; index < kMachines; ++index) job_.machine(concat('m', index));
@@ -53,14 +37,16 @@ class Storm {
 
   StormReport run() {
     if (form_ == Form::served) server_ = &job_.serve("m0");
-    const auto first = static_cast<std::size_t>(rules_.max_nodes) + chance_.below(2);
-    for (std::size_t index = 0; index < first; ++index) start(concat('m', index + (server_ != nullptr ? 1 : 0)));
+    const auto first = static_cast<std::size_t>(rules_.max_nodes) + (rules_.allows_successor() ? chance_.below(2) : 0);
+    for (std::size_t index = 0; index < first; ++index) {
+      start(concat('m', index + (server_ != nullptr ? 1 : 0)), static_cast<int>(index));
+    }
     job_.run_for(chance_.up_to(10s));
 
     StormReport report{.faults = 1 + chance_.below(12)};
     for (std::size_t fault = 0; fault < report.faults; ++fault) {
       strike();
-      wait_for_next_fault();
+      wait_for_next_fault(job_);
     }
     report.owed_progress = recover();
     report.groups = job_.referee.groups();
@@ -71,34 +57,13 @@ class Storm {
   }
 
  private:
-  void start(const std::string& machine) { job_.add(machine, {.workers = 1 + static_cast<int>(chance_.below(3))}); }
-
-  std::vector<Node*> living() {
-    std::vector<Node*> nodes;
-    for (Node& node : job_.nodes()) {
-      if (!node.dead && !node.verdict) nodes.push_back(&node);
-    }
-    return nodes;
-  }
-
-  /// Half the time, until just when a decision is under way, since that is when a fault can do most harm.
-  void wait_for_next_fault() {
-    if (chance_.one_in(2)) return job_.run_for(chance_.up_to(40s));
-    const auto progress = [this] {
-      std::size_t sum = 0;
-      for (Node& node : job_.nodes()) {
-        for (const auto& charter : node.participant.member().charters().all()) {
-          sum += 3 * static_cast<std::size_t>(charter.number) + static_cast<std::size_t>(charter.stage) + 1;
-        }
-      }
-      return sum;
-    };
-    chance_.run_until(job_.now() + 40s, [&, before = progress()] { return progress() != before; });
-    job_.run_for(chance_.up_to(6 * job_.network.longest_delay));
+  void start(const std::string& machine, int rank) {
+    job_.add(machine, {.workers = 1 + static_cast<int>(chance_.below(3)),
+                       .node_rank = form_ == Form::fixed_ranks ? std::optional(rank) : std::nullopt});
   }
 
   void strike() {
-    const auto nodes = living();
+    const auto nodes = living(job_);
     if (nodes.empty()) return;
     Node* node = nodes[chance_.below(nodes.size())];
     SimulatedJob::Program* victim = node;
@@ -107,7 +72,7 @@ class Storm {
       if (host != nodes.end()) victim = node = *host;
       if (server_ != nullptr) victim = server_;
     }
-    switch (chance_.below(only_crashes_ ? 5 : 11)) {
+    switch (chance_.below(only_crashes_ ? 5 : 14)) {
       case 0:
         if (node->running)
           job_.fail(*node, chance_.one_in(3) ? WorkerFailure{.status = {1}, .blames_peer = true} : kCrash);
@@ -119,12 +84,12 @@ class Storm {
         bring_back(
             *std::next(job_.machines().begin(), chance_.one_in(2) ? 0 : static_cast<long>(chance_.below(kMachines))));
         break;
-      case 5:
-        victim->freeze();
-        chance_.after(chance_.up_to(kLongestOutage), [victim] { victim->thaw(); });
-        break;
+      case 5: freeze(job_, *victim, chance_.up_to(kLongestOutage)); break;
       case 6: job_.power_off(victim->machine, chance_.up_to(kLongestOutage)); break;
-      default: partition(victim->machine);
+      case 7: reset_links(job_, *victim); break;
+      case 8: stall_network(job_, chance_.up_to(kLongestOutage)); break;
+      case 9: node->suspend(chance_.up_to(kLongestOutage)); break;
+      default: partition(job_, victim->machine, chance_.up_to(kLongestOutage));
     }
     if (server_ != nullptr && server_->dead && chance_.one_in(2)) {
       chance_.after(chance_.up_to(20s), [this] { restart_server(); });
@@ -136,32 +101,17 @@ class Storm {
   }
 
   void bring_back(const Machine& machine) {
-    if (!machine.is_up) return;
-    server_ != nullptr && &machine == &server_->machine ? restart_server() : start(machine.name);
-  }
-
-  /// Of some machines from all or some others, in one direction or both.
-  void partition(const Machine& victim) {
-    Network::Cut out{.from = {&victim}};
-    const auto share = 2 + chance_.below(4);
-    const bool is_partial = chance_.one_in(4);
-    for (const Machine& machine : job_.machines()) {
-      if (&machine == &victim || (is_partial && chance_.one_in(2))) continue;
-      (chance_.one_in(share) ? out.from : out.to).insert(&machine);
-    }
-    const auto ways = chance_.below(4);
-    const auto length = chance_.up_to(kLongestOutage);
-    for (const auto& [cut, skipped] : {std::pair{out, 0U}, {Network::Cut{out.to, out.from}, 1U}}) {
-      if (ways != skipped) chance_.after(length, [this, id = job_.network.cut(cut)] { job_.network.heal(id); });
-    }
-    if (job_.trace) job_.trace(concat("a partition around ", victim.name, " for ", length));
+    if (!machine.is_up || !rules_.replaceable) return;
+    if (server_ != nullptr && &machine == &server_->machine) return restart_server();
+    const auto other_rank = 1 + chance_.below(static_cast<std::size_t>(rules_.max_nodes) - 1);
+    start(machine.name, &machine == &job_.machines().front() ? 0 : static_cast<int>(other_rank));
   }
 
   /// Lets the outages end, brings replacements, and sees the job to its end. Returns whether it had to finish.
   bool recover() {
     job_.run_for(kLongestOutage);
     calm_ = true;
-    const auto survivors = living();
+    const auto survivors = living(job_);
     std::set<std::string> identities;
     for (const Node* node : survivors) {
       if (!node->told_to_leave) identities.insert(node->info.identity);
@@ -173,21 +123,25 @@ class Storm {
     const bool enough_survived =
         form_ == Form::elective
             ? job_.referee.majority_is_among(identities) || (only_crashes_ && job_.referee.voter_is_among(identities))
-            : !identities.empty();
+            : !identities.empty() && rules_.replaceable;
     const bool owes_progress = enough_survived && !was_over && job_.referee.runs() <= 1;
 
     bring_back(job_.machines().front());
     job_.run_for(1s);
-    for (int index = 0; index < rules_.min_nodes && owes_progress && !living().empty(); ++index) {
-      start(concat("spare", index));
+    for (int index = 0; index < rules_.min_nodes && owes_progress && !living(job_).empty(); ++index) {
+      start(concat("spare", index), std::max(index, 1));
     }
     const auto all_ended = [&] {
       return std::ranges::all_of(survivors, [](const Node* node) { return node->verdict.has_value(); });
     };
     Referee::require(all_ended() || chance_.run_until(job_.now() + 1h, all_ended), "a launcher never ended");
+    // If some nodes finished and another never came back, running the program again could repeat finished work.
+    const auto may_have_finished = [](const Node& node) { return !node.finished_groups.empty(); };
+    const auto was_given_up = [](const Node* node) { return node->verdict->kind == Verdict::Kind::abandoned; };
     if (!owes_progress) return false;
-    Referee::require(std::ranges::any_of(
-                         survivors, [](const Node* node) { return node->verdict->kind != Verdict::Kind::abandoned; }),
+    if (std::ranges::all_of(survivors, was_given_up) && std::ranges::any_of(job_.nodes(), may_have_finished))
+      return false;
+    Referee::require(!std::ranges::all_of(survivors, was_given_up),
                      "the job was given up although enough had survived");
     return true;
   }

@@ -15,6 +15,11 @@ def test_every_promise_holds_under_random_faults(shell):
     assert min(changes, finished) > (5 if SANITIZED else 500)
 
 
+def test_harmless_faults_never_harm_a_job(shell):
+    out = shell.spawn(SIMULATE, "harmless", "seeds", 30 if SANITIZED else 1500).finish().out
+    assert int(re.search(r"(\d+) jobs had to finish", out)[1]) > (15 if SANITIZED else 1000)
+
+
 def test_a_seed_replays_exactly(shell):
     first, again, other = (shell.spawn(SIMULATE, "replay", seed).finish().out for seed in (1, 1, 2))
     assert "starts attempt 0" in first and first == again != other
@@ -23,13 +28,21 @@ def test_a_seed_replays_exactly(shell):
 # The sanitizers' build leaves these programs out, to save time.
 if not SANITIZED:
 
-    @pytest.mark.parametrize("bug", ["lease-outlasts-majority", "late-close-counts-as-death"])
-    def test_a_planted_bug_is_caught_and_its_seed_shows_it_again(shell, bug):
+    @pytest.mark.parametrize(
+        ("bug", "mode", "harm"),
+        [
+            ("lease-outlasts-majority", [], "two groups|used again|different verdicts|after the job's end"),
+            ("lease-for-any-attempt", [], "two groups"),
+            ("silence-counts-as-death", ["harmless"], "did not run once|did not say that the job succeeded"),
+        ],
+    )
+    def test_a_planted_bug_is_caught_and_its_seed_shows_it_again(shell, bug, mode, harm):
         buggy = TEST_BIN / f"simulate-{bug}"
-        seed, fault = re.match(r"seed (\d+): (.*)\. To see", shell.spawn(buggy, "seeds", 5000).finish(1).out).groups()
-        assert re.search("two groups|used again|different verdicts|after the job's end", fault)
-        assert shell.spawn(buggy, "replay", seed).finish(1).out.endswith(f"{fault}\n")
-        shell.spawn(SIMULATE, "replay", seed).finish(0)
+        found = shell.spawn(buggy, *mode, "seeds", 5000).finish(1).out
+        seed, fault = re.match(r"seed (\d+): (.*)\. To see", found).groups()
+        assert re.search(harm, fault)
+        assert shell.spawn(buggy, *mode, "replay", seed).finish(1).out.endswith(f"{fault}\n")
+        shell.spawn(SIMULATE, *mode, "replay", seed).finish(0)
 
     def test_messages_grow_linearly_to_ten_thousand_nodes(shell):
         each = [float(count) for count in shell.spawn(SIMULATE, "scale", 10_000).finish().expect(r"([\d.]+) each", 3)]

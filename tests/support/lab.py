@@ -3,7 +3,10 @@
 Every namespace is held by a process that ends with the test, so nothing is left on the machine.
 """
 
+import contextlib
 import os
+import re
+import signal
 import subprocess
 
 from support.jobs import Shell, clean_environment
@@ -73,6 +76,40 @@ class Host(Shell):
               chain in {{ type filter hook input priority 0; {f"{incoming} drop;" if incoming else ""} }}
               chain out {{ type filter hook output priority 0; {f"{outgoing} drop;" if outgoing else ""} }}
             }}\nEND""")
+
+    def reject(self, port):
+        """Answers whatever comes to that TCP port with a reset, as a firewall does while it reloads."""
+        self.configure(f"""nft -f - <<END
+            table inet hole {{
+              chain in {{ type filter hook input priority 0; tcp dport {port} counter reject with tcp reset; }}
+            }}\nEND""")
+
+    def rejected(self):
+        rules = self.spawn("nft", "list", "ruleset", env={"PATH": _SEARCH_PATH}).finish().out
+        return int(re.search(r"packets (\d+)", rules)[1])
+
+    def processes(self):
+        """Those that were started on this host, and their descendants."""
+
+        def is_here(pid):
+            with contextlib.suppress(OSError):
+                return os.readlink(f"/proc/{pid}/ns/net") == os.readlink(f"/proc/{self.pid}/ns/net")
+
+        return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != self.pid and is_here(pid)]
+
+    def signal_all(self, number):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    @contextlib.contextmanager
+    def suspended(self):
+        """Stops every process, as `scontrol suspend` does."""
+        self.signal_all(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal_all(signal.SIGCONT)
 
     def listening(self):
         """The addresses and ports of its TCP listeners."""

@@ -1,0 +1,50 @@
+#include "launcher/spec/workload.hpp"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "rendezvous/util/text.hpp"
+#include "rendezvous/util/thread.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+constexpr Duration kUserLookupTimeout = std::chrono::seconds(1);
+
+/// The name and not the number, which may differ between machines. Empty if the directory service does not answer.
+std::string user_name() {
+  const auto name = std::make_shared<std::string>();
+  Thread lookup([name] {
+    passwd entry{};
+    passwd* found = nullptr;
+    std::array<char, 16384> buffer;
+    const int error = ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
+    if (error == 0) *name = found != nullptr ? entry.pw_name : concat(::geteuid());
+  });
+  return lookup.join(Clock::now() + kUserLookupTimeout) ? *name : "";
+}
+
+bool is_interpreter(std::string_view name) {
+  return name.starts_with("python") || name == "sh" || name == "bash" || name == "dash" || name == "zsh";
+}
+
+}  // namespace
+
+membership::Workload describe_workload(const JobSpec& spec) {
+  const Program& program = spec.program;
+  membership::Workload workload{.user = user_name(),
+                                .program = std::string(base_name(program.name)),
+                                .arguments = stable_hash(join(program.arguments, std::string(1, '\0'))),
+                                .names_job = spec.endpoint.job != kDefaultJobId};
+  const auto script = std::ranges::find_if(program.arguments, [](const auto& word) { return !word.starts_with('-'); });
+  if (is_interpreter(workload.program) && script != program.arguments.end()) {
+    // A file may be in another folder on each node.
+    workload.script = stable_hash(contains(*script, " ") ? *script : base_name(*script));
+  }
+  return workload;
+}
+
+}  // namespace ddp::launcher
