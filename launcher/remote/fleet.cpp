@@ -52,6 +52,8 @@ void Fleet::greeted(std::size_t host, std::string_view version, TimePoint now) {
 void Fleet::receive(std::size_t host, const Frame& frame, TimePoint now) {
   HostState& sender = hosts_[host];
   sender.heard_at = now;
+  if (sender.is_reported_silent) actions_.emplace_back(Notice{Notice::Level::info, concat(name(host), " is back")});
+  sender.is_reported_silent = false;
   if (frame.type == Type::end) {
     const auto status = static_cast<int>(frame.number(0, UINT8_MAX));
     return end(host, {status, decode_closing(frame.text(1)).value_or(Closing{})}, true, now);
@@ -72,7 +74,7 @@ void Fleet::prepare(TimePoint now) {
   const Request& request = settings_.request;
   auto logins = count(State::logging_in);
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
-    auto& [state, heard_at, address] = hosts_[host];
+    auto& [state, heard_at, address, is_reported_silent] = hosts_[host];
     if (state == State::queued && logins < kMostLogins) {
       ++logins;
       state = State::logging_in;
@@ -134,6 +136,7 @@ void Fleet::end(std::size_t host, Ending ending, bool in_good_order, TimePoint n
     result_weight_ = own;
   }
   if (!started_ || count(State::running) == 0) return finish();
+  if (!failed) others_end_by_ = std::min(others_end_by_, now + settings_.login_timeout);
   if (!failed || std::exchange(winding_up_, true)) return;
   send_to_running({Type::wind_up});
   if (!stop_signal_) begin_waiting(now);
@@ -163,6 +166,9 @@ void Fleet::stop(int signal, TimePoint now) {
 void Fleet::forward(int signal) { send_to_running({Type::forward, {concat(signal)}}); }
 
 void Fleet::advance(TimePoint now) {
+  if (const Duration suspension = now - next_ping_; suspension > settings_.ping_interval) {
+    for (HostState& host : hosts_) host.heard_at = std::min(host.heard_at + suspension, now);
+  }
   if (now >= next_ping_) {
     next_ping_ = now + settings_.ping_interval;
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
@@ -183,9 +189,22 @@ void Fleet::check_silence(TimePoint now) {
                                "; see what `ssh -v ", name(host), " true` says");
       lost(host, {1, Closing::refusal(text)}, now);
     } else if (state >= State::greeted && (silence >= settings_.silence_limit || now >= give_up_at_)) {
-      lost(host, explain_lost_connection(name(host), concat("it was silent for ", settings_.silence_limit)), now);
+      on_silence(host, now);
     }
   }
+}
+
+/// The job needs no connection to the terminal in order to train, so ending it for silence would gain nothing.
+void Fleet::on_silence(std::size_t host, TimePoint now) {
+  HostState& silent = hosts_[host];
+  const Duration silence = now - silent.heard_at;
+  if (!started_ || stop_signal_ || winding_up_ || now >= others_end_by_) {
+    return lost(host, explain_lost_connection(name(host), concat("it was silent for ", silence)), now);
+  }
+  if (silent.state != State::running || silent.is_reported_silent) return;
+  silent.is_reported_silent = true;
+  actions_.emplace_back(Notice{Notice::Level::warning, concat("the connection to ", name(host), " has been silent for ",
+                                                              silence, "; the job goes on unless ssh gives up")});
 }
 
 /// Silence is checked with each ping, which is often enough.

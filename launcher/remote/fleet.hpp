@@ -22,7 +22,7 @@ class Fleet {
     std::string token;  ///< Tells the first host from whatever else answers at one of its addresses.
     Duration login_timeout{};
     Duration ping_interval{};
-    Duration silence_limit{};
+    Duration silence_limit{};  ///< While the job runs on all hosts, a longer silence is only reported.
   };
 
   struct Connect {
@@ -64,12 +64,14 @@ class Fleet {
     State state = State::queued;
     TimePoint heard_at;
     std::string address;
+    bool is_reported_silent = false;
   };
 
   void prepare(TimePoint now);
   void start();
   void end(std::size_t host, Ending ending, bool in_good_order, TimePoint now);
   void check_silence(TimePoint now);
+  void on_silence(std::size_t host, TimePoint now);
   TimePoint login_deadline() const;
   void finish();
   void begin_waiting(TimePoint now);
@@ -92,6 +94,7 @@ class Fleet {
   TimePoint next_report_ = kNever;
   Duration report_interval_{};
   TimePoint give_up_at_ = kNever;
+  TimePoint others_end_by_ = kNever;  // Once the job has succeeded on one host.
   std::vector<Action> actions_;
 };
 

@@ -24,7 +24,7 @@ struct Frame {
   /// The comments list the fields.
   enum class Type : char {
     // From the head:
-    ping = 'p',     ///< After how many milliseconds of silence the head counts as lost.
+    ping = 'p',     ///< After how many milliseconds of silence the head counts as lost, before a job starts.
     listen = 'l',   ///< The host's name, a token, and a port or 0. Only to the first host.
     probe = 'b',    ///< This host's name, the first's, the token, then the fields of the offer.
     start = 's',    ///< A Request.

@@ -213,7 +213,7 @@ class Head {
     } else if (spec_.stop_signals.contains(signal)) {
       stop(signal);
     } else if (signal == SIGTSTP) {
-      reporter_.warn("Ctrl-Z has no effect, since the hosts would take the silence for a lost connection");
+      reporter_.warn("Ctrl-Z has no effect, since the job runs on other hosts");
     } else if (signal == SIGWINCH) {
       for (Host& host : hosts_) send_window_size(host);
     } else {

@@ -76,7 +76,7 @@ class Relay {
             {.on_bytes = [this](std::string_view bytes) { on_bytes(bytes); }, .on_end = [this] { lose_head(); }}),
         signals_(loop_, relayed_signals(), [this](int signal) { on_signal(signal); }) {
     to_head_.write(concat(kGreeting, version, '\n'));
-    silence_.after(kTimeToFirstPing, [this] { lose_head(); });
+    await_head();
   }
 
   void run(const Launch& launch) {
@@ -97,9 +97,18 @@ class Relay {
     if (!head_is_lost_) to_head_.write(encode(frame));
   }
 
+  /// Once there is a job, only the end of the connection stops it. Sending makes TCP find out if the head is gone.
+  void await_head() {
+    silence_.after(silence_limit_, [this] {
+      if (launcher_ == 0) return lose_head();
+      if (!to_head_.has_backlog()) send({Type::pong});
+      await_head();
+    });
+  }
+
   void on_bytes(std::string_view bytes) {
     unread_ += bytes;
-    silence_.after(silence_limit_, [this] { lose_head(); });
+    await_head();
     handle_frames();
   }
 
@@ -123,7 +132,7 @@ class Relay {
     switch (frame.type) {
       case Type::ping:
         silence_limit_ = std::chrono::milliseconds(frame.number(0, kMostMilliseconds));
-        silence_.after(silence_limit_, [this] { lose_head(); });
+        await_head();
         if (!to_head_.has_backlog()) send({Type::pong});
         break;
       case Type::listen: listen(frame); break;

@@ -65,7 +65,8 @@ void Coordinator::on_join(NodeId link, const Join& join) {
 /// Returns false if the node is refused.
 bool Coordinator::add(NodeId link, const Join& join) {
   using JobState = Workloads::JobState;
-  const auto state = round_.members.empty()                  ? JobState::forming
+  const bool needs_nodes = round_.members.empty() || roster_.responsive() < std::ssize(group_);
+  const auto state = needs_nodes                             ? JobState::forming
                      : std::ssize(group_) < rules_.max_nodes ? JobState::running
                                                              : JobState::full;
   const auto mismatch = join.charters.empty() ? roster_.workloads().compare(join.node, state) : std::nullopt;

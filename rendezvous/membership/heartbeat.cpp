@@ -36,7 +36,8 @@ TimePoint Heartbeat::on_pong(const Pong& pong, TimePoint now) {
   if (answered_at_ + 2 * interval_ < now) next_ping_ = now;
   answered_at_ = now;
   hear(now);
-  return std::min(pong.ping_sent.value_or(joined_at_), now) + pong.lease;
+  delivered_until_ = std::min(pong.ping_sent.value_or(joined_at_), now);
+  return delivered_until_ + pong.lease;
 }
 
 std::optional<Ping> Heartbeat::advance(TimePoint now) {

@@ -19,6 +19,9 @@ class Heartbeat {
   /// When the coordinator was last heard, on any link.
   TimePoint heard_at() const { return heard_at_; }
 
+  /// All that was sent on this link before then has reached the coordinator.
+  TimePoint delivered_until() const { return delivered_until_; }
+
   /// `interval` holds until the first Pong.
   void open(Duration interval, TimePoint now);
   void close();
@@ -41,6 +44,7 @@ class Heartbeat {
   TimePoint heard_at_;
   TimePoint answered_at_ = TimePoint::min();     // By a Pong on this link.
   TimePoint supports_until_ = TimePoint::min();  // On the coordinator's clock.
+  TimePoint delivered_until_ = TimePoint::min();
   TimePoint next_ping_ = kNever;
   TimePoint overdue_at_ = kNever;
 };

@@ -32,9 +32,14 @@ constexpr auto kTransitions = [] {
       // Without a lease the workers get no grace period, since what they saved could overwrite a later group's work.
       {paused, lease_granted, running, Effect::resume},
       {paused, worker_failed, killing, Effect::kill},
-      {paused, stop_wanted, killing, Effect::kill},
+      {paused, stop_wanted, paused_to_stop, Effect::hold_stop},
       {paused, kill_wanted, killing, Effect::kill},
       {paused, workers_ended, done, Effect::none},
+
+      {paused_to_stop, lease_granted, stopping, Effect::resume_and_stop},
+      {paused_to_stop, worker_failed, killing, Effect::kill},
+      {paused_to_stop, kill_wanted, killing, Effect::kill},
+      {paused_to_stop, workers_ended, done, Effect::none},
 
       {stopping, lease_granted, stopping, Effect::renew},
       {stopping, lease_ran_out, killing, Effect::kill},

@@ -10,6 +10,8 @@ namespace ddp::membership {
 namespace {
 
 constexpr Duration kFirstReport = std::chrono::seconds(3);
+/// After a suspension a lease comes back within two round trips, once the other nodes have woken too.
+constexpr Duration kTimeToRegainLease = std::chrono::seconds(3);
 constexpr Duration kLongestReportInterval = std::chrono::minutes(30);
 
 }  // namespace
@@ -36,11 +38,10 @@ bool Member::is_bound(TimePoint now) const {
 
 bool Member::may_be_left_behind() const {
   const auto* enacted = charters_.enacted();
-  if (enacted == nullptr || enacted->total_votes / kVotes > rules().min_nodes) return true;
-  // The job cannot go on without this node, so it can only be over if its attempt is.
-  if (ended_reigns_.contains(enacted->author)) return true;
+  if (enacted == nullptr || ended_reigns_.contains(enacted->author)) return true;
   if (charters_.verdict() != nullptr) return !leader_.is_local;
-  return attempt_ ? !attempt_->is_healthy() : last_.has_value();
+  if (attempt_) return !attempt_->is_healthy();
+  return last_ || enacted->own_votes == 0;  // Otherwise the order to start may be on its way.
 }
 
 void Member::set_door(std::string address, std::uint16_t port, std::set<std::string> addresses) {
@@ -179,6 +180,7 @@ void Member::on_pong(const Pong& pong) {
   if (!leader_.is_local) bound_until_ = std::max(bound_until_, now_ + pong.promise);
   const bool stands = attempt_ && !attempt_->over && pong.attempt == attempt_->assignment.attempt;
   if (stands && warned_of_silence_) tell(Notice::Level::info, concat("the coordinator at ", leader_.place, " is back"));
+  if (stands && workers_run()) reminder_ = {};
   if (stands || !attempt_) warned_of_silence_ = false;
   if (end <= now_ || (attempt_ && !attempt_->done && !stands)) return;
 
@@ -285,10 +287,34 @@ void Member::change(Event event, Stop stop) {
       actions_.emplace_back(Paused{});
       begin_waiting();
       break;
+    case Effect::hold_stop:
+      attempt_->held_stop = stop;
+      attempt_->stop_held_until = now_ + kTimeToRegainLease;
+      break;
+    case Effect::resume_and_stop:
+      actions_.emplace_back(lease);
+      actions_.emplace_back(attempt_->held_stop);
+      break;
     case Effect::stop: actions_.emplace_back(stop); break;
     case Effect::kill: actions_.emplace_back(KillWorkers{}); break;
     case Effect::skip: report_done({.stopped = {part.first_rank}}); break;  // It must not pass for a success.
   }
+}
+
+/// For an attempt that will get no further lease.
+void Member::end_workers(Stop stop) {
+  change(attempt_ && attempt_->is_paused() ? Event::kill_wanted : Event::stop_wanted, stop);
+}
+
+TimePoint Member::held_stop_due() const {
+  return attempt_ && attempt_->state == LocalAttempt::State::paused_to_stop ? attempt_->stop_held_until : kNever;
+}
+
+/// A node that left before the coordinator had its outcome would be taken for lost.
+TimePoint Member::exit_barrier_due() const {
+  if (exit_barrier_ends_ == kNever || !has_working_link()) return kNever;
+  const TimePoint finished_at = exit_barrier_ends_ - *settings_.exit_barrier_timeout;
+  return heartbeat_.delivered_until() >= finished_at ? exit_barrier_ends_ : kNever;
 }
 
 void Member::worker_failed(bool blames_peer, TimePoint now) {
@@ -306,6 +332,7 @@ void Member::workers_ended(Outcome outcome, TimePoint now) {
     exit_barrier_ends_ = now_ + *settings_.exit_barrier_timeout;
   }
   report_done(std::move(outcome));
+  if (exit_barrier_ends_ != kNever && is_linked()) send(heartbeat_.ping(now_));
   if (!lease_end_ || !is_linked()) begin_giving_up();
   settle();
 }
@@ -331,7 +358,7 @@ void Member::end_attempt(AttemptOver over) {
   if (attempt_->over) return;
   if (last_) last_->restarts = std::max(last_->restarts, over.restarts);
   attempt_->over = std::move(over);
-  change(Event::stop_wanted);
+  end_workers({.signal = SIGTERM});
 }
 
 void Member::leave(int signal, bool ends_job, TimePoint now) {
@@ -362,7 +389,7 @@ void Member::decide(Verdict verdict) {
   stage_ = Stage::ending;
   const bool overtaken = departure_ && verdict.kind == Verdict::Kind::abandoned;
   verdict_ = overtaken ? Verdict::stopped_by(departure_->signal) : std::move(verdict);
-  change(Event::stop_wanted, Stop::for_failure());
+  end_workers(Stop::for_failure());
 }
 
 /// Takes the steps that wait for the workers to end.
@@ -416,6 +443,7 @@ void Member::advance(TimePoint now) {
     warn_of_silence(
         concat("the coordinator at ", leader_.place, " has been silent for ", now_ - heartbeat_.heard_at()));
   }
+  if (now_ >= held_stop_due()) change(Event::kill_wanted);
   if (now_ >= bound_until_) release();
   if (now_ >= give_up_at_) decide(reason_to_give_up());
   if (now_ >= exit_barrier_due()) {
@@ -430,7 +458,7 @@ TimePoint Member::next_deadline() const {
   const auto next = is_alone() ? kNever : std::min(suspension_.next_check(), lease_end_.value_or(kNever));
   if (stage_ == Stage::ending) return next;
   return std::min({next, is_alone() ? kNever : heartbeat_.next_deadline(), silence_warning_due(), give_up_at_,
-                   exit_barrier_due(), reminder_.next, bound_until_ > now_ ? bound_until_ : kNever});
+                   exit_barrier_due(), held_stop_due(), reminder_.next, bound_until_ > now_ ? bound_until_ : kNever});
 }
 
 /// Workers that still run are never ended for silence: they either pause with their lease, or need none.
@@ -472,6 +500,7 @@ TimePoint Member::silence_warning_due() const {
 void Member::warn_of_silence(const std::string& what_happened) {
   if (!workers_run() || warned_of_silence_) return;
   warned_of_silence_ = true;
+  reminder_ = {now_ + rules().keep_alive_time(), rules().keep_alive_time()};
   const auto limit =
       attempt_->assignment.leased ? concat(", and pause unless it is back within ", *lease_end_ - now_) : "";
   tell(Notice::Level::warning, concat(what_happened, "; the workers go on", limit));

@@ -152,6 +152,7 @@ class Member {
   void lose_link(std::string why);
 
   void change(Event event, Stop stop = {.signal = SIGTERM});
+  void end_workers(Stop stop);
   void report_done(Outcome outcome);
   void end_attempt(AttemptOver over);
   void end_attempt(std::string reason);
@@ -173,7 +174,8 @@ class Member {
   bool has_workers() const { return attempt_ && attempt_->has_workers(); }
   bool workers_run() const { return attempt_ && attempt_->state == LocalAttempt::State::running; }
   TimePoint silence_warning_due() const;
-  TimePoint exit_barrier_due() const { return has_working_link() ? exit_barrier_ends_ : kNever; }
+  TimePoint exit_barrier_due() const;
+  TimePoint held_stop_due() const;
 
   Settings settings_;
   std::string endpoint_;

@@ -14,6 +14,7 @@ namespace ddp::membership {
 /// one that runs well without it.
 class Workloads {
  public:
+  /// A job with a silent member counts as forming, since the newcomer may be its replacement.
   enum class JobState { forming, running, full };
 
   struct Mismatch {

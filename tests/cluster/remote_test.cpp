@@ -180,6 +180,14 @@ TEST_CASE_METHOD(ThreeHosts, "a second Ctrl-C gives up on silent hosts, and a se
   CHECK(result(8s) == "130 stopped by SIGINT");
 }
 
+TEST_CASE_METHOD(ThreeHosts, "a silent host is given up only some time after the job has ended on another") {
+  start();
+  CHECK(result(1h).empty());
+  end(0, 0, "done");
+  CHECK(result(9min).empty());
+  CHECK_THAT(result(2min), Catch::StartsWith("1 job failed: lost the connection to b"));
+}
+
 TEST_CASE("a long report is cut at the ends of its lines, and never inside a character") {
   std::string wide;
   for (int index = 0; index < 300; ++index) wide += "\xC3\xA9";

@@ -100,7 +100,7 @@ def test_of_two_nodes_the_other_goes_on_after_a_crash_but_waits_out_a_silence(cl
 
 
 def test_a_node_that_was_cut_off_until_the_end_does_not_run_the_job_again(cluster):
-    a, b, c = cluster.start_all("abc", "1:3", conf=QUICK)
+    a, b, c = cluster.start_all("abc", "1:3", conf=f"{QUICK},join_timeout=12")
     cluster.hosts["c"].black_hole()
     b.expect("attempt 1 ")
     cluster.finish(a, b)

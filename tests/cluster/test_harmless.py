@@ -110,6 +110,20 @@ def test_a_stop_signal_kills_paused_workers_without_letting_them_save(cluster):
     assert "saved" not in b.finish(143).out
 
 
+def test_a_stop_signal_that_ends_a_suspension_lets_the_workers_save(cluster):
+    jobs = cluster.start_all(
+        "ab", "2", conf=QUICK.replace("=6", "=1"), worker=f"trap 'echo saved; exit' TERM; {WORKER}"
+    )
+    for job in jobs:
+        job.signal(signal.SIGSTOP)
+    until(lambda: all(map(is_paused, jobs)), "the leases to run out")
+    for number in (signal.SIGTERM, signal.SIGCONT):  # As `kill %1` and `scancel` do.
+        for job in jobs:
+            job.signal(number)
+    for job in jobs:
+        assert "saved" in job.finish(143).out
+
+
 def test_a_suspension_of_every_process_is_nobodys_silence(cluster):
     jobs = cluster.start_all("abc", "1:3", conf=QUICK)
     with cluster.hosts["a"].suspended(), cluster.hosts["b"].suspended(), cluster.hosts["c"].suspended():

@@ -26,7 +26,7 @@ FORMS = {
 }
 FAULTS = ["network stalls", "node is cut off", "job is suspended", "launcher is frozen", "connections are reset",
           "log folder is frozen", "log folder is full"]  # fmt: skip
-SILENCE_ONE_NODE = {"node is cut off", "launcher is frozen"}
+SILENCE_ONE_NODE = {"node is cut off", "launcher is frozen", "connections are reset"}
 
 
 class TrainingJob:

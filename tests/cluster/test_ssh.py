@@ -186,22 +186,25 @@ def test_the_secret_keeps_strangers_out_and_shows_nowhere(net, desk, pair, scrip
 
 def test_output_is_merged_in_whole_lines_and_waits_for_a_slow_console(desk, script):
     script("""
-        import os, sys
+        import os, sys, time
         line = os.environ["RANK"] * 999 + "\\n"
         print("up", file=sys.stderr, flush=True)
+        while not os.path.exists("go"):
+            time.sleep(0.05)
         sys.stdout.write(line * 5000)
         open("wrote" + os.environ["RANK"], "w")""")
     reading, writing = os.pipe()
     job = desk.start("--hosts=a:2,b:2", QUICK, "worker.py", stdout=writing)
     os.close(writing)
     job.expect("^up$", 4)
+    (desk.folder / "go").touch()
     # Nothing tells that a timeout has not struck, so this outwaits the limit on silence.
     with pytest.raises(subprocess.TimeoutExpired):
         job.process.wait(8)
     assert len(list(desk.folder.glob("wrote*"))) < 4
     with open(reading) as console:
         assert sorted(console) == [f"{rank}" * 999 + "\n" for rank in range(4) for _ in range(5000)]
-    job.finish()
+    assert "silent" not in job.finish().err
 
 
 def test_stdin_reaches_its_rank(desk, tmp_path):
@@ -307,18 +310,27 @@ def test_losing_one_host_stops_all(net, desk, victim, words):
     net.await_nothing_left()
 
 
-def test_a_silent_link_stops_all_though_the_hosts_still_reach_each_other(net, desk, tmp_path):
-    job = start_waiting(desk, QUICK)
+def test_a_silent_link_is_reported_and_stops_nothing(net, desk, tmp_path):
+    job = start_waiting(desk, "--rdzv-conf=keep_alive_interval=0.25")
     desk.black_hole()
-    assert "it was silent for 6 s" in report(job.finish(1))
+    job.expect("the connection to [ab] has been silent for .*; the job goes on", 2)
+    desk.heal()
+    job.expect("[ab] is back", 2)
+    assert all(map(alive, job.workers.values())) and not list(tmp_path.glob("saved?"))
+    job.signal(signal.SIGINT)
+    job.finish(130)
     net.await_nothing_left()
-    assert len(list(tmp_path.glob("saved?"))) == 2
 
 
-def test_hosts_that_lose_each_other_end_with_one_report(net, desk, pair):
-    job = start_waiting(desk, QUICK, f"--master-addr={pair[0].address()}")
+def test_hosts_that_lose_each_other_go_on(net, desk, pair):
+    job = start_waiting(desk, "--rdzv-conf=keep_alive_interval=0.25", f"--master-addr={pair[0].address()}")
     pair[1].ignore([pair[0]])
-    assert job.finish(1).err.count("job failed") == 1 and "job failed" in report(job)
+    job.expect("b: warning: the coordinator at .* has been silent for .*; the workers go on")
+    pair[1].heal()
+    job.expect("b: the coordinator at .* is back")
+    assert all(map(alive, job.workers.values()))
+    job.signal(signal.SIGINT)
+    job.finish(130)
     net.await_nothing_left()
 
 

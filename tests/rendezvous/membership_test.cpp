@@ -119,7 +119,7 @@ TEST_CASE("a lease lasts for the keep-alive time, and four times that if nobody 
   job.run_for(lease * 7 / 8);
   CHECK(a.running.value().attempt == 0);
   CHECK_FALSE(b.paused);
-  CHECK(b.notices.size() == (min_nodes == 2 ? 1 : 0));
+  CHECK(b.notices.empty() == (min_nodes == 1));
   job.run_for(lease / 8);
   CHECK(b.paused);
   CHECK(a.running.value().attempt == (min_nodes == 1 ? 1 : 0));

@@ -127,6 +127,47 @@ TEST_CASE("a program that has finished on the nodes in touch is not run again fo
   for (const auto* node : nodes) CHECK((node->launches == 1 && node->verdict.value().exit_status == 1));
 }
 
+TEST_CASE("a node does not leave for --exit-barrier-timeout before the coordinator has its outcome") {
+  SimulatedJob job({.min_nodes = 1, .max_nodes = 2});
+  job.habits.exit_barrier_timeout = 1s;
+  const auto nodes = add_nodes(job, 2);
+  job.cut_off({nodes[1]});
+  job.finish(*nodes[1]);
+  job.run_for(2s);
+  REQUIRE_FALSE(nodes[1]->verdict);
+  job.network.reset(*nodes[1], nodes[1]->participant.leader_link().value());
+  job.network.heal_all();
+  job.run_for(3s);
+  CHECK(nodes[1]->verdict.value().exit_status == 0);
+  job.finish(*nodes[0]);
+  CHECK(nodes[0]->verdict.value().exit_status == 0);
+}
+
+TEST_CASE("refused calls alone do not end an elastic job") {
+  SimulatedJob job({.min_nodes = 2, .max_nodes = 3});
+  const auto nodes = add_nodes(job, 3);
+  const std::set<const ddp::test::Machine*> all = {&nodes[0]->machine, &nodes[1]->machine, &nodes[2]->machine};
+  for (const auto* machine : all) {
+    auto others = all;
+    others.erase(machine);
+    job.network.cut({{machine}, others, true});
+  }
+  job.run_for(5min);
+  job.network.heal_all();
+  job.run_for(10s);
+  check_first_attempt_runs(nodes);
+}
+
+TEST_CASE("a silent node's replacement may have other arguments") {
+  SimulatedJob job({.min_nodes = 2, .max_nodes = 2});
+  const auto nodes = add_nodes(job, 2);
+  job.cut_off({nodes[1]});
+  job.run_for(2min);
+  const auto& replacement = job.add("replacement", {.workload = {.arguments = 1}});
+  job.run_for(5s);
+  CHECK(replacement.running);
+}
+
 TEST_CASE("a second job is refused only if it has no id and would disturb one that runs") {
   using JobState = Workloads::JobState;
   const auto node = [](Workload workload, std::string role = {}) {

@@ -292,7 +292,9 @@ SimulatedJob::Node& SimulatedJob::add(const std::string& name, NodeInfo info) {
   const auto door = static_cast<std::uint16_t>(nodes_.size() + 1);
   Node& node = nodes_.emplace_back(
       *this, machine(name),
-      Participant::Settings{.member = {.rules = rules_, .node = info}, .endpoints = {habits.listed_machines, "head"}},
+      Participant::Settings{
+          .member = {.rules = rules_, .node = info, .exit_barrier_timeout = habits.exit_barrier_timeout},
+          .endpoints = {habits.listed_machines, "head"}},
       door);
   doors_[{node.machine.address, door}] = &node;
   tell(node, "is started");

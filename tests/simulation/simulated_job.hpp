@@ -85,6 +85,7 @@ class SimulatedJob {
     std::function<Duration()> work;
     /// Every machine is in every node's --rdzv-endpoint.
     std::size_t listed_machines = 1;
+    std::optional<Duration> exit_barrier_timeout;
   };
 
   explicit SimulatedJob(membership::JobRules rules, std::uint64_t seed = 0)

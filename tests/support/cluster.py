@@ -3,8 +3,9 @@
 WORKER = """echo "attempt $DDP_ATTEMPT restarts $TORCHELASTIC_RESTART_COUNT rank $RANK of $WORLD_SIZE pid $$"
     until [ -e end ]; do
         sleep 0.05
-        [ -n "$group" ] && read last < group.lock && [ "$last" != "$group" ] && echo "$group ran after $last" >> overlaps
-    done; true"""
+        [ -z "$group" ] && continue
+        read last < group.lock; [ "$last" = "$group" ] || echo "$group ran after $last" >> overlaps
+    done"""
 
 # Goes before a worker's command. All of an attempt's processes share a lock, and its first must find that free,
 # or else the earlier workers paused.
@@ -12,10 +13,11 @@ EXCLUSIVE = """exec 8>>guard.lock 9>>live.lock; flock 8
     group="$DDP_ATTEMPT $MASTER_PORT"; last=$(cat group.lock 2>/dev/null || echo -1)
     if [ "$last" != "$group" ]; then
         all_paused() {
-            states=$(for pid in $(cat pids.lock); do cut -d' ' -f3 /proc/$pid/stat 2>/dev/null; done | grep -v Z | sort -u)
-            [ "$states" = T ]
+            states=$(for pid in $(cat pids.lock); do cut -d' ' -f3 /proc/$pid/stat 2>/dev/null; done)
+            [ "$(echo "$states" | grep -v Z | sort -u)" = T ]
         }
-        { flock -n 9 || all_paused; } && [ ${last% *} -lt $DDP_ATTEMPT ] || echo "attempt $group met attempt $last" >> overlaps
+        { flock -n 9 || all_paused; } && [ ${last% *} -lt $DDP_ATTEMPT ] ||
+            echo "attempt $group met attempt $last" >> overlaps
         echo "$group" > group.new; mv group.new group.lock
     fi
     echo $$ >> pids.lock; flock -s 9; exec 8>&-
