@@ -1,6 +1,7 @@
 #include "rendezvous/membership/charter.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "rendezvous/util/text.hpp"
 
@@ -63,9 +64,9 @@ const Charter* Charters::latest() const {
 }
 
 const Verdict* Charters::verdict() const {
-  for (auto charter = all_.rbegin(); charter != all_.rend(); ++charter) {
-    const auto& verdict = charter->verdict;
-    if (is_binding(*charter)) return verdict ? &*verdict : nullptr;
+  for (const auto& charter : std::views::reverse(all_)) {
+    const auto& verdict = charter.verdict;
+    if (is_binding(charter)) return verdict ? &*verdict : nullptr;
     if (verdict && verdict->kind == Verdict::Kind::succeeded) return &*verdict;
   }
   return nullptr;
