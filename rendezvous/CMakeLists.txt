@@ -55,6 +55,7 @@ ddp_part(
   membership/member.cpp
   membership/participant.cpp
   membership/participant_search.cpp
+  membership/past_coordinators.cpp
   membership/ranking.cpp
   membership/restart_policy.cpp
   membership/roster.cpp

@@ -38,10 +38,11 @@ bool Member::is_bound(TimePoint now) const {
 
 bool Member::may_be_left_behind() const {
   const auto* enacted = charters_.enacted();
-  if (enacted == nullptr || ended_reigns_.contains(enacted->author)) return true;
+  if (enacted == nullptr || past_.ended().contains(enacted->author)) return true;
   if (charters_.verdict() != nullptr) return !leader_.is_local;
   if (attempt_) return !attempt_->is_healthy();
-  return last_ || enacted->own_votes == 0;  // Otherwise the order to start may be on its way.
+  // Before its first attempt, the job may be waiting for this very node.
+  return last_ || (stage_ < Stage::established && enacted->own_votes == 0);
 }
 
 void Member::set_door(std::string address, std::uint16_t port, std::set<std::string> addresses) {
@@ -59,14 +60,14 @@ void Member::join(Leader leader, TimePoint now) {
             .number = joins_++,
             .rules = settings_.rules,
             .charters = charters_.all(),
-            .ended_reigns = ended_reigns_,
-            .old_leases_left = old_leases_left(),
-            .is_current = lease_end_ || (vacancy_.began_with_lease && vacancy_.lasts(now_)),
+            .ended_reigns = past_.ended(),
+            .old_leases_left = past_.leases_left(charters_, now_),
+            .is_current = lease_end_ || past_.was_vacant_since_lease(now_),
             .has_waited = now_ - started_ >= kTimeToHearFromPast,
             .last = last_,
             .resumes = attempt_ && last_,
             .done = attempt_ ? attempt_->done : std::nullopt});
-  vacancy_ = {};
+  past_.end_vacancy();
   if (attempt_) {
     for (const auto& complaint : attempt_->complaints) actions_.emplace_back(Send{complaint});
   }
@@ -81,17 +82,9 @@ void Member::hang_up() {
   actions_.emplace_back(HangUp{});
 }
 
-Duration Member::old_leases_left() const {
-  const auto* latest = charters_.latest();
-  if (latest == nullptr || latest->elective) return std::max(old_leases_end_, now_) - now_;
-  return std::max((vacancy_.lasts(now_) ? vacancy_.since : now_) + rules().longest_lease(), now_) - now_;
-}
-
 void Member::saw_endpoint_closed(TimePoint now) {
-  if (crashed_reign_.empty()) return;  // A firewall can refuse calls too.
   catch_up(now);
-  if (!vacancy_.lasts(now)) vacancy_ = {.since = now, .began_with_lease = lease_end_.has_value()};
-  vacancy_.last_seen = now;
+  past_.note_vacancy(lease_end_.has_value(), now);
 }
 
 void Member::saw_gone(const std::string& identity, TimePoint now) {
@@ -103,11 +96,10 @@ void Member::saw_gone(const std::string& identity, TimePoint now) {
 
 void Member::coordinator_crashed(TimePoint now) {
   catch_up(now);
-  if (stage_ >= Stage::ending || crashed_reign_ == leader_.reign) return;
-  crashed_reign_ = leader_.reign;
-  ended_reigns_.insert(leader_.reign);
+  if (stage_ >= Stage::ending || past_.crashed() == leader_.reign) return;
+  past_.note_crash(leader_.reign);
   lose_link("it closed the connection");
-  if (is_bound(now_)) old_leases_end_ = now_ + rules().longest_lease();
+  if (is_bound(now_)) past_.set_leases_end(now_ + rules().longest_lease());
   const auto what_happened = concat("the coordinator at ", leader_.place, " closed the connection");
   if (was_served()) {
     warn_of_silence(what_happened);
@@ -123,7 +115,7 @@ void Member::coordinator_stepped_down(TimePoint now) {
   catch_up(now);
   if (stage_ >= Stage::ending) return;
   const auto authored = [this](const Charter& charter) { return charter.author == leader_.reign; };
-  if (std::ranges::any_of(charters_.all(), authored)) ended_reigns_.insert(leader_.reign);
+  if (std::ranges::any_of(charters_.all(), authored)) past_.note_step_down(leader_.reign);
   on_dropped();
   settle();
 }
@@ -189,8 +181,7 @@ void Member::on_pong(const Pong& pong) {
   if (charters_.latest() != nullptr) stage_ = std::max(stage_, Stage::established);
   if (const auto* enacted = charters_.enacted();
       was_served() || (enacted != nullptr && enacted->author == leader_.reign)) {
-    ended_reigns_.clear();
-    crashed_reign_.clear();
+    past_.forget_reigns();
   }
   change(Event::lease_granted);
 }
@@ -215,7 +206,7 @@ void Member::on_start(const Start& start) {
   if (attempt_) return;
   last_ = start.assignment;
   attempt_ = {.assignment = start.assignment, .reign = leader_.reign};
-  old_leases_end_ = TimePoint::min();
+  past_.set_leases_end(TimePoint::min());
   if (departure_) {
     change(Event::stop_wanted);
   } else if (lease_end_ || !start.assignment.leased) {

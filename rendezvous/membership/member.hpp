@@ -4,6 +4,7 @@
 
 #include "rendezvous/membership/heartbeat.hpp"
 #include "rendezvous/membership/local_attempt.hpp"
+#include "rendezvous/membership/past_coordinators.hpp"
 #include "rendezvous/membership/suspension.hpp"
 
 namespace ddp::membership {
@@ -71,7 +72,7 @@ class Member {
   bool was_served() const { return leader_.standalone; }
 
   /// The reign of a coordinator whose crash it is sure of, if the job has not gone on since.
-  const std::string& crashed_reign() const { return crashed_reign_; }
+  const std::string& crashed_reign() const { return past_.crashed(); }
   /// Whether the job may be over for all that it knows, so that refused calls are a reason to stop waiting.
   bool may_be_left_behind() const;
 
@@ -134,21 +135,12 @@ class Member {
     TimePoint next = kNever;
     Duration interval{};
   };
-  /// A time in which no coordinator can have come and gone at the endpoint.
-  struct Vacancy {
-    TimePoint since;
-    TimePoint last_seen = TimePoint::min();
-    bool began_with_lease = false;
-
-    bool lasts(TimePoint now) const { return now < last_seen + kTimeToHearFromPast; }
-  };
 
   void on_pong(const Pong& pong);
   void on_charter(const Charter& charter);
   void on_start(const Start& start);
   void on_dropped();
   void catch_up(TimePoint now);
-  Duration old_leases_left() const;
   void lose_link(std::string why);
 
   void change(Event event, Stop stop = {.signal = SIGTERM});
@@ -201,10 +193,7 @@ class Member {
   int joins_ = 0;
   std::optional<TimePoint> lease_end_;
   TimePoint bound_until_ = TimePoint::min();
-  std::set<std::string> ended_reigns_;
-  std::string crashed_reign_;
-  TimePoint old_leases_end_ = TimePoint::min();
-  Vacancy vacancy_;
+  PastCoordinators past_;
 
   // Waits.
   std::string problem_ = "no answer yet";

@@ -5,6 +5,7 @@ namespace ddp::membership {
 void Tally::add(NodeId id, const std::string& identity, int votes, TimePoint until) {
   if (votes <= 0 || !voters_.try_emplace(id, identity, votes, until).second) return;
   if (const auto mistaken = dead_.extract(identity)) dead_votes_ -= mistaken.mapped();
+  present_.insert(identity);
   present_votes_ += votes;
   rank(id);
 }
@@ -21,12 +22,14 @@ void Tally::remove(NodeId id, bool is_dead) {
   if (!has(id)) return;
   unrank(id);
   const Voter voter = std::move(voters_.extract(id).mapped());
+  present_.erase(voter.identity);
   present_votes_ -= voter.votes;
   if (is_dead) strike_off(voter.identity, voter.votes);
   balance();
 }
 
 void Tally::strike_off(const std::string& identity, int votes) {
+  if (present_.contains(identity)) return;
   if (dead_.try_emplace(identity, votes).second) dead_votes_ += votes;
   balance();
 }

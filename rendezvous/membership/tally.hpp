@@ -17,7 +17,8 @@ class Tally {
   /// Does nothing for a node without votes here.
   void support(NodeId id, TimePoint until);
   void remove(NodeId id, bool is_dead);
-  /// The dead vote for nobody, so a majority of the others is enough.
+  /// The dead vote for nobody, so a majority of the others is enough. One that is still here is left until it is
+  /// removed, or its votes would count twice.
   void strike_off(const std::string& identity, int votes);
 
   /// Until when a majority's support lasts. TimePoint::min() if none is here.
@@ -43,6 +44,7 @@ class Tally {
 
   int total_;
   std::map<NodeId, Voter> voters_;
+  std::set<std::string> present_;
   std::map<std::string, int> dead_;
   int present_votes_ = 0;
   int dead_votes_ = 0;

@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +134,13 @@ def test_a_damaged_or_newer_log_is_told_as_such(shell, finished):
     assert "newer ddplaunch" in shell.run("status", finished, status=1).err
     log.unlink()
     assert "holds no events.jsonl" in shell.run("status", finished, status=1).err
+
+
+def test_a_log_folder_of_each_release_reads_as_it_did_then(shell):
+    releases = sorted((Path(__file__).parent / "released").iterdir())
+    assert releases
+    for release in releases:
+        shutil.copytree(release / "run", shell.folder / "run", dirs_exist_ok=True)
+        assert shell.run("status", "./run", env={"TZ": "UTC"}).out == (release / "status.txt").read_text()
+        then = json.loads((release / "status.json").read_text())
+        assert json.loads(shell.run("status", "--json", "./run").out) == then

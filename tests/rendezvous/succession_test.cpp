@@ -180,6 +180,14 @@ TEST_CASE("a signal that ends the job does so from any node, although the others
   for (const auto* node : nodes) CHECK(node->verdict.value().signal == SIGUSR1);
 }
 
+TEST_CASE("a voter that is found dead while it is still here does not stand in for one that is missing") {
+  Tally tally(3 * kVotes);
+  tally.add(1, "first", kVotes, ddp::kNever);
+  tally.add(2, "second", kVotes, ddp::kNever);
+  tally.strike_off("second", kVotes);
+  CHECK(tally.missing_votes() == kVotes);
+}
+
 TEST_CASE("a tally agrees with counting afresh") {
   ddp::test::Timeline chance(1);
   constexpr NodeId kVoters = 9;
