@@ -129,7 +129,10 @@ class Storm {
     bring_back(job_.machines().front());
     job_.run_for(1s);
     for (int index = 0; index < rules_.min_nodes && owes_progress && !living(job_).empty(); ++index) {
-      start(concat("spare", index), std::max(index, 1));
+      // The user claims only ranks that nobody has any more.
+      const auto has_rank = [&](const Node* node) { return node->info.node_rank == index && !node->told_to_leave; };
+      if (form_ == Form::fixed_ranks && (index == 0 || std::ranges::any_of(living(job_), has_rank))) continue;
+      start(concat("spare", index), index);
     }
     const auto all_ended = [&] {
       return std::ranges::all_of(survivors, [](const Node* node) { return node->verdict.has_value(); });
