@@ -9,6 +9,16 @@ namespace ddp::test {
 
 using namespace membership;
 
+namespace {
+
+void learn_binding(Charters& known, const Charters& held) {
+  for (const auto& charter : held.all()) {
+    if (charter.stage != Charter::Stage::drafted && !charter.verdict) known.learn(charter);
+  }
+}
+
+}  // namespace
+
 void Referee::started(const NodeInfo& node, const Charters& charters, const Assignment& part) {
   const Charter* charter = charters.enacted();
   const bool elective = charter != nullptr && charter->elective;
@@ -89,9 +99,7 @@ void Referee::told_verdict(const Charters& charters, const Verdict& verdict) {
 
 void Referee::holds(const std::string& node, const Charters& charters) {
   held_[node] = &charters;
-  for (const auto& charter : charters.all()) {
-    if (charter.stage != Charter::Stage::drafted && !charter.verdict) in_force_.learn(charter);
-  }
+  learn_binding(in_force_, charters);
 }
 
 const Charter* Referee::vote_of(const std::string& node, const Charter& charter) const {
@@ -101,12 +109,18 @@ const Charter* Referee::vote_of(const std::string& node, const Charter& charter)
 }
 
 bool Referee::majority_is_among(const std::set<std::string>& nodes) const {
-  return in_force_.enacted() != nullptr && std::ranges::all_of(in_force_.all(), [&](const Charter& charter) {
-           int votes = 0;
-           for (const auto& node : nodes)
-             votes += vote_of(node, charter) != nullptr ? vote_of(node, charter)->own_votes : 0;
-           return 2 * votes > charter.total_votes;
-         });
+  const auto has_majority = [&](const Charter& charter) {
+    int votes = 0;
+    for (const auto& node : nodes) votes += vote_of(node, charter) != nullptr ? vote_of(node, charter)->own_votes : 0;
+    return 2 * votes > charter.total_votes;
+  };
+  // If none of them heard that the last charter was enacted, the one before it still binds them.
+  Charters known;
+  for (const auto& node : nodes) {
+    if (held_.contains(node)) learn_binding(known, *held_.at(node));
+  }
+  return in_force_.enacted() != nullptr && std::ranges::all_of(in_force_.all(), has_majority) &&
+         std::ranges::all_of(known.all(), has_majority);
 }
 
 bool Referee::voter_is_among(const std::set<std::string>& nodes) const {
