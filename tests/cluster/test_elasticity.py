@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.cluster import QUICK, WORKER
-from support.jobs import alive, events, process_status, until
+from support.jobs import alive, events, is_stopped, process_status, until
 
 
 def test_a_newcomer_is_taken_in_for_free_and_no_log_is_overwritten(cluster):
@@ -37,7 +37,7 @@ def test_a_frozen_node_is_dropped_with_its_workers_paused_and_joins_again_when_i
     b.signal(signal.SIGSTOP)
     c.expect(r"b \(pid \d+\) was silent for")
     c.expect("attempt 1 restarts 0 rank 1 of 2")
-    assert process_status(b.worker, "State") == "T"
+    assert is_stopped(b.worker)
     b.signal(signal.SIGCONT)
     b.expect("attempt 2 restarts 0 rank 2 of 3")
     assert not alive(b.worker)
@@ -51,7 +51,7 @@ def test_a_node_that_is_cut_off_pauses_its_workers_and_a_peer_that_noticed_first
     b.expect("attempt 1 restarts 0 rank 1 of 2")
     c.expect("lease has run out; pausing its workers")
     c.expect("waiting with 1 of the last 3 members .* only a majority may go on")
-    assert process_status(c.worker, "State") == "T"
+    assert is_stopped(c.worker)
     cluster.finish(a, b)
 
 

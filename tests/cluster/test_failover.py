@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.cluster import PATIENT, QUICK, WORKER, assert_no_overlap
-from support.jobs import alive, children, process_status
+from support.jobs import alive, children, is_stopped
 
 
 def worker_in(job, attempt):
@@ -61,7 +61,7 @@ def test_after_silence_the_majority_goes_on_and_the_old_coordinator_returns_as_a
         head.ignore(others, incoming=fault != "unheard", outgoing=fault != "deaf")
     b.expect("attempt 1 restarts 0 rank 0 of 2")
     c.expect("attempt 1 restarts 0 rank 1 of 2")
-    assert process_status(a.worker, "State") == "T"
+    assert is_stopped(a.worker)
     if fault == "frozen":
         a.signal(signal.SIGCONT)
     else:

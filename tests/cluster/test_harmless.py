@@ -7,14 +7,14 @@ import signal
 import pytest
 
 from support.cluster import QUICK, WORKER
-from support.jobs import alive, process_status, until
+from support.jobs import alive, is_stopped, until
 
 # So that a lease is soon over. These jobs cannot regroup, so a slow machine only adds pauses.
 BRIEF = "keep_alive_interval=0.25,keep_alive_max_attempt=2"
 
 
 def is_paused(job):
-    return process_status(job.worker, "State") == "T"
+    return is_stopped(job.worker)
 
 
 def assert_ran_once(cluster, *jobs):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.jobs import ROOT, process_status, until
+from support.jobs import ROOT, is_stopped, process_status, until
 from support.training import accuracy
 
 TEMPLATES = ROOT / "scripts/slurm"
@@ -147,7 +147,7 @@ def test_a_suspended_step_goes_on_when_it_is_resumed(slurm, srun, tmp_path):
     job = srun("--nodes=2", "ddplaunch", "--rdzv-conf=keep_alive_interval=0.1", "sh", "-c", worker)
     starts = job.expect(r"job (\d+) pid (\d+)", 2)
     slurm.ask("scontrol", "suspend", starts[0][0])
-    until(lambda: all(process_status(pid, "State") == "T" for _, pid in starts), "the suspension")
+    until(lambda: all(is_stopped(pid) for _, pid in starts), "the suspension")
     slurm.ask("sleep", 4)  # SLURM stops the keeper 2 s after the rest, and the longest lease lasts 1.2 s.
     slurm.ask("scontrol", "resume", starts[0][0])
     (tmp_path / "end").touch()

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from support.jobs import DDPLAUNCH, process_status, until
+from support.jobs import DDPLAUNCH, is_stopped, process_status, until
 
 # On a stop signal it saves, which needs its data loader and the store.
 SAVER = """
@@ -110,7 +110,7 @@ def test_a_stopped_worker_is_continued_so_that_it_can_save(shell, script):
     job = shell.start("--shutdown-timeout=1000", script(SAVER))
     pid = int(job.expect(r"ready (\d+)")[0])
     os.kill(pid, signal.SIGSTOP)
-    until(lambda: process_status(pid, "State") == "T", "the worker to stop")
+    until(lambda: is_stopped(pid), "the worker to stop")
     job.signal(signal.SIGTERM)
     assert "saved" in job.finish(143).out
 
@@ -133,7 +133,7 @@ def test_ctrl_z_suspends_the_workers_too(shell):
     job = shell.start("sh", "-c", "echo ready $$; exec sleep 1000", preexec_fn=os.setpgrp)
     (pid,) = job.expect(r"ready (\d+)")
     job.signal(signal.SIGTSTP)
-    until(lambda: process_status(pid, "State") == process_status(job.pid, "State") == "T", "both to stop")
+    until(lambda: is_stopped(pid) and is_stopped(job.pid), "both to stop")
     job.signal(signal.SIGCONT)
     until(lambda: process_status(pid, "State") == "S", "the worker to go on")
 

@@ -13,7 +13,10 @@ EXCLUSIVE = """exec 8>>guard.lock 9>>live.lock; flock 8
     group="$DDP_ATTEMPT $MASTER_PORT"; last=$(cat group.lock 2>/dev/null || echo -1)
     if [ "$last" != "$group" ]; then
         all_paused() {
-            states=$(for pid in $(cat pids.lock); do cut -d' ' -f3 /proc/$pid/stat 2>/dev/null; done)
+            states=$(for pid in $(cat pids.lock); do
+                # As in is_stopped: a shell that waits in vfork has its SIGSTOP, bit 18, still pending.
+                grep -qs '^ShdPnd:.*[4-7c-f]....$' /proc/$pid/status && echo T || cut -d' ' -f3 /proc/$pid/stat
+            done 2>/dev/null)
             [ "$(echo "$states" | grep -v Z | sort -u)" = T ]
         }
         { flock -n 9 || all_paused; } && [ ${last% *} -lt $DDP_ATTEMPT ] ||

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -147,6 +148,12 @@ def process_status(pid, field):
         return re.search(rf"^{field}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)[1]
     except (FileNotFoundError, ProcessLookupError):
         return None
+
+
+def is_stopped(pid):
+    """A shell whose child was stopped between vfork and exec waits for it in state D, with its own SIGSTOP pending."""
+    state, pending = process_status(pid, "State"), int(process_status(pid, "ShdPnd") or "0", 16)
+    return state == "T" or (state == "D" and bool(pending >> (signal.SIGSTOP - 1) & 1))
 
 
 def alive(pid):
