@@ -59,8 +59,10 @@ def test_nothing_outlives_a_sigkill(start, victim):
 def test_after_a_sigkill_only_logs_that_were_asked_for_are_left(shell, flags, kept):
     job = shell.start(*flags, "sh", "-c", "echo up; exec sleep 1000")
     job.expect("up")
+    (keeper,) = children(job.pid)
     job.signal(signal.SIGKILL)
-    job.finish(-signal.SIGKILL)  # Its streams stay open until the keeper has ended.
+    job.finish(-signal.SIGKILL)
+    until(lambda: not alive(keeper), "the keeper to remove the folders")
     assert len(list(shell.folder.iterdir())) == kept
 
 
