@@ -89,23 +89,20 @@ class Chaos:
             assert time.monotonic() < deadline, "\n".join(f"{host.name}: {job!r}" for host, job in self.jobs.items())
             time.sleep(0.02)
 
-    def coordinator(self):
-        """The host whose launcher has accepted the most connections."""
-
-        def accepted(host):
+    def coordinator(self, members):
+        """The host that most of them have dialled. A deposed one may still hold its own ends of old connections."""
+        dialled = collections.Counter()
+        for host in members:
             ports = {place.rpartition(":")[2] for place in host.listening()}
             lines = host.spawn("ss", "-Htnp", "state", "established").finish().lines
-            agents = [line.split() for line in lines if f"pid={self.jobs[host].pid}," in line]
-            return len({words[3].rpartition(":")[0] for words in agents if words[2].rpartition(":")[2] in ports}) - sum(
-                words[2].rpartition(":")[2] not in ports for words in agents
-            )
-
-        return max(self.hosts, key=accepted)
+            ends = [line.split()[2:4] for line in lines if f"pid={self.jobs[host].pid}," in line]
+            dialled.update({peer.rpartition(":")[0] for own, peer in ends if own.rpartition(":")[2] not in ports})
+        return max(self.hosts, key=lambda host: dialled[host.address()])
 
     def strike(self, kind):
         """Returns once the job trains again in spite of the fault, which is then undone."""
         attempt, workers = self.await_training(5 if kind == "split" else 4, mend=True)
-        coordinator = self.coordinator()
+        coordinator = self.coordinator(workers)
         others = [host for host in workers if host is not coordinator]
         host = (
             coordinator if "coordinator" in kind else self.random.choice(others if "agent" in kind else list(workers))

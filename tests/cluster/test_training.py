@@ -50,10 +50,10 @@ UNTIL_THE_THIRD_ATTEMPT = """
 
 
 def test_cpp(start_on, script):
+    command = [script(UNTIL_THE_THIRD_ATTEMPT, "train.sh"), BUILD / "bin/train", "--checkpoint-dir", "saved"]
+
     def start(name):
-        return start_on(
-            name, script(UNTIL_THE_THIRD_ATTEMPT, f"{name}.sh"), BUILD / "bin/train", "--checkpoint-dir", "saved"
-        )
+        return start_on(name, *command)
 
     job = grow_and_shrink(
         start, lambda job: job.expect("^epoch 2 "), lambda job: job.expect(r"with 3 ranks.*\nresumed .*\nepoch ")
