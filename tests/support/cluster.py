@@ -13,17 +13,18 @@ EXCLUSIVE = """exec 8>>guard.lock 9>>live.lock; flock 8
     group="$DDP_ATTEMPT $MASTER_PORT"; last=$(cat group.lock 2>/dev/null || echo -1)
     if [ "$last" != "$group" ]; then
         all_paused() {
-            states=$(for pid in $(cat pids.lock); do
+            states=$(while read pid born; do
+                [ -e /proc/$pid ] && [ "$(cut -d' ' -f22 /proc/$pid/stat)" = $born ] || continue  # Ids are used again.
                 # As in is_stopped: a shell that waits in vfork has its SIGSTOP, bit 18, still pending.
-                grep -qs '^ShdPnd:.*[4-7c-f]....$' /proc/$pid/status && echo T || cut -d' ' -f3 /proc/$pid/stat
-            done 2>/dev/null)
+                grep -q '^ShdPnd:.*[4-7c-f]....$' /proc/$pid/status && echo T || cut -d' ' -f3 /proc/$pid/stat
+            done < pids.lock 2>/dev/null)
             [ "$(echo "$states" | grep -v Z | sort -u)" = T ]
         }
         { flock -n 9 || all_paused; } && [ ${last% *} -lt $DDP_ATTEMPT ] ||
-            echo "attempt $group met attempt $last" >> overlaps
+            echo "attempt $group met attempt $last, in states" $states >> overlaps
         echo "$group" > group.new; mv group.new group.lock
     fi
-    echo $$ >> pids.lock; flock -s 9; exec 8>&-
+    echo $$ $(cut -d' ' -f22 /proc/$$/stat) >> pids.lock; flock -s 9; exec 8>&-
 """
 
 QUICK = "keep_alive_interval=1,keep_alive_max_attempt=6"
