@@ -1,12 +1,13 @@
 """Jobs that lose their coordinator. Every worker checks that no other attempt's is alive."""
 
 import os
+import re
 import signal
 
 import pytest
 
 from support.cluster import PATIENT, QUICK, WORKER, assert_no_overlap
-from support.jobs import alive, children, is_stopped
+from support.jobs import DDPLAUNCH, alive, children, is_stopped
 
 
 def worker_in(job, attempt):
@@ -85,6 +86,18 @@ def test_a_coordinator_that_keeps_a_minority_stops_it_too(cluster):
     for job in jobs:
         job.expect("of 5 pid", 2)
     cluster.finish(*jobs)
+
+
+def test_the_keeper_holds_a_link_before_it_carries_a_lease(cluster):
+    """Otherwise a crash just then would reset the link, or close it while the workers still live."""
+    line = ["--nnodes=2", "--rdzv-endpoint=a", "true"]
+    strace = ["strace", "-yy", "-s1000", "-e", "trace=sendmsg,sendto", "-o", "trace"]
+    a = cluster.hosts["a"].spawn(*strace, DDPLAUNCH, *line, env={"ASAN_OPTIONS": "detect_leaks=0"})  # It needs ptrace.
+    cluster.hosts["b"].start(*line).finish()
+    a.finish()
+    trace = (cluster.folder / "trace").read_text()
+    pong = re.search(r"^sendto\(\d+(<TCP.*?\]>), .*pong", trace, re.MULTILINE)
+    assert re.search(f"SCM_RIGHTS.*{re.escape(pong[1])}", trace[: pong.start()]), trace
 
 
 def test_of_two_nodes_the_other_goes_on_after_a_crash_but_waits_out_a_silence(cluster):

@@ -31,6 +31,7 @@ def start(request, shell):
         if request.param == "unprivileged" and os.geteuid() == 0:
             command = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", shutil.copy(DDPLAUNCH, folder)]
         yield lambda *arguments, **options: shell.spawn(*command, *arguments, env={"TMPDIR": folder}, **options)
+        shell.close()  # A launcher that still ran would make its folders again.
 
 
 @pytest.mark.parametrize("status", [0, 3])
