@@ -41,7 +41,8 @@ target_link_libraries(write-manual PRIVATE ddp_command_line)
 set_target_properties(write-manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${manual})
 add_custom_command(OUTPUT ${pages} COMMAND write-manual DEPENDS write-manual WORKING_DIRECTORY ${manual})
 add_custom_target(manual ALL DEPENDS ${pages})
-add_custom_target(flag-reference COMMAND ${CMAKE_COMMAND} -E copy ${manual}/flags.md ${PROJECT_SOURCE_DIR}/docs)
+add_custom_target(flag-reference
+  COMMAND ${CMAKE_COMMAND} -E copy ${manual}/flags.md ${PROJECT_SOURCE_DIR}/docs/reference)
 add_dependencies(flag-reference manual)
 
 install(FILES ${manual}/ddplaunch.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT manual)

@@ -1,7 +1,7 @@
 #pragma once
 
-// The one definition of the flags. Parsing, the PET_ variables, --help, the man page, docs/flags.md and completion all
-// come from it.
+// The one definition of the flags. Parsing, the PET_ variables, --help, the man page, docs/reference/flags.md and
+// completion all come from it.
 
 #include <span>
 #include <string>

@@ -161,8 +161,8 @@ std::string flag_reference() {
       "<!-- Made from flags.cpp and commands.cpp in apps/ddplaunch by: cmake --build build --target flag-reference "
       "-->\n"
       "# Flags\n\n"
-      "`ddplaunch --help` and `man ddplaunch` say the same. [The reference](reference.md) has the variables and exit "
-      "statuses.\n";
+      "`ddplaunch --help` and `man ddplaunch` say the same. Variables and exit statuses have [a page of their "
+      "own](environment.md).\n";
   for (const Command& command : commands()) {
     text += concat("\n## ", command.title(), "\n\n    ", command.usage(), '\n', markdown_paragraph(command.summary));
     for (const auto note : command.notes) text += markdown_paragraph(note);

@@ -12,7 +12,7 @@ std::string help_text(std::string_view command = {});
 /// ddplaunch.1, in roff.
 std::string man_page(std::string_view version);
 
-/// docs/flags.md.
+/// docs/reference/flags.md.
 std::string flag_reference();
 
 }  // namespace ddp::cli

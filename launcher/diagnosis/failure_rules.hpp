@@ -1,7 +1,7 @@
 #pragma once
 
 // The failures that the launcher recognises. To add one, add a function to the table in failure_rules.cpp, a
-// row to docs/troubleshooting.md and a test.
+// row to docs/guides/troubleshooting.md and a test.
 
 #include "gpu/discovery/health.hpp"
 #include "launcher/diagnosis/memory.hpp"

@@ -1,4 +1,4 @@
-# A ddplaunch job of four pods, on plain Kubernetes. See docs/kubernetes.md.
+# A ddplaunch job of four pods, on plain Kubernetes. See docs/guides/kubernetes.md.
 # Set the image, its command and the GPUs. To resize it, change completions, parallelism and PET_NNODES together.
 apiVersion: v1
 kind: Service

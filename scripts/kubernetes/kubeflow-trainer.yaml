@@ -1,4 +1,4 @@
-# A runtime for Kubeflow Trainer v2, and a job of four pods on it. See docs/kubernetes.md.
+# A runtime for Kubeflow Trainer v2, and a job of four pods on it. See docs/guides/kubernetes.md.
 # Under its torch policy, Trainer sets PET_NNODES, PET_NODE_RANK, PET_NPROC_PER_NODE, PET_MASTER_ADDR and
 # PET_MASTER_PORT, which ddplaunch reads as torchrun does.
 apiVersion: trainer.kubeflow.org/v1alpha1

@@ -40,7 +40,7 @@ add_with_pip() {
   "$1" -m pip install --quiet "${@:3}" && mkdir "$2"
 }
 
-# Pinned to what docs/ecosystem.md says was run. conda-forge has torchvision, which timm needs, for this PyTorch.
+# Pinned to the versions in docs/guides/frameworks.md. conda-forge has torchvision, which timm needs, for this PyTorch.
 ecosystem_python() {
   local python mark=$CACHE/ecosystem/.frameworks
   python=$(with_pytorch ecosystem 2.13.0 torchvision pip)

@@ -1,4 +1,4 @@
-"""Tab, pressed in real shells that were set up as docs/install.md says."""
+"""Tab, pressed in real shells that were set up as docs/getting-started/install.md says."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""The man page and docs/flags.md, which the build makes from the tables of flags."""
+"""The man page and docs/reference/flags.md, which the build makes from the tables of flags."""
 
 import re
 
@@ -11,8 +11,8 @@ MAN_PAGE = BUILD / "manual/ddplaunch.1"
 
 
 def test_the_flag_reference_is_up_to_date():
-    assert (ROOT / "docs/flags.md").read_text() == (BUILD / "manual/flags.md").read_text(), (
-        "docs/flags.md is stale; run: cmake --build build --target flag-reference"
+    assert (ROOT / "docs/reference/flags.md").read_text() == (BUILD / "manual/flags.md").read_text(), (
+        "docs/reference/flags.md is stale; run: cmake --build build --target flag-reference"
     )
 
 

@@ -1,4 +1,4 @@
-"""cmake --install, the tarball and the Debian packages, each used away from the checkout as docs/install.md says."""
+"""cmake --install, the tarball and the Debian packages, each used away from the checkout as the manual says."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""pip install of the wheel and of a git URL, away from the checkout, as docs/install.md says."""
+"""pip install of the wheel and of a git URL, away from the checkout, as docs/getting-started/install.md says."""
 
 import email
 import os

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.docs import PAGES, prose
+from support.jobs import ROOT
 
 
 def links(page):
@@ -26,4 +27,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert {f"docs/{page}" for page in PAGES if page != "README.md"} <= set(links("README.md"))
+    assert {ROOT / link for link in links("README.md")} >= set(PAGES.values()) - {PAGES["README.md"]}

@@ -1,4 +1,4 @@
-"""Compiles and runs the manual's pieces of code. tests/install builds its one whole program."""
+"""Compiles and runs the manual's pieces of code. Its two whole programs run in tests/install and test_tutorial.py."""
 
 import json
 
@@ -30,7 +30,8 @@ step, loss = 7, types.SimpleNamespace(item=lambda: 0.5)
 
 
 def pieces(language):
-    return [code for page in PAGES for code in snippets(page, language) if "int main" not in code]
+    pages = (page for page in PAGES if page != "tutorial.md")
+    return [code for page in pages for code in snippets(page, language) if "int main" not in code]
 
 
 def run_and_check_the_report(shell, program):

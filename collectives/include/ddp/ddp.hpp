@@ -1,6 +1,6 @@
 #pragma once
 
-// Collective communication between the workers of a job. The manual is docs/library.md.
+// Collective communication between the workers of a job. The manual is docs/reference/library.md.
 //
 //   auto world = ddp::init();
 //   std::vector<float> gradient(1024, world.rank());
