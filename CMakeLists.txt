@@ -16,6 +16,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(BuildSettings)
 include(Dependencies)
 
+add_subdirectory(base)
 add_subdirectory(rendezvous)
 add_subdirectory(gpu/discovery)
 add_subdirectory(launcher)

@@ -1,4 +1,4 @@
-# Compiler settings for the whole tree, and ddp_part(), which keeps the folders' layering.
+# Compiler settings for the whole tree, and ddp_library().
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -51,16 +51,11 @@ function(ddp_join_folders target)
   endforeach()
 endfunction()
 
-# ddp_part(TARGET FOLDER SOURCES...) adds a static library whose headers are included as "FOLDER/...".
-# The source root is never an include directory: each part exposes a link to its own folder alone, so
-# including a part's header without depending on its target does not compile.
-function(ddp_part target folder)
-  set(root ${PROJECT_BINARY_DIR}/parts/${target})
-  get_filename_component(parent ${root}/${folder} DIRECTORY)
-  file(MAKE_DIRECTORY ${parent})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${root}/${folder} SYMBOLIC)
-  add_library(${target} STATIC ${ARGN})
-  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
+# ddp_library(TARGET STATIC|OBJECT SOURCES...): a library whose headers are included by their path from the source root.
+# scripts/lib/layers.py checks which folder includes which.
+function(ddp_library target)
+  add_library(${target} ${ARGN})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_features(${target} PUBLIC cxx_std_20)
   ddp_join_folders(${target})
 endfunction()

@@ -1,27 +1,27 @@
 # The workers' library, ddp::collectives.
-ddp_part(
-  ddp_collectives collectives
+ddp_library(
+  ddp_collectives STATIC
+  bootstrap/bootstrap.cpp
+  bootstrap/session.cpp
   core/context.cpp
   core/failure.cpp
   core/local_backend.cpp
+  core/rank_table.cpp
   core/reduce.cpp
   core/request.cpp
-  core/roster.cpp
+  data_parallel/atomic_file.cpp
+  data_parallel/checkpoint.cpp
+  data_parallel/checkpoint_format.cpp
+  data_parallel/gradients.cpp
+  data_parallel/metrics.cpp
+  data_parallel/report.cpp
+  data_parallel/sampler.cpp
   group/call.cpp
   group/formation.cpp
   group/group.cpp
   group/init.cpp
   group/settings.cpp
   group/state.cpp
-  helpers/atomic_file.cpp
-  helpers/checkpoint.cpp
-  helpers/checkpoint_format.cpp
-  helpers/gradients.cpp
-  helpers/metrics.cpp
-  helpers/report.cpp
-  helpers/sampler.cpp
-  meeting/meeting.cpp
-  meeting/session.cpp
   shm/backend.cpp
   shm/collectives.cpp
   shm/handover.cpp

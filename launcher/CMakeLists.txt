@@ -1,15 +1,13 @@
 find_package(spdlog 1.9 REQUIRED)
 
-foreach(file doctor/describe_python.py preload/python/_ddplaunch_hazards.py preload/python/_ddplaunch_worker.py
-             preload/python/warm_process.py probe/python/inspector.py probe/python/sitecustomize.py)
-  get_filename_component(module ${file} NAME_WE)
-  file(READ ${file} ${module})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize warm_process)
+  file(READ python/${module}.py ${module})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
-configure_file(spec/python_sources.cpp.in python_sources.cpp @ONLY)
+configure_file(python/sources.cpp.in python_sources.cpp @ONLY)
 
-ddp_part(
-  ddp_launcher launcher
+ddp_library(
+  ddp_launcher STATIC
   agent/agent.cpp
   agent/attempt.cpp
   agent/run.cpp
@@ -22,6 +20,7 @@ ddp_part(
   diagnosis/locate.cpp
   diagnosis/memory.cpp
   diagnosis/rank_groups.cpp
+  diagnosis/stderr_tail.cpp
   diagnosis/view.cpp
   doctor/check.cpp
   doctor/collective_checks.cpp
@@ -29,18 +28,32 @@ ddp_part(
   doctor/peers.cpp
   doctor/python_checks.cpp
   doctor/system_checks.cpp
-  feedback/deletion_watch.cpp
-  feedback/line_pipe.cpp
-  feedback/lines.cpp
-  feedback/metrics_merger.cpp
-  feedback/scratch_folder.cpp
-  feedback/worker_timers.cpp
+  events/console_text.cpp
+  events/final_message.cpp
+  events/history.cpp
+  events/json_files.cpp
+  events/reporter.cpp
+  metrics/lines.cpp
+  metrics/metrics_merger.cpp
+  metrics/worker_timers.cpp
+  monitor/attempt_monitor.cpp
+  monitor/gpu_monitor.cpp
+  monitor/hang_detector.cpp
+  monitor/job_poll.cpp
+  monitor/nccl_ras.cpp
+  monitor/node_sampler.cpp
+  monitor/peer_channel.cpp
+  monitor/peer_messages.cpp
+  monitor/probe.cpp
+  monitor/python_probe.cpp
+  monitor/rank_tracker.cpp
+  monitor/report_collector.cpp
   output/async_writer.cpp
+  output/bounded_writer.cpp
   output/console.cpp
   output/line_mux.cpp
   output/log_folder.cpp
   output/open_file.cpp
-  output/outflow.cpp
   output/outputs.cpp
   output/private_folder.cpp
   output/routing.cpp
@@ -56,55 +69,38 @@ ddp_part(
   plan/worker_spec.cpp
   preload/preloader.cpp
   preload/warm_command.cpp
-  probe/nccl_ras.cpp
-  probe/probe.cpp
-  probe/python_probe.cpp
-  process/helper.cpp
   process/keeper.cpp
   process/keeper_channel.cpp
   process/own_process.cpp
   process/process_table.cpp
   process/signals.cpp
   process/spawn.cpp
+  process/subprocess.cpp
   process/warm_process.cpp
-  remote/address_probe.cpp
-  remote/channel.cpp
-  remote/fleet.cpp
-  remote/forwarding.cpp
-  remote/frames.cpp
-  remote/head.cpp
-  remote/hosts.cpp
-  remote/relay.cpp
-  remote/ssh.cpp
-  remote/ssh_link.cpp
-  report/closing.cpp
-  report/console_text.cpp
-  report/history.cpp
-  report/json_files.cpp
-  report/last_words.cpp
-  report/reporter.cpp
   scheduler/host_list.cpp
   scheduler/requeue.cpp
   scheduler/slurm.cpp
-  spec/environment.cpp
+  scratch/deletion_watch.cpp
+  scratch/line_pipe.cpp
+  scratch/scratch_folder.cpp
   spec/program.cpp
-  spec/random_name.cpp
   spec/secret_source.cpp
   spec/workload.cpp
+  ssh/address_probe.cpp
+  ssh/forwarding.cpp
+  ssh/frames.cpp
+  ssh/head.cpp
+  ssh/hosts.cpp
+  ssh/job_controller.cpp
+  ssh/pipes.cpp
+  ssh/relay.cpp
+  ssh/ssh.cpp
+  ssh/ssh_link.cpp
   status/http_port.cpp
   status/prometheus.cpp
   status/request_server.cpp
   status/status_socket.cpp
   status/status_text.cpp
-  watch/attempt_watch.cpp
-  watch/census.cpp
-  watch/gpu_watch.cpp
-  watch/lookout.cpp
-  watch/mailbox.cpp
-  watch/notes.cpp
-  watch/observer.cpp
-  watch/report_flow.cpp
-  watch/vitals.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp)
 target_link_libraries(ddp_launcher PUBLIC ddp_rendezvous ddp_gpu_discovery PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(ddp_launcher SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
@@ -116,4 +112,4 @@ endif()
 # spdlog and fmt are used as headers only, since the program may need no shared library but glibc.
 target_include_directories(ddp_launcher SYSTEM PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(ddp_launcher PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_COMPILE_DEFINITIONS>)
-set_source_files_properties(report/reporter.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+set_source_files_properties(events/reporter.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)

@@ -1,24 +1,12 @@
-# The c10d store, with the sockets and event loop under it. Workers link this as ddp::store.
-ddp_part(
-  ddp_store rendezvous
-  feedback/call_board.cpp
-  io/background.cpp
-  io/connection.cpp
-  io/event_loop.cpp
-  io/listener.cpp
-  io/poller.cpp
-  net/abstract_name.cpp
-  net/address.cpp
-  net/resolve.cpp
-  net/socket.cpp
+# The c10d store, with all of base/. Workers link this as ddp::store.
+ddp_library(
+  ddp_store STATIC
   store/background_server.cpp
   store/client.cpp
   store/request_parser.cpp
   store/service.cpp
-  store/state.cpp
-  util/files.cpp
-  util/text.cpp
-  util/thread.cpp)
+  store/state.cpp)
+target_sources(ddp_store PRIVATE $<TARGET_OBJECTS:ddp_base>)
 add_library(ddp::store ALIAS ddp_store)
 set_target_properties(ddp_store PROPERTIES EXPORT_NAME store)
 target_include_directories(ddp_store PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
@@ -26,45 +14,44 @@ target_include_directories(ddp_store SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
 target_link_libraries(ddp_store PUBLIC Threads::Threads)
 
 # Membership: the pure state machines, and the I/O that lets agents meet.
-ddp_part(
-  ddp_rendezvous rendezvous
-  meeting/caller.cpp
-  meeting/dialer.cpp
-  meeting/doors.cpp
-  meeting/front_door.cpp
-  meeting/link.cpp
-  meeting/lobby.cpp
-  meeting/meeting.cpp
-  meeting/reception.cpp
-  meeting/secret.cpp
-  meeting/server.cpp
-  meeting/store_host.cpp
-  meeting/switchboard.cpp
-  membership/ballot.cpp
-  membership/charter.cpp
-  membership/codec.cpp
-  membership/coordinator.cpp
-  membership/coordinator_charters.cpp
-  membership/coordinator_nodes.cpp
-  membership/coordinator_pool.cpp
-  membership/coordinator_silence.cpp
-  membership/heartbeat.cpp
-  membership/job.cpp
-  membership/local_attempt.cpp
-  membership/mandate.cpp
-  membership/member.cpp
-  membership/participant.cpp
-  membership/participant_search.cpp
-  membership/past_coordinators.cpp
-  membership/ranking.cpp
-  membership/restart_policy.cpp
-  membership/roster.cpp
-  membership/search.cpp
-  membership/strikes.cpp
-  membership/succession.cpp
-  membership/tally.cpp
-  membership/workload.cpp
-  net/tcp_table.cpp)
+ddp_library(
+  ddp_rendezvous STATIC
+  protocol/ballot.cpp
+  protocol/codec.cpp
+  protocol/configuration.cpp
+  protocol/coordinator.cpp
+  protocol/coordinator_charters.cpp
+  protocol/coordinator_nodes.cpp
+  protocol/coordinator_pool.cpp
+  protocol/coordinator_silence.cpp
+  protocol/fault_history.cpp
+  protocol/heartbeat.cpp
+  protocol/job.cpp
+  protocol/local_attempt.cpp
+  protocol/member.cpp
+  protocol/node_table.cpp
+  protocol/participant.cpp
+  protocol/participant_search.cpp
+  protocol/past_coordinators.cpp
+  protocol/quorum.cpp
+  protocol/ranking.cpp
+  protocol/restart_policy.cpp
+  protocol/search.cpp
+  protocol/succession.cpp
+  protocol/tally.cpp
+  protocol/workload.cpp
+  transport/client_handshake.cpp
+  transport/connector.cpp
+  transport/link.cpp
+  transport/link_table.cpp
+  transport/listeners.cpp
+  transport/protocol_sniffer.cpp
+  transport/secret.cpp
+  transport/server.cpp
+  transport/server_handshake.cpp
+  transport/shared_port.cpp
+  transport/store_host.cpp
+  transport/transport.cpp)
 target_link_libraries(ddp_rendezvous PUBLIC ddp_store PRIVATE nlohmann_json::nlohmann_json Sodium::sodium)
 # The simulation's tests link faulty copies in place of this.
-set_source_files_properties(membership/coordinator_silence.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(protocol/coordinator_silence.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -6,7 +6,7 @@ set(DDP_TEST_OTHER_PYTHONS "" CACHE STRING "Pythons with other PyTorch versions,
 find_program(DDP_PYTEST pytest)
 find_program(DDP_PROMTOOL promtool)
 
-ddp_part(ddp_test_support tests/support support/temporary_folder.cpp)
+ddp_library(ddp_test_support STATIC support/temporary_folder.cpp)
 target_link_libraries(ddp_test_support PUBLIC Catch2::Catch2WithMain)
 
 # ddp_unit_tests(NAME SOURCES ... LIBRARIES ...): a Catch2 program, each case a CTest test.

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace bench {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace bench {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdio>
 
 #include "bare_nccl.hpp"
+#include "base/text.hpp"
 #include "flags.hpp"
 #include "gpu/runtime/array.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace bench {
 namespace {

@@ -1,25 +1,25 @@
-ddp_part(
-  ddp_command_line apps/ddplaunch
+ddp_library(
+  ddp_command_line STATIC
   command_line.cpp
-  commands.cpp
-  completion.cpp
-  doctor_command.cpp
-  dry_run.cpp
-  flags.cpp
-  hosts_command.cpp
-  job_options.cpp
-  manual.cpp
-  options.cpp
-  relay_command.cpp
-  rendezvous_options.cpp
-  serve_command.cpp
-  status_command.cpp)
+  commands/doctor.cpp
+  commands/dry_run.cpp
+  commands/hosts.cpp
+  commands/relay.cpp
+  commands/serve.cpp
+  commands/status.cpp
+  flags/commands.cpp
+  flags/flags.cpp
+  flags/job_options.cpp
+  flags/options.cpp
+  flags/rendezvous_options.cpp
+  manual/completion.cpp
+  manual/manual.cpp)
 target_link_libraries(ddp_command_line PUBLIC ddp_launcher PRIVATE CLI11::CLI11)
 
 add_executable(ddplaunch main.cpp)
 target_link_libraries(ddplaunch PRIVATE ddp_command_line)
-set_source_files_properties(main.cpp doctor_command.cpp write_manual.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                                                    DDP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(main.cpp commands/doctor.cpp manual/write_manual.cpp
+                            PROPERTIES COMPILE_DEFINITIONS DDP_VERSION="${PROJECT_VERSION}")
 if(NOT DDP_SANITIZERS)
   # It needs only glibc at run time, so that it can be copied into any container.
   target_link_options(ddplaunch PRIVATE -static-libstdc++ -static-libgcc)
@@ -36,7 +36,7 @@ endif()
 # The man page, the completion scripts and the flag reference, in manual/ of the build folder.
 set(manual ${PROJECT_BINARY_DIR}/manual)
 set(pages ${manual}/ddplaunch.1 ${manual}/ddplaunch.bash ${manual}/ddplaunch.zsh ${manual}/flags.md)
-add_executable(write-manual write_manual.cpp)
+add_executable(write-manual manual/write_manual.cpp)
 target_link_libraries(write-manual PRIVATE ddp_command_line)
 set_target_properties(write-manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${manual})
 add_custom_command(OUTPUT ${pages} COMMAND write-manual DEPENDS write-manual WORKING_DIRECTORY ${manual})

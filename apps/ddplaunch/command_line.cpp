@@ -4,9 +4,9 @@
 
 #include <CLI/CLI.hpp>
 
-#include "apps/ddplaunch/commands.hpp"
+#include "apps/ddplaunch/flags/commands.hpp"
+#include "base/text.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::cli {
 namespace {
@@ -140,7 +140,7 @@ class CommandWords {
 
 }  // namespace
 
-Options parse_command_line(const std::vector<std::string>& arguments, const launcher::Environment& environment) {
+Options parse_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
   std::span<const std::string> rest = arguments;
   auto own = take_flags(rest);
   std::ranges::reverse(own);  // As CLI11 wants them.

@@ -1,19 +1,19 @@
 #include <cstdio>
 
 #include "apps/ddplaunch/command_line.hpp"
-#include "apps/ddplaunch/completion.hpp"
-#include "apps/ddplaunch/doctor_command.hpp"
-#include "apps/ddplaunch/dry_run.hpp"
-#include "apps/ddplaunch/hosts_command.hpp"
-#include "apps/ddplaunch/job_options.hpp"
-#include "apps/ddplaunch/print.hpp"
-#include "apps/ddplaunch/relay_command.hpp"
-#include "apps/ddplaunch/rendezvous_options.hpp"
+#include "apps/ddplaunch/commands/doctor.hpp"
+#include "apps/ddplaunch/commands/dry_run.hpp"
+#include "apps/ddplaunch/commands/hosts.hpp"
+#include "apps/ddplaunch/commands/print.hpp"
+#include "apps/ddplaunch/commands/relay.hpp"
+#include "apps/ddplaunch/flags/job_options.hpp"
+#include "apps/ddplaunch/flags/rendezvous_options.hpp"
+#include "apps/ddplaunch/manual/completion.hpp"
 #include "launcher/agent/run.hpp"
-#include "launcher/remote/ssh.hpp"
-#include "launcher/report/closing.hpp"
+#include "launcher/events/final_message.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/secret_source.hpp"
+#include "launcher/ssh/ssh.hpp"
 
 namespace {
 

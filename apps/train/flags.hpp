@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace train {
 

@@ -13,9 +13,9 @@
 #include <ctime>
 #include <iostream>
 
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/store/protocol.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
+#include "rendezvous/store/wire_format.hpp"
 
 namespace {
 

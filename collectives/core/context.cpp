@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::detail {
 namespace {

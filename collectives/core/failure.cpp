@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::detail {
 namespace {

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
+#include "collectives/core/rank_table.hpp"
 #include "collectives/core/request.hpp"
-#include "collectives/core/roster.hpp"
 #include "collectives/core/wire.hpp"
 
 namespace ddp::detail {

@@ -1,6 +1,6 @@
 #include "collectives/core/request.hpp"
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp {
 namespace {

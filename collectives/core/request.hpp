@@ -5,8 +5,8 @@
 #include <array>
 #include <cstring>
 
+#include "base/time.hpp"
 #include "ddp/ddp.hpp"
-#include "rendezvous/util/time.hpp"
 
 namespace ddp::detail {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "rendezvous/store/protocol.hpp"
+#include "rendezvous/store/wire_format.hpp"
 
 namespace ddp::detail {
 

@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
+#include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/core/threads.hpp"
-#include "collectives/meeting/meeting.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::detail {
 namespace {

@@ -1,8 +1,8 @@
 #include "collectives/group/call.hpp"
 
+#include "base/text.hpp"
 #include "collectives/core/failure.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::detail {
 namespace {

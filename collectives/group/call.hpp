@@ -1,7 +1,7 @@
 #pragma once
 
+#include "collectives/core/rank_table.hpp"
 #include "collectives/core/request.hpp"
-#include "collectives/core/roster.hpp"
 
 namespace ddp::detail {
 

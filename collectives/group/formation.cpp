@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/call_page.hpp"
+#include "base/text.hpp"
+#include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/gloo/gloo.hpp"
 #include "collectives/group/state.hpp"
-#include "collectives/meeting/meeting.hpp"
 #include "collectives/nccl/nccl.hpp"
 #include "collectives/shm/shm.hpp"
-#include "rendezvous/feedback/call_board.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::detail {
 
@@ -116,8 +116,8 @@ void GroupState::open_backends(Meeting& meeting) {
 }
 
 void GroupState::set_up(const Request& request, const std::function<void()>& steps) {
-  feedback::CallBoard::own().post(to_string(request.signature.kind), 0, request.where);
-  const feedback::CallBoard::Wait shown;
+  CallBoard::own().post(to_string(request.signature.kind), 0, request.where);
+  const CallBoard::Wait shown;
   Failure seen;
   try {
     return steps();

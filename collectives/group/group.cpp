@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/call_page.hpp"
 #include "collectives/group/state.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/feedback/call_board.hpp"
 
 namespace ddp {
 
@@ -60,7 +60,7 @@ bool Work::done() const {
 }
 
 void Work::wait() {
-  const feedback::CallBoard::Wait shown;
+  const CallBoard::Wait shown;
   // Even after an error, no part may still be using the buffers when this returns.
   std::exception_ptr first_error;
   for (const auto& part : parts_) {

@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/net/address.hpp"
+#include "base/text.hpp"
 #include "collectives/gloo/gloo.hpp"
 #include "collectives/group/state.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/net/address.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp {
 namespace {

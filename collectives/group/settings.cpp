@@ -4,7 +4,7 @@
 #include <climits>
 #include <map>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::detail {
 namespace {

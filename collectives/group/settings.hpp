@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "collectives/core/roster.hpp"
-#include "rendezvous/util/time.hpp"
+#include "base/time.hpp"
+#include "collectives/core/rank_table.hpp"
 
 namespace ddp::detail {
 

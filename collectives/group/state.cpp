@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/call_page.hpp"
+#include "base/text.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/feedback/call_board.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::detail {
 namespace {
@@ -29,7 +29,7 @@ void GroupState::leave() {
 
 void GroupState::run(const Call& call) {
   const Request request = admit(call);
-  const feedback::CallBoard::Wait shown;
+  const CallBoard::Wait shown;
   on_device(request) ? launch(request)->wait() : run_on_host({&request, 1});
 }
 
@@ -37,7 +37,7 @@ Work GroupState::start(const Call& call) { return make_work({launch(admit(call))
 
 void GroupState::run(const Call& send, const Call& recv) {
   const std::array requests{admit(send), admit(recv)};
-  const feedback::CallBoard::Wait shown;
+  const CallBoard::Wait shown;
   const bool same_backend = (send.peer == roster().rank) == (recv.peer == roster().rank);
   const bool idle = !lane_of(requests[0]).busy() && !lane_of(requests[1]).busy();
   if (same_backend && idle && !on_device(requests[0]) && !on_device(requests[1])) return run_on_host(requests);
@@ -76,7 +76,7 @@ Request GroupState::admit(const Call& call) {
     }
     if (!request.signature.is_message()) request.sequence = ++collectives_by_memory_[static_cast<std::size_t>(memory)];
     request.timeout = timeout_;
-    feedback::CallBoard::own().post(to_string(call.kind), request.sequence, call.where);
+    CallBoard::own().post(to_string(call.kind), request.sequence, call.where);
     return request;
   } catch (const cuda::Error& error) {
     throw_public(context_.health.fail(Failure::own(error.what())), {.signature = {call.kind}, .where = call.where},

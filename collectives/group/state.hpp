@@ -4,8 +4,8 @@
 #include <map>
 
 #include "collectives/group/call.hpp"
-#include "collectives/group/lane.hpp"
 #include "collectives/group/settings.hpp"
+#include "collectives/group/work_queue.hpp"
 
 namespace ddp::detail {
 

@@ -7,12 +7,12 @@
 #include <list>
 #include <map>
 
+#include "base/text.hpp"
+#include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/core/threads.hpp"
-#include "collectives/meeting/meeting.hpp"
 #include "collectives/nccl/communicator.hpp"
 #include "collectives/nccl/nccl.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::detail {
 namespace {

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <future>
 
+#include "base/text.hpp"
 #include "collectives/core/context.hpp"
 #include "collectives/core/threads.hpp"
 #include "gpu/runtime/runtime.hpp"
-#include "rendezvous/util/text.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "non-blocking communicators need NCCL 2.14");
 

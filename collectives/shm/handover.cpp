@@ -4,11 +4,11 @@
 
 #include <system_error>
 
-#include "collectives/meeting/meeting.hpp"
+#include "base/net/abstract_name.hpp"
+#include "base/net/socket.hpp"
+#include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/shm/segment.hpp"
 #include "collectives/shm/shm.hpp"
-#include "rendezvous/net/abstract_name.hpp"
-#include "rendezvous/net/socket.hpp"
 
 namespace ddp::detail::shm {
 namespace {

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <system_error>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::detail::shm {
 namespace {

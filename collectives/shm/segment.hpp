@@ -7,8 +7,8 @@
 #include <atomic>
 #include <optional>
 
-#include "collectives/shm/bell.hpp"
-#include "rendezvous/util/unique_fd.hpp"
+#include "base/unique_fd.hpp"
+#include "collectives/shm/futex_event.hpp"
 
 namespace ddp::detail::shm {
 

@@ -5,13 +5,13 @@
 #include <csignal>
 #include <system_error>
 
+#include "base/net/tcp_table.hpp"
+#include "base/overloaded.hpp"
+#include "base/random_name.hpp"
+#include "base/text.hpp"
 #include "launcher/process/process_table.hpp"
-#include "launcher/spec/random_name.hpp"
 #include "launcher/spec/workload.hpp"
 #include "launcher/status/http_port.hpp"
-#include "rendezvous/net/tcp_table.hpp"
-#include "rendezvous/util/overloaded.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -4,7 +4,7 @@
 #include "launcher/plan/network_survey.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/status/status_socket.hpp"
-#include "rendezvous/meeting/meeting.hpp"
+#include "rendezvous/transport/transport.hpp"
 
 namespace ddp::launcher {
 

@@ -4,9 +4,9 @@
 #include <csignal>
 #include <system_error>
 
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
 #include "launcher/process/process_table.hpp"
-#include "rendezvous/util/overloaded.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "launcher/agent/supervisor.hpp"
 #include "launcher/agent/worker.hpp"
+#include "launcher/monitor/attempt_monitor.hpp"
 #include "launcher/preload/preloader.hpp"
-#include "launcher/watch/attempt_watch.hpp"
 
 namespace ddp::launcher {
 

@@ -2,14 +2,14 @@
 
 #include <fstream>
 
+#include "base/text.hpp"
 #include "launcher/agent/agent.hpp"
+#include "launcher/events/json_files.hpp"
 #include "launcher/output/terminal.hpp"
 #include "launcher/plan/survey.hpp"
 #include "launcher/process/own_process.hpp"
-#include "launcher/report/json_files.hpp"
 #include "launcher/scheduler/requeue.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

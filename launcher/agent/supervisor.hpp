@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "launcher/process/keeper_channel.hpp"
-#include "rendezvous/membership/messages.hpp"
+#include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::launcher {
 

@@ -4,9 +4,9 @@
 
 #include <system_error>
 
-#include "launcher/report/json_files.hpp"
+#include "base/text.hpp"
+#include "launcher/events/json_files.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

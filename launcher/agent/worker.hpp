@@ -1,8 +1,8 @@
 #pragma once
 
-#include "launcher/agent/context.hpp"
+#include "launcher/context.hpp"
+#include "launcher/monitor/rank_tracker.hpp"
 #include "launcher/output/worker_stream.hpp"
-#include "launcher/watch/vitals.hpp"
 
 namespace ddp::launcher {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/net/address.hpp"
+#include "base/text.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/diagnosis/rank_groups.hpp"
 #include "launcher/diagnosis/spawning.hpp"
-#include "rendezvous/net/address.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <csignal>
 
+#include "base/text.hpp"
 #include "launcher/diagnosis/spawning.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,7 +3,7 @@
 // From a view of a job that is stuck to what an expert would say of it. Pure.
 
 #include "launcher/diagnosis/view.hpp"
-#include "rendezvous/membership/job.hpp"
+#include "rendezvous/protocol/job.hpp"
 
 namespace ddp::launcher {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -71,7 +71,7 @@ void locate_python(const std::vector<Frame>& stack, RankView& view) {
   if (own != stack.end()) view.inside = "inside " + brief(stack.front());
 }
 
-void locate_call(const feedback::PostedCall& call, RankView& view) {
+void locate_call(const PostedCall& call, RankView& view) {
   const auto name = concat(call.operation, call.sequence != 0 ? concat(" #", call.sequence) : "");
   view.place = concat(call.waiting ? "" : "after ", call.file, ':', call.line);
   if (call.waiting) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "launcher/diagnosis/rank_sample.hpp"
 #include "launcher/diagnosis/view.hpp"
-#include "launcher/probe/sighting.hpp"
 
 namespace ddp::launcher {
 

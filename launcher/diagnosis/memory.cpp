@@ -2,9 +2,9 @@
 
 #include <sys/statvfs.h>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "launcher/plan/cgroups.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <functional>
 
+#include "base/text.hpp"
 #include "launcher/diagnosis/view.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 

@@ -2,8 +2,8 @@
 
 // What to tell a script that starts its own processes, as with torch.multiprocessing.spawn, whether it hangs or fails.
 
-#include "rendezvous/membership/job.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "rendezvous/protocol/job.hpp"
 
 namespace ddp::launcher {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {

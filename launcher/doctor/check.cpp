@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "launcher/report/last_words.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "launcher/diagnosis/stderr_tail.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/process/helper.hpp"
+#include "launcher/process/subprocess.hpp"
 
 namespace ddp::launcher {
 

@@ -2,11 +2,11 @@
 #include <deque>
 #include <sstream>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/doctor/peers.hpp"
 #include "launcher/plan/interfaces.hpp"
-#include "launcher/report/last_words.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "gpu/discovery/selection.hpp"
 #include "launcher/doctor/node_checks.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -6,9 +6,9 @@
 #include <set>
 #include <system_error>
 
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "launcher/plan/interfaces.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -1,9 +1,9 @@
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "launcher/doctor/node_checks.hpp"
+#include "launcher/python/sources.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/program.hpp"
-#include "launcher/spec/python_sources.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

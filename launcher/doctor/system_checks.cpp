@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/net/resolve.hpp"
+#include "base/text.hpp"
 #include "launcher/diagnosis/memory.hpp"
 #include "launcher/doctor/node_checks.hpp"
 #include "launcher/plan/interfaces.hpp"
-#include "rendezvous/net/resolve.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <system_error>
 
+#include "base/net/socket.hpp"
+#include "base/thread.hpp"
 #include "launcher/output/open_file.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "rendezvous/io/event_loop.hpp"
+#include "base/io/event_loop.hpp"
 
 namespace ddp::launcher {
 

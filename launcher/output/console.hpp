@@ -1,7 +1,7 @@
 #pragma once
 
+#include "launcher/output/bounded_writer.hpp"
 #include "launcher/output/line_mux.hpp"
-#include "launcher/output/outflow.hpp"
 
 namespace ddp::launcher {
 

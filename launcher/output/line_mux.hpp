@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "rendezvous/util/time.hpp"
+#include "base/time.hpp"
 
 namespace ddp::launcher {
 

@@ -7,11 +7,11 @@
 #include <filesystem>
 #include <mutex>
 
+#include "base/random_name.hpp"
+#include "base/text.hpp"
+#include "base/thread.hpp"
 #include "launcher/output/private_folder.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "launcher/spec/random_name.hpp"
-#include "rendezvous/util/text.hpp"
-#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {

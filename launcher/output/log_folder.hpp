@@ -1,8 +1,8 @@
 #pragma once
 
-#include "launcher/output/outflow.hpp"
+#include "base/io/background.hpp"
+#include "launcher/output/bounded_writer.hpp"
 #include "launcher/spec/job_spec.hpp"
-#include "rendezvous/io/background.hpp"
 
 namespace ddp::launcher {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "rendezvous/util/unique_fd.hpp"
+#include "base/unique_fd.hpp"
 
 namespace ddp::launcher {
 

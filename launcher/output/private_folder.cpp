@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 

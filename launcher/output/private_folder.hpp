@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "rendezvous/util/time.hpp"
+#include "base/time.hpp"
 
 namespace ddp::launcher {
 

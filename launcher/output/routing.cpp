@@ -1,7 +1,7 @@
 #include "launcher/output/routing.hpp"
 
+#include "base/text.hpp"
 #include "launcher/plan/macros.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

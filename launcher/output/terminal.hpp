@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "rendezvous/util/unique_fd.hpp"
+#include "base/unique_fd.hpp"
 
 namespace ddp::launcher {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
 #include "launcher/output/terminal.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

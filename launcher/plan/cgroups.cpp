@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 

@@ -6,9 +6,9 @@
 #include <fstream>
 #include <system_error>
 
-#include "rendezvous/net/resolve.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/net/resolve.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "launcher/spec/environment.hpp"
-#include "rendezvous/membership/messages.hpp"
-#include "rendezvous/net/address.hpp"
+#include "base/environment.hpp"
+#include "base/net/address.hpp"
+#include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::launcher {
 

@@ -1,6 +1,6 @@
 #include "launcher/plan/network_survey.hpp"
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {

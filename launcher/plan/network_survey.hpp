@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/io/background.hpp"
 #include "launcher/plan/interfaces.hpp"
-#include "rendezvous/io/background.hpp"
 
 namespace ddp::launcher {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "base/net/resolve.hpp"
+#include "base/text.hpp"
+#include "base/thread.hpp"
 #include "launcher/plan/cpus.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/net/resolve.hpp"
-#include "rendezvous/util/text.hpp"
-#include "rendezvous/util/thread.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -6,11 +6,11 @@
 #include <array>
 #include <system_error>
 
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
+#include "launcher/monitor/python_probe.hpp"
 #include "launcher/preload/warm_command.hpp"
-#include "launcher/probe/python_probe.hpp"
-#include "launcher/spec/python_sources.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
+#include "launcher/python/sources.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -127,8 +127,8 @@ void Preloader::on_line(std::string_view line) {
 
 void Preloader::on_exit(ExitStatus status) {
   read_news();  // Its last words explain more than its status.
-  const auto end = status.signal != 0 ? "was killed by " + membership::signal_name(status.signal)
-                                      : concat("exited with status ", status.code);
+  const auto end =
+      status.signal != 0 ? "was killed by " + signal_name(status.signal) : concat("exited with status ", status.code);
   if (is_importing() && module_.empty() && status.success()) {
     go_cold(concat(context_.spec.program.executable, " does not load sitecustomize.py from PYTHONPATH"));
   } else {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/agent/context.hpp"
+#include "launcher/context.hpp"
 #include "launcher/output/worker_stream.hpp"
 
 namespace ddp::launcher {

@@ -13,12 +13,12 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/files.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "launcher/process/process_table.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/process/warm_process.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

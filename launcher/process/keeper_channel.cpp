@@ -4,8 +4,8 @@
 
 #include <system_error>
 
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <deque>
 
+#include "base/io/event_loop.hpp"
 #include "launcher/process/spawn.hpp"
-#include "rendezvous/io/event_loop.hpp"
 
 namespace ddp::launcher {
 

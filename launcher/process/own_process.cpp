@@ -8,8 +8,8 @@
 #include <csignal>
 #include <thread>
 
+#include "base/files.hpp"
 #include "launcher/process/signals.hpp"
-#include "rendezvous/util/files.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <set>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "launcher/process/spawn.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

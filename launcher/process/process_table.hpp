@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/util/time.hpp"
+#include "base/time.hpp"
 
 namespace ddp::launcher {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "rendezvous/io/event_loop.hpp"
+#include "base/io/event_loop.hpp"
 
 namespace ddp::launcher {
 

@@ -7,11 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/membership/job.hpp"
+#include "base/exit_status.hpp"
 
 namespace ddp::launcher {
-
-using membership::ExitStatus;
 
 struct Command {
   std::string executable;

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <system_error>
 
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "launcher/process/keeper_channel.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/unique_fd.hpp"
 #include "launcher/process/spawn.hpp"
-#include "rendezvous/util/unique_fd.hpp"
 
 namespace ddp::launcher {
 

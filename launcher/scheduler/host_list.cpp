@@ -1,7 +1,7 @@
 #include "launcher/scheduler/host_list.hpp"
 
-#include "rendezvous/membership/job.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "rendezvous/protocol/job.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "launcher/process/helper.hpp"
+#include "base/text.hpp"
 #include "launcher/process/signals.hpp"
-#include "rendezvous/util/text.hpp"
+#include "launcher/process/subprocess.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "base/text.hpp"
 #include "launcher/scheduler/host_list.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

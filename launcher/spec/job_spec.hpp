@@ -8,8 +8,8 @@
 #include "gpu/discovery/binding.hpp"
 #include "gpu/discovery/numa.hpp"
 #include "launcher/spec/program.hpp"
-#include "rendezvous/meeting/endpoint.hpp"
-#include "rendezvous/membership/messages.hpp"
+#include "rendezvous/protocol/messages.hpp"
+#include "rendezvous/transport/endpoint.hpp"
 
 namespace ddp::launcher {
 

@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

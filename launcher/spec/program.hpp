@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "launcher/spec/environment.hpp"
+#include "base/environment.hpp"
 
 namespace ddp::launcher {
 

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/text.hpp"
+#include "base/unique_fd.hpp"
 #include "launcher/spec/launch_error.hpp"
-#include "rendezvous/util/text.hpp"
-#include "rendezvous/util/unique_fd.hpp"
 
 namespace ddp::launcher {
 namespace {

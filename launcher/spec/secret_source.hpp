@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include "rendezvous/meeting/secret.hpp"
+#include "rendezvous/transport/secret.hpp"
 
 namespace ddp::launcher {
 

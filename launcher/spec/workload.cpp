@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "rendezvous/util/text.hpp"
-#include "rendezvous/util/thread.hpp"
+#include "base/text.hpp"
+#include "base/thread.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -8,7 +8,7 @@
 #include <boost/beast/http/write.hpp>
 #include <sstream>
 
-#include "rendezvous/net/socket.hpp"
+#include "base/net/socket.hpp"
 
 namespace ddp::launcher {
 namespace {

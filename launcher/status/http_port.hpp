@@ -2,7 +2,7 @@
 
 #include "launcher/spec/job_spec.hpp"
 #include "launcher/status/request_server.hpp"
-#include "launcher/status/window.hpp"
+#include "launcher/status/status_source.hpp"
 
 namespace ddp::launcher {
 

@@ -1,5 +1,5 @@
+#include "base/text.hpp"
 #include "launcher/status/http_port.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 #include <optional>
 
-#include "rendezvous/io/connection.hpp"
-#include "rendezvous/io/listener.hpp"
+#include "base/io/connection.hpp"
+#include "base/io/listener.hpp"
 
 namespace ddp::launcher {
 

@@ -2,11 +2,11 @@
 
 #include <array>
 
-#include "launcher/spec/random_name.hpp"
-#include "launcher/watch/notes.hpp"
-#include "rendezvous/net/abstract_name.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/net/abstract_name.hpp"
+#include "base/net/socket.hpp"
+#include "base/random_name.hpp"
+#include "base/text.hpp"
+#include "launcher/monitor/peer_messages.hpp"
 
 namespace ddp::launcher {
 namespace {

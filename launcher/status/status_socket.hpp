@@ -7,8 +7,8 @@
 // its request and, for a nonce, its own and a proof. The reply is a line with the launcher's proof, and then JSON.
 
 #include "launcher/status/request_server.hpp"
-#include "launcher/status/window.hpp"
-#include "rendezvous/meeting/secret.hpp"
+#include "launcher/status/status_source.hpp"
+#include "rendezvous/transport/secret.hpp"
 
 namespace ddp::launcher {
 

@@ -1,12 +1,12 @@
 #include <cstdio>
 #include <system_error>
 
+#include "base/io/listener.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
+#include "base/thread.hpp"
 #include "ddp/store.hpp"
-#include "rendezvous/io/listener.hpp"
-#include "rendezvous/net/socket.hpp"
 #include "rendezvous/store/service.hpp"
-#include "rendezvous/util/text.hpp"
-#include "rendezvous/util/thread.hpp"
 
 namespace ddp {
 namespace {

@@ -5,11 +5,11 @@
 #include <system_error>
 #include <thread>
 
+#include "base/net/resolve.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "ddp/store.hpp"
-#include "rendezvous/net/resolve.hpp"
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/store/protocol.hpp"
-#include "rendezvous/util/text.hpp"
+#include "rendezvous/store/wire_format.hpp"
 
 namespace ddp {
 

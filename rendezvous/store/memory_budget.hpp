@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "rendezvous/store/protocol.hpp"
+#include "rendezvous/store/wire_format.hpp"
 
 namespace ddp::store {
 

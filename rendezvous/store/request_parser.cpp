@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/text.hpp"
 #include "rendezvous/store/memory_budget.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::store {
 namespace {

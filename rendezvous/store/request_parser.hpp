@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "rendezvous/store/protocol.hpp"
+#include "rendezvous/store/wire_format.hpp"
 
 namespace ddp::store {
 

@@ -1,7 +1,7 @@
 #include "rendezvous/store/service.hpp"
 
-#include "rendezvous/net/socket.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/net/socket.hpp"
+#include "base/text.hpp"
 
 namespace ddp::store {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "rendezvous/io/connection.hpp"
+#include "base/io/connection.hpp"
 #include "rendezvous/store/state.hpp"
 
 namespace ddp::store {

@@ -1,5 +1,5 @@
 ddp_scenarios(test_elasticity.py)
-ddp_scenarios(test_meeting.py)
+ddp_scenarios(test_rendezvous.py)
 ddp_scenarios(test_networks.py)
 ddp_scenarios(test_slurm.py slow)
 ddp_scenarios(test_training.py slow PRELOAD torch)
@@ -14,4 +14,4 @@ ddp_scenarios(test_ssh.py)
 ddp_scenarios(test_ssh_pytorch.py slow)
 ddp_scenarios(test_kubernetes.py)
 
-ddp_unit_tests(remote_tests SOURCES remote_test.cpp LIBRARIES ddp_launcher)
+ddp_unit_tests(ssh_tests SOURCES ssh_test.cpp LIBRARIES ddp_launcher)

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <set>
 
-#include "collectives/helpers/atomic_file.hpp"
+#include "collectives/data_parallel/atomic_file.hpp"
 #include "tests/support/temporary_folder.hpp"
 
 using namespace ddp;

@@ -2,12 +2,12 @@
 
 #include <catch2/catch.hpp>
 
+#include "base/text.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
-#include "launcher/feedback/metrics_merger.hpp"
+#include "launcher/metrics/metrics_merger.hpp"
+#include "launcher/monitor/peer_channel.hpp"
 #include "launcher/status/status_text.hpp"
-#include "launcher/watch/mailbox.hpp"
-#include "rendezvous/membership/codec.hpp"
-#include "rendezvous/util/text.hpp"
+#include "rendezvous/protocol/codec.hpp"
 
 using namespace ddp;
 using namespace ddp::launcher;

@@ -1,10 +1,10 @@
 // An input that starts like a frame is taken as it is. In any other each line gets a good header, so that its JSON is
 // reached. What passes the codec then goes to a coordinator and to a member, which must bear any values in any order.
 
-#include "rendezvous/membership/codec.hpp"
-#include "rendezvous/membership/coordinator_pool.hpp"
-#include "rendezvous/store/protocol.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "rendezvous/protocol/codec.hpp"
+#include "rendezvous/protocol/coordinator_pool.hpp"
+#include "rendezvous/store/wire_format.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {

@@ -2,9 +2,9 @@
 
 #include <boost/crc.hpp>
 
-#include "collectives/helpers/checkpoint_format.hpp"
+#include "collectives/data_parallel/checkpoint_format.hpp"
 #include "ddp/errors.hpp"
-#include "rendezvous/store/protocol.hpp"
+#include "rendezvous/store/wire_format.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {

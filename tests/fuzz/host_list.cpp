@@ -2,8 +2,8 @@
 
 #include "launcher/scheduler/host_list.hpp"
 
-#include "rendezvous/membership/job.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "rendezvous/protocol/job.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {

@@ -2,9 +2,9 @@
 
 #include <catch2/catch.hpp>
 
-#include "launcher/feedback/lines.hpp"
-#include "rendezvous/util/files.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "launcher/metrics/lines.hpp"
 #include "target.hpp"
 
 using namespace ddp;

@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "base/text.hpp"
 #include "rendezvous/store/state.hpp"
-#include "rendezvous/util/text.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {

@@ -1,9 +1,9 @@
 // The input is read as each thing that a worker writes: lines of reports and of timers, an error file, and stderr.
 
-#include "launcher/feedback/lines.hpp"
-#include "launcher/report/json_files.hpp"
-#include "launcher/report/last_words.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
+#include "launcher/diagnosis/stderr_tail.hpp"
+#include "launcher/events/json_files.hpp"
+#include "launcher/metrics/lines.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {

@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 #include <random>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 using namespace std::chrono_literals;
 using ddp::launcher::LineMux;

@@ -3,10 +3,10 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
 #include "launcher/agent/supervisor.hpp"
-#include "launcher/report/last_words.hpp"
-#include "rendezvous/util/overloaded.hpp"
-#include "rendezvous/util/text.hpp"
+#include "launcher/diagnosis/stderr_tail.hpp"
 
 using namespace ddp::launcher;
 using namespace std::chrono_literals;
@@ -35,7 +35,7 @@ struct ThreeWorkers {
           ddp::Overloaded{
               [](const Packet& order) {
                 if (order.type == Packet::Type::sweep) return std::string("sweep");
-                return concat(ddp::membership::signal_name(order.value), " to ",
+                return concat(ddp::signal_name(order.value), " to ",
                               order.type == Packet::Type::signal_all ? "all" : concat(order.worker));
               },
               [](const Supervisor::ReportStragglers&) { return std::string("report"); },

@@ -1,9 +1,9 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 
-#include "rendezvous/membership/codec.hpp"
-#include "rendezvous/membership/ranking.hpp"
-#include "rendezvous/store/protocol.hpp"
+#include "rendezvous/protocol/codec.hpp"
+#include "rendezvous/protocol/ranking.hpp"
+#include "rendezvous/store/wire_format.hpp"
 #include "tests/simulation/simulated_job.hpp"
 
 using namespace ddp::membership;

@@ -2,7 +2,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 #include "tests/simulation/faults.hpp"
 
 namespace {

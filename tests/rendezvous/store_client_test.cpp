@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <future>
 
+#include "base/net/socket.hpp"
 #include "ddp/store.hpp"
-#include "rendezvous/net/socket.hpp"
 
 using namespace std::chrono_literals;
 using Catch::Contains;

@@ -6,8 +6,8 @@
 #include <array>
 #include <catch2/catch.hpp>
 
+#include "base/text.hpp"
 #include "rendezvous/store/service.hpp"
-#include "rendezvous/util/text.hpp"
 
 using namespace ddp;
 using namespace ddp::store;

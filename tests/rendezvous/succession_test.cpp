@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 #include "tests/simulation/simulated_job.hpp"
 
 using namespace ddp::membership;

@@ -1,4 +1,4 @@
-ddp_part(ddp_simulation tests/simulation faults.cpp harmless.cpp network.cpp referee.cpp simulated_job.cpp storm.cpp)
+ddp_library(ddp_simulation STATIC faults.cpp harmless.cpp network.cpp referee.cpp simulated_job.cpp storm.cpp)
 target_link_libraries(ddp_simulation PUBLIC ddp_rendezvous)
 
 add_library(simulate_main OBJECT main.cpp)
@@ -8,7 +8,7 @@ target_link_libraries(simulate PRIVATE simulate_main)
 
 # plant_bug(NAME FILE OLD NEW): the simulation over a copy of one real source, with one piece of text replaced.
 function(plant_bug name file old new)
-  set(source ${PROJECT_SOURCE_DIR}/rendezvous/membership/${file})
+  set(source ${PROJECT_SOURCE_DIR}/rendezvous/protocol/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(READ ${source} text)
   string(FIND "${text}" "${old}" position)

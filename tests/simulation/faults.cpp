@@ -1,6 +1,6 @@
 #include "tests/simulation/faults.hpp"
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 
 namespace ddp::test {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 #include "tests/simulation/faults.hpp"
 
 namespace ddp::test {

@@ -1,7 +1,7 @@
 #include <cstdio>
 #include <span>
 
-#include "rendezvous/util/text.hpp"
+#include "base/text.hpp"
 #include "tests/simulation/harmless.hpp"
 #include "tests/simulation/referee.hpp"
 

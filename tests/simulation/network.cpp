@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "rendezvous/membership/codec.hpp"
+#include "rendezvous/protocol/codec.hpp"
 
 namespace ddp::test {
 

@@ -9,7 +9,7 @@
 #include <random>
 #include <variant>
 
-#include "rendezvous/membership/messages.hpp"
+#include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::test {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <stdexcept>
 
-#include "rendezvous/membership/messages.hpp"
+#include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::test {
 

@@ -1,8 +1,8 @@
 #include "tests/simulation/simulated_job.hpp"
 
-#include "rendezvous/membership/codec.hpp"
-#include "rendezvous/util/overloaded.hpp"
-#include "rendezvous/util/text.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "rendezvous/protocol/codec.hpp"
 
 namespace ddp::test {
 

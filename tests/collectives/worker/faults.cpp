@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <thread>
 
+#include "base/files.hpp"
 #include "ddp/data_parallel.hpp"
-#include "rendezvous/util/files.hpp"
 #include "worker.hpp"
 
 namespace ddp::test {

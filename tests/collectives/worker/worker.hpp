@@ -4,8 +4,8 @@
 
 #include <ddp/ddp.hpp>
 
+#include "base/text.hpp"
 #include "gpu/runtime/array.hpp"
-#include "rendezvous/util/text.hpp"
 
 namespace ddp::test {
 

@@ -15,7 +15,7 @@ add_compile_options(-O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-re
 # Functions that a target never calls are dropped, and so need no further sources.
 add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections,-z,start-stop-gc)
 
-add_library(text OBJECT ${root}/rendezvous/util/text.cpp)
+add_library(text OBJECT ${root}/base/text.cpp)
 
 # fuzzer(NAME SOURCES...): the target in ../NAME.cpp, with those sources of the project.
 function(fuzzer name)
@@ -25,11 +25,11 @@ function(fuzzer name)
   target_link_libraries(${name} PRIVATE text)
 endfunction()
 
-file(GLOB membership CONFIGURE_DEPENDS RELATIVE ${root} ${root}/rendezvous/membership/*.cpp)
+file(GLOB membership CONFIGURE_DEPENDS RELATIVE ${root} ${root}/rendezvous/protocol/*.cpp)
 list(FILTER membership EXCLUDE REGEX "participant|search")
-fuzzer(agent_messages ${membership} rendezvous/net/address.cpp)
-fuzzer(checkpoint collectives/helpers/checkpoint_format.cpp)
+fuzzer(agent_messages ${membership} base/net/address.cpp)
+fuzzer(checkpoint collectives/data_parallel/checkpoint_format.cpp)
 fuzzer(host_list launcher/scheduler/host_list.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
-fuzzer(worker_reports launcher/feedback/lines.cpp launcher/feedback/metrics_merger.cpp launcher/report/json_files.cpp
-       launcher/report/last_words.cpp)
+fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
+       launcher/diagnosis/stderr_tail.cpp)

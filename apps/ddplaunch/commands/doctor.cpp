@@ -1,0 +1,148 @@
+// The doctor runs itself twice: to load the driver where a hang can be survived, and as the worker of a job.
+
+#include "apps/ddplaunch/commands/doctor.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+
+#include "apps/ddplaunch/command_line.hpp"
+#include "apps/ddplaunch/commands/print.hpp"
+#include "apps/ddplaunch/flags/rendezvous_options.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "launcher/agent/run.hpp"
+#include "launcher/doctor/node_checks.hpp"
+#include "launcher/doctor/peers.hpp"
+#include "launcher/scratch/scratch_folder.hpp"
+#include "launcher/spec/launch_error.hpp"
+
+namespace ddp::cli {
+namespace {
+
+using namespace launcher;
+using namespace std::chrono_literals;
+
+constexpr const char* kAsGpuCheck = "--as-gpu-check";
+constexpr const char* kAsWorker = "--as-worker";
+constexpr const char* kCollectives = "--collectives";
+constexpr Duration kSlowDriver = 3s;
+constexpr Duration kDriverTimeout = 60s;
+constexpr Duration kJoinTimeout = 120s;
+
+void extend(Checks& checks, Checks more) { std::ranges::move(more, std::back_inserter(checks)); }
+
+std::string own_binary() { return read_link("/proc/self/exe"); }
+
+Checks check_node(const Environment& environment) {
+  Helper helper({own_binary(), "doctor", kAsGpuCheck}, environment);
+  if (!helper.await(Clock::now() + kSlowDriver).status)
+    std::fputs("ddplaunch: waiting for the NVIDIA driver\n", stderr);
+  const auto result = helper.await(Clock::now() + kDriverTimeout - kSlowDriver);
+  auto checks = decode_checks(result.out);
+  if (!result.success()) {
+    checks.push_back({Check::Level::problem, "Driver", "asking it failed: " + why_it_failed(result, kDriverTimeout),
+                      "see whether nvidia-smi works, and reboot the node if it does not"});
+  }
+  checks.push_back({Check::Level::fact, "ddplaunch", DDP_VERSION});
+  extend(checks, check_python(environment, gpu_count(checks) > 0));
+  extend(checks, check_network(environment));
+  extend(checks, check_resources());
+  return checks;
+}
+
+/// `file` holds this node's checks, and then the job's.
+int be_worker(const std::string& file, bool collectives, const Environment& environment) {
+  auto facts = decode_checks(read_file(file));
+  std::erase_if(facts, [](const Check& check) { return check.level != Check::Level::fact; });
+  Peers peers(environment);
+  Checks checks;
+  if (peers.size() > 1) {
+    checks = {{Check::Level::ok, "Rendezvous",
+               concat(count_of(peers.size(), "launcher"), " met, and reach the store at ",
+                      environment.get("MASTER_ADDR").value_or(""))}};
+    extend(checks, check_agreement(peers, facts));
+    extend(checks, check_reach(peers, environment));
+  }
+  if (collectives) {
+    const auto self = own_binary();
+    const Environment search(
+        {{"PATH", concat(self.substr(0, self.rfind('/')), ':', environment.get("PATH").value_or(""))}});
+    extend(checks, check_collectives(peers, environment, self, find_on_path("ddp-bench", search).value_or(""),
+                                     gpu_count(facts)));
+  }
+  return std::ofstream(file) << encode_checks(checks) << std::flush ? 0 : 1;
+}
+
+/// Where the checks pass to the job's worker and back.
+class CheckFolder {
+ public:
+  explicit CheckFolder(const Environment& environment) : folder_(choose_scratch_path(environment)) {
+    try {
+      folder_.make();
+    } catch (const std::system_error& error) {
+      throw LaunchError(concat("cannot create ", path(), ": ", error.code().message(), "; set TMPDIR"), 1);
+    }
+  }
+  CheckFolder(const CheckFolder&) = delete;
+  CheckFolder& operator=(const CheckFolder&) = delete;
+  ~CheckFolder() { folder_.remove(); }
+
+  const std::string& path() const { return folder_.path(); }
+
+ private:
+  PrivateFolder folder_;
+};
+
+Checks check_job(JobSpec spec, const Checks& own, bool collectives, const Environment& environment,
+                 std::span<char*> argv) {
+  const CheckFolder folder(environment);
+  const auto file = folder.path() + "/checks";
+  if (!(std::ofstream(file) << encode_checks(own) << std::flush))
+    throw LaunchError(concat("cannot write ", file, "; set TMPDIR"), 1);
+  spec.program = {.name = "doctor", .executable = own_binary(), .command = {"ddplaunch", "doctor", kAsWorker, file}};
+  if (collectives) spec.program.command.emplace_back(kCollectives);
+  spec.workers = {WorkerCount::Rule::fixed};
+  spec.gpus.mode = gpu::BindMode::none;
+  spec.endpoint.launcher_hosts_store = true;
+  spec.hang.warning.reset();
+  spec.python_stacks = false;
+  spec.output.log_dir = "/dev/null";
+  spec.output.verbosity = Verbosity::warning;
+  spec.stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+  const int status = run_job(std::move(spec), environment, argv);
+  if (status > 128) throw LaunchError("the checks were interrupted", status);
+  if (status == 0) return decode_checks(read_file(file));
+  return {{Check::Level::problem, "Rendezvous", "the nodes did not meet, for the reason above",
+           "run the same line on every node, and open the endpoint's port between them"}};
+}
+
+}  // namespace
+
+int run_doctor(std::vector<std::string> arguments, const Environment& environment,
+               const std::optional<std::string>& secret_variable, std::span<char*> argv) {
+  const bool collectives = std::erase(arguments, kCollectives) > 0;
+  if (arguments.size() == 2 && arguments[0] == kAsWorker) return be_worker(arguments[1], collectives, environment);
+  if (arguments.size() == 1 && arguments[0] == kAsGpuCheck) return print(encode_checks(check_gpus(environment)));
+  const auto options = parse_command_line(arguments, environment);
+  if (options.is_on("help")) return print(help_text("doctor"));
+  JobSpec spec;
+  read_rendezvous(options, environment, spec);
+  adopt_secret(options, secret_variable, spec);
+  if (!contains(options.get("rdzv-conf").value_or(Setting{}).text, "timeout")) spec.rules.join_timeout = kJoinTimeout;
+
+  // A scheduler puts all nodes' output together, so all but the first say only what is wrong with them.
+  const bool is_echo = spec.node.scheduler_order.value_or(0) != 0;
+  auto checks = check_node(environment);
+  auto shown = checks;
+  if (is_echo) std::erase_if(shown, [](const Check& check) { return check.level < Check::Level::warning; });
+  if (!shown.empty()) print(concat("Node ", printable(spec.node.name), '\n', checks_text(shown)));
+  if (spec.rules.max_nodes > 1 || collectives) {
+    const auto of_job = check_job(std::move(spec), checks, collectives, environment, argv);
+    if (!is_echo) print("\nJob\n" + checks_text(of_job));
+    extend(checks, of_job);
+  }
+  return has_problem(checks) ? 1 : 0;
+}
+
+}  // namespace ddp::cli

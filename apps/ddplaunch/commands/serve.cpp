@@ -1,0 +1,73 @@
+#include "apps/ddplaunch/commands/serve.hpp"
+
+#include <csignal>
+#include <system_error>
+
+#include "apps/ddplaunch/commands/print.hpp"
+#include "apps/ddplaunch/flags/options.hpp"
+#include "apps/ddplaunch/flags/rendezvous_options.hpp"
+#include "base/net/socket.hpp"
+#include "base/net/tcp_table.hpp"
+#include "base/random_name.hpp"
+#include "base/text.hpp"
+#include "launcher/events/reporter.hpp"
+#include "launcher/process/own_process.hpp"
+#include "launcher/process/signals.hpp"
+#include "launcher/spec/launch_error.hpp"
+#include "launcher/spec/secret_source.hpp"
+#include "rendezvous/transport/server.hpp"
+
+namespace ddp::cli {
+namespace {
+
+using namespace launcher;
+
+UniqueFd listen_or_explain(const ListenPort& place) {
+  try {
+    return net::listen_at(place.address, place.port);
+  } catch (const std::system_error& error) {
+    const bool busy = error.code() == std::errc::address_in_use;
+    throw LaunchError(concat("cannot serve on port ", place.port, ": ",
+                             busy ? "it is in use by " + net::port_holder(place.port) : error.code().message(),
+                             ". Choose another address or port."),
+                      1);
+  }
+}
+
+}  // namespace
+
+int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_variable) {
+  if (!flags.help.empty()) return print(flags.help);
+  const auto place =
+      flags.place.empty() ? ListenPort{.port = kEndpointPort} : Setting{flags.place, "[ADDR:]PORT"}.listen_port(0);
+  meeting::Server::Settings settings{random_name(16), read_secret(flags.secret_file, secret_variable), flags.store};
+  if (flags.max_store_memory)
+    settings.store_memory_limit = Setting{*flags.max_store_memory, "--max-store-memory"}.mebibytes();
+
+  prepare_process();
+  const auto stop_signals = without_ignored({SIGTERM, SIGINT, SIGHUP, SIGQUIT});
+  block_signals(stop_signals);
+  raise_descriptor_limit();
+  auto listening = listen_or_explain(place);
+  const auto address = net::local_address(listening.get());
+
+  io::EventLoop loop;
+  Outputs outputs(loop, [](const std::string&) {});
+  Reporter reporter(outputs, Verbosity::info);
+  const auto log = [&](const Notice& notice) { reporter.report(notice); };
+  const SignalWatcher signals(loop, stop_signals, [&](int) { loop.stop(); });
+  {
+    const meeting::Server server(loop, std::move(listening), settings, log);
+    log({.text = concat("serving jobs ", settings.secret ? "that know the secret" : "for anybody",
+                        flags.store ? ", and a c10d store for anybody," : "", " on ",
+                        address.is_wildcard() ? concat("port ", address.port()) : address.text())});
+    if (flags.max_store_memory && !flags.store)
+      log({.text = "--max-store-memory has no effect without --store: each job's store is on one of its nodes"});
+    loop.run();
+  }
+  outputs.flush(std::chrono::seconds(1), [&] { loop.stop(); });
+  loop.run();
+  return 0;
+}
+
+}  // namespace ddp::cli

@@ -1,0 +1,137 @@
+#include "apps/ddplaunch/commands/status.hpp"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <thread>
+
+#include "apps/ddplaunch/commands/print.hpp"
+#include "base/text.hpp"
+#include "launcher/diagnosis/hang_report.hpp"
+#include "launcher/events/history.hpp"
+#include "launcher/monitor/peer_messages.hpp"
+#include "launcher/spec/launch_error.hpp"
+#include "launcher/spec/secret_source.hpp"
+#include "launcher/status/status_socket.hpp"
+#include "launcher/status/status_text.hpp"
+
+namespace ddp::cli {
+namespace {
+
+using namespace launcher;
+using MaybeSecret = std::optional<meeting::Secret>;
+
+constexpr Duration kWatchInterval = std::chrono::seconds(2);
+constexpr std::size_t kDefaultWidth = 80;
+constexpr std::size_t kPrintSize = std::size_t{64} * 1024;
+
+struct Launcher {
+  std::string socket;
+  JobView outline;
+};
+
+std::size_t width() {
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kDefaultWidth;
+}
+
+/// One launcher for each job, since any of a job's can show all of it.
+std::vector<Launcher> find_jobs(const std::string& wanted, const MaybeSecret& secret) {
+  std::vector<Launcher> found;
+  for (const auto& socket : find_launchers()) {
+    if (auto answer = ask_launcher(socket, StatusRequest::outline, secret); answer.job) {
+      found.push_back({socket, std::move(*answer.job)});
+    } else if (answer.secrets_differ) {
+      std::fprintf(stderr,
+                   "ddplaunch: the launcher with pid %d %s; to see its job, use the DDP_SECRET or --secret-file that "
+                   "it was started with\n",
+                   launcher_pid(socket), secret ? "has another secret, or none" : "has a secret");
+    } else if (std::ranges::count(find_launchers(), socket) != 0) {
+      std::fprintf(stderr, "ddplaunch: the launcher with pid %d does not answer; it may be suspended\n",
+                   launcher_pid(socket));
+    }
+  }
+  const auto is_exact = [&](const Launcher& each) {
+    return each.outline.job == wanted || concat(each.outline.pid) == wanted;
+  };
+  const bool any_exact = std::ranges::any_of(found, is_exact);
+  std::erase_if(
+      found, [&](const Launcher& each) { return any_exact ? !is_exact(each) : !each.outline.job.starts_with(wanted); });
+  std::ranges::sort(found, {}, [](const Launcher& each) { return -each.outline.uptime; });
+
+  std::set<std::string> stores;
+  std::erase_if(found, [&](const Launcher& each) {
+    const auto& job = each.outline;
+    return job.world_size > 0 && !stores.insert(concat(job.job, ' ', job.store_address, ' ', job.store_port)).second;
+  });
+  return found;
+}
+
+/// Nothing if no launcher answers.
+std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, const StatusFlags& flags,
+                                    const MaybeSecret& secret) {
+  const bool is_list = launchers.size() > 1 && !flags.json && !flags.stacks;
+  const auto request = is_list ? StatusRequest::outline : flags.stacks ? StatusRequest::stacks : StatusRequest::status;
+  std::vector<JobView> jobs;
+  for (const auto& launcher : launchers) {
+    if (auto job = ask_launcher(launcher.socket, request, secret).job) jobs.push_back(std::move(*job));
+  }
+  if (jobs.empty()) return std::nullopt;
+  if (is_list) return job_list_text(jobs, width()) + "\nFor one job's ranks: ddplaunch status JOB, or its PID\n";
+  std::vector<std::string> texts;
+  texts.reserve(jobs.size());
+  for (const auto& job : jobs) {
+    texts.push_back(flags.json ? encode_view(job) + '\n'
+                               : status_text(job, width()) + (flags.stacks ? '\n' + stacks_text(job) : ""));
+  }
+  return join(texts, flags.json ? "" : "\n");
+}
+
+int print_history(const std::string& folder, const StatusFlags& flags) {
+  std::string unprinted;
+  const auto sink = [&](std::string_view text) {
+    unprinted += text;
+    if (unprinted.size() < kPrintSize) return;
+    print(unprinted);
+    unprinted.clear();
+  };
+  if (flags.json) {
+    write_history_json(folder, sink);
+  } else {
+    write_history_text(folder, flags.stacks, sink);
+  }
+  return print(unprinted);
+}
+
+}  // namespace
+
+int run_status(const StatusFlags& flags, const std::optional<std::string>& secret_variable) {
+  if (!flags.help.empty()) return print(flags.help);
+  const auto secret = read_secret(flags.secret_file, secret_variable);
+  const auto launchers = contains(flags.job, "/") && std::filesystem::is_directory(flags.job)
+                             ? std::vector<Launcher>()
+                             : find_jobs(flags.job, secret);
+  if (launchers.empty() && !flags.job.empty() && std::filesystem::is_directory(flags.job)) {
+    if (flags.watch) throw LaunchError("--watch follows a running job; give its id, not a log folder");
+    return print_history(find_run_folder(flags.job), flags);
+  }
+  auto text = snapshot(launchers, flags, secret);
+  if (!text) {
+    throw LaunchError(
+        concat("no job of yours", flags.job.empty() ? "" : concat(" matches '", printable(flags.job), "' and"),
+               " runs on this node. Run this on one of the job's nodes, or name a finished job's log folder."),
+        1);
+  }
+  const bool redraws = flags.watch && !flags.json && ::isatty(STDOUT_FILENO) != 0;
+  for (; text; text = snapshot(launchers, flags, secret)) {
+    print(concat(redraws ? "\x1b[H\x1b[2J" : "", *text, flags.watch && !flags.json ? "\n" : ""));
+    if (!flags.watch) return 0;
+    std::this_thread::sleep_for(kWatchInterval);
+  }
+  std::fputs("ddplaunch: the job has ended, or its launcher no longer answers\n", stderr);
+  return 0;
+}
+
+}  // namespace ddp::cli

@@ -1,0 +1,93 @@
+#include "apps/ddplaunch/flags/commands.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/text.hpp"
+
+namespace ddp::cli {
+namespace {
+
+constexpr std::string_view kGroup = "Flags";
+
+Flag own_switch(std::string_view name, std::string_view help, char letter = 0) {
+  return {.group = kGroup, .name = name, .help = help, .origin = Flag::Origin::ddplaunch, .letter = letter};
+}
+
+Flag shared(std::string_view name) {
+  Flag flag = *find_flag(name);
+  flag.group = kGroup;
+  return flag;
+}
+
+Command launcher() {
+  return {.operand = "PROGRAM [ARGS]",
+          .summary = "Starts one worker per GPU, gives each its rank, and supervises them.",
+          .notes = {"Flags end at PROGRAM. Every flag takes its default from `PET_<NAME>`, such as "
+                    "`PET_NPROC_PER_NODE`. In ARGS, `${rank}`, `${local_rank}`, `${world_size}`, `${master_addr}` and "
+                    "`${master_port}` are replaced for each worker. For a program that has a command's name, write "
+                    "`./status`."},
+          .flags = {flags().begin(), flags().end()},
+          .examples = {"ddplaunch --nproc-per-node 4 ./train",
+                       "ddplaunch --nproc-per-node gpu --max-restarts 3 train.py --epochs 10",
+                       "ddplaunch --nnodes 2 --rdzv-endpoint node01:29400 train.py", "srun ddplaunch train.py"}};
+}
+
+Command status() {
+  return {.name = "status",
+          .operand = "[JOB]",
+          .summary = "Shows your jobs that run on this node, or the timeline in a log folder.",
+          .notes = {"JOB is a job's id or its start, a launcher's pid, or a log folder."},
+          .flags = {own_switch("watch", "Look again every 2 s.", 'w'),
+                    own_switch("json", "Print a line of JSON for each job."),
+                    own_switch("stacks", "Add where every rank is."), shared("secret-file"), shared("help")}};
+}
+
+Command doctor() {
+  return {
+      .name = "doctor",
+      .summary = "Checks this node, or a job's nodes, for what makes distributed jobs fail.",
+      .notes = {"It also takes a job's flags. With the job's --nnodes and --rdzv-endpoint on every node, or under "
+                "srun, the nodes also check that they reach each other and have the same versions.",
+                "The exit status is 1 if there is a problem, and 0 for mere warnings."},
+      .flags = {own_switch("collectives", "Also time an all-reduce on each back end, with ddp-bench."), shared("help")},
+      .takes_launcher_flags = true};
+}
+
+Command serve() {
+  return {.name = "serve",
+          .operand = "[[ADDR:]PORT]",
+          .summary = "Coordinates the jobs that name this machine in --rdzv-endpoint.",
+          .notes = {"It listens on every address unless ADDR names one. The default port is 29400."},
+          .flags = {own_switch("store", "Also be a plain c10d store, open to anybody."), shared("max-store-memory"),
+                    shared("secret-file"), shared("help")}};
+}
+
+}  // namespace
+
+std::string Command::title() const { return concat("ddplaunch", name.empty() ? "" : " ", name); }
+
+std::string Command::usage() const { return concat(title(), " [FLAGS]", operand.empty() ? "" : " ", operand); }
+
+std::vector<std::span<const Flag>> Command::groups() const {
+  std::vector<std::span<const Flag>> found;
+  for (auto first = flags.begin(); first != flags.end();) {
+    const auto last = std::find_if(first, flags.end(), [&](const Flag& flag) { return flag.group != first->group; });
+    found.emplace_back(first, last);
+    first = last;
+  }
+  return found;
+}
+
+std::span<const Command> commands() {
+  static const std::vector<Command> all = {launcher(), status(), doctor(), serve()};
+  return all;
+}
+
+const Command& command_named(std::string_view name) {
+  const auto found = std::ranges::find(commands(), name, &Command::name);
+  if (found == commands().end()) throw std::logic_error(concat("there is no command ", name));
+  return *found;
+}
+
+}  // namespace ddp::cli

@@ -1,0 +1,22 @@
+#include "base/exit_status.hpp"
+
+#include <array>
+
+#include "base/text.hpp"
+
+namespace ddp {
+namespace {
+
+constexpr std::array<std::string_view, 32> kSignalNames = {
+    "",     "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1",
+    "SEGV", "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN",
+    "TTOU", "URG",  "XCPU", "XFSZ", "VTALRM", "PROF",   "WINCH", "IO",   "PWR",  "SYS"};
+
+}  // namespace
+
+std::string signal_name(int signal) {
+  if (signal <= 0 || signal >= std::ssize(kSignalNames)) return concat("signal ", signal);
+  return concat("SIG", kSignalNames[static_cast<std::size_t>(signal)]);
+}
+
+}  // namespace ddp

@@ -1,0 +1,47 @@
+#include "base/files.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "base/text.hpp"
+#include "base/unique_fd.hpp"
+
+namespace ddp {
+
+std::string read_file(const std::string& path) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string text;
+  std::array<char, 4096> buffer;
+  for (ssize_t size = 0; (size = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), static_cast<std::size_t>(size));
+  }
+  return text;
+}
+
+std::string read_link(const std::string& path) {
+  std::array<char, 4096> buffer;
+  return {buffer.data(),
+          static_cast<std::size_t>(std::max<ssize_t>(::readlink(path.c_str(), buffer.data(), buffer.size()), 0))};
+}
+
+std::vector<int> numbered_entries(const std::string& folder) {
+  std::vector<int> numbers;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);
+  while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
+    if (const auto number = parse_integer<int>(entry->d_name)) numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+std::string value_after(std::string_view text, std::string_view key) {
+  const auto start = text.starts_with(key) ? 0 : text.find(concat('\n', key));
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + key.size() + (text[start] == '\n' ? 1 : 0));
+  return std::string(trim(text.substr(0, text.find('\n'))));
+}
+
+}  // namespace ddp

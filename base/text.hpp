@@ -1,0 +1,81 @@
+#pragma once
+
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace ddp {
+
+namespace detail {
+void append(std::string& out, std::string_view text);
+void append(std::string& out, char character);
+void append(std::string& out, Duration duration);
+void append(std::string& out, std::integral auto number) { out += std::to_string(number); }
+}  // namespace detail
+
+/// Joins strings, characters, integers and durations ("250 ms", "1.5 s") into one string.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string out;
+  (detail::append(out, parts), ...);
+  return out;
+}
+
+/// The pieces between separators. Empty text has no pieces.
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+/// Into lines of at most `width` bytes, except for longer words.
+std::vector<std::string> wrap(std::string_view text, std::size_t width);
+std::string_view trim(std::string_view text);
+std::string to_lower(std::string_view text);
+
+/// "1 worker", "2 workers".
+std::string count_of(long long count, std::string_view noun);
+
+/// Ascending numbers as "0-1, 3, 5-7".
+std::string format_ranges(std::vector<int> numbers);
+
+/// "rank 2" or "ranks 0-1, 3". A long list is cut short: "500 ranks (0, 2, 4, ...)".
+std::string name_ranks(const std::vector<int>& ranks);
+
+/// "512 B", "64 MiB", "1.5 GiB".
+std::string format_bytes(std::uint64_t bytes);
+
+/// To that many significant digits, as printf's %g has it in the C locale.
+std::string format_number(double value, int digits);
+
+/// With '?' for each control character but tabs and newlines, so that it cannot steer a terminal.
+std::string printable(std::string text);
+
+/// What follows the last slash.
+inline std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+/// Orders runs of digits by value, so that node7 comes before node66.
+bool natural_less(std::string_view left, std::string_view right);
+
+/// FNV-1a: the same on every machine and in every release.
+std::uint64_t stable_hash(std::string_view text);
+
+/// strerror, safe on any thread.
+std::string error_text(int error_number);
+
+/// The number that is the whole of `text`, if it is one and fits.
+template <std::integral Number>
+std::optional<Number> parse_integer(std::string_view text, int base = 10) {
+  Number value{};
+  const char* first = text.data();
+  const char* last = first + text.size();
+  const auto [end, error] = std::from_chars(first, last, value, base);
+  if (error != std::errc{} || end != last) return std::nullopt;
+  return value;
+}
+
+}  // namespace ddp

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+
+#include "collectives/bootstrap/session.hpp"
+
+namespace ddp::detail {
+
+/// The ranks of one group exchanging set-up data through the store, under keys of that group's own.
+/// Each topic serves once. Throws Failure and StoreError.
+class Meeting {
+ public:
+  /// `session` is null for a group of one. `is_gone` tells of ranks that are known to have ended.
+  Meeting(Session* session, std::string path, GroupContext& context, const Request& request,
+          std::function<bool(int)> is_gone);
+
+  std::vector<std::string> all_gather(const std::string& topic, const std::string& value);
+
+  /// Returns rank 0's value.
+  std::string broadcast(const std::string& topic, const std::string& value);
+
+  /// For set-up that waits outside the store: throws if an awaited rank has gone or time is up.
+  void check(const Patience& patience, const std::vector<int>& awaited) const;
+
+  /// The call on whose behalf the ranks meet.
+  const Request& request() const { return request_; }
+
+ private:
+  /// The values of the first `ranks` ranks.
+  std::vector<std::string> collect(const std::string& topic, const std::string& value, int ranks);
+
+  Session* session_;
+  std::string path_;
+  GroupContext& context_;
+  const Request& request_;
+  std::function<bool(int)> is_gone_;
+};
+
+}  // namespace ddp::detail

@@ -1,0 +1,199 @@
+#include "collectives/bootstrap/session.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "base/net/address.hpp"
+#include "base/text.hpp"
+
+namespace ddp::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Covers the keys, the records and the layout of shared memory. Raise it with any change to them.
+constexpr int kProtocolVersion = 1;
+
+constexpr auto kSideTimeout = 3s;
+constexpr auto kLinger = 2s;
+constexpr auto kLongestSlice = 250ms;
+
+std::string hello_key(int rank) { return concat("ddp/hello/", rank); }
+std::string welcome_key(const std::string& nonce) { return "ddp/welcome/" + nonce; }
+
+/// Only a loopback address is sure to mean that no other machine will come: a host's own name may resolve to one.
+std::string address_to_serve(const std::string& host) {
+  if (host == "localhost") return "127.0.0.1";
+  const auto address = net::Address::parse(host);
+  return address && address->is_loopback() ? host : "";
+}
+
+std::vector<std::string> keys_of(const std::vector<int>& ranks, const auto& key_of) {
+  std::vector<std::string> keys(ranks.size());
+  std::transform(ranks.begin(), ranks.end(), keys.begin(), key_of);
+  return keys;
+}
+
+}  // namespace
+
+std::string random_token() {
+  std::random_device source;
+  std::string token(32, '0');
+  for (char& digit : token) digit = "0123456789abcdef"[source() % 16];
+  return token;
+}
+
+void Session::use_side_connection(const auto& use) {
+  const std::lock_guard lock(side_mutex_);
+  if (prefix_.empty()) return;
+  try {
+    if (std::exchange(store_was_silent_, false))
+      side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});
+    if (side_store_) use(*side_store_);
+  } catch (const StoreTimeout&) {
+    store_was_silent_ = true;
+  } catch (const StoreError&) {
+    side_store_.reset();
+  }
+}
+
+class Session::StoreBoard final : public Board {
+ public:
+  StoreBoard(Session& session, std::string path) : session_(session), path_(std::move(path)) {}
+
+  void append(const std::string& topic, const std::string& bytes) override {
+    session_.use_side_connection([&](Store& store) {
+      store.append(key(topic), bytes);
+      store.check({});  // The answer proves that the write is in, before this rank hangs up on its peers.
+    });
+  }
+
+  std::string read(const std::string& topic) override {
+    std::string bytes;
+    session_.use_side_connection([&](Store& store) {
+      if (store.check({key(topic)})) bytes = store.get(key(topic));
+    });
+    return bytes;
+  }
+
+ private:
+  std::string key(const std::string& topic) const { return session_.prefix_ + path_ + topic; }
+
+  Session& session_;
+  std::string path_;
+};
+
+Session::Session(const Rendezvous& rendezvous, const Patience& patience)
+    : rendezvous_(rendezvous), rank_(rendezvous.rank), size_(rendezvous.size) {
+  if (rendezvous.rank == 0 && rendezvous.rank_0_hosts) {
+    try {
+      server_ = std::make_unique<StoreServer>(address_to_serve(rendezvous.host), rendezvous.port);
+    } catch (const StoreError& error) {
+      throw Failure::own(concat(error.what(), "; choose another port (MASTER_PORT)"));
+    }
+  }
+  connect(patience);
+}
+
+void Session::agree_on_prefix(const std::string& attempt, const Patience& patience) {
+  rank_ == 0 ? welcome_others(attempt, patience) : await_welcome(patience);
+}
+
+void Session::leave() {
+  if (std::exchange(left_, true) || store_was_silent_) return;
+  use_side_connection([&](Store& store) {
+    if (store.add(prefix_ + "left", 1) == size_) store.set(prefix_ + "all_left", "");
+    if (server_) store.wait({prefix_ + "all_left"}, kLinger);
+  });
+}
+
+void Session::connect(const Patience& patience) {
+  while (!side_store_) {
+    try {
+      side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});
+    } catch (const StoreError& error) {
+      try {
+        patience.check(rendezvous_.rank_0_hosts ? std::vector{0} : std::vector<int>{});
+      } catch (Failure& failure) {
+        failure.cause = concat("gave up after ", patience.waited(), ": ", error.what(),
+                               "; check the address (MASTER_ADDR, MASTER_PORT) and that ",
+                               rendezvous_.rank_0_hosts ? "rank 0" : "the store", " has started");
+        throw;
+      }
+      std::this_thread::sleep_for(kTick);
+    }
+  }
+  // A store that pauses is borne for as long as a peer that does.
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(patience.timeout());
+  store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = timeout, .cancel_timeout = timeout});
+  address_ = store_->local_address();
+}
+
+// Each rank leaves a fresh nonce under a fixed key, and rank 0 answers under that nonce. What rank 0 reads may be
+// an earlier attempt's, so it answers again and again until the rank confirms under the new prefix.
+void Session::welcome_others(const std::string& attempt, const Patience& patience) {
+  prefix_ = concat("ddp/attempt_", attempt, '/', random_token(), '/');
+  const auto welcome = Writer().value(kProtocolVersion).value(size_).text(prefix_).bytes();
+  const auto joined_key = [&](int rank) { return concat(prefix_, "joined/", rank); };
+
+  std::vector<int> missing(static_cast<std::size_t>(size_ - 1));
+  std::iota(missing.begin(), missing.end(), 1);
+  for (auto slice = 20ms; !missing.empty(); slice = std::min(2 * slice, kLongestSlice)) {
+    auto hellos = keys_of(missing, hello_key);
+    if (!try_wait(hellos, slice)) std::erase_if(hellos, [&](const auto& key) { return !store_->check({key}); });
+    for (const auto& nonce : store_->multi_get(hellos)) store_->set(welcome_key(nonce), welcome);
+    if (hellos.size() == missing.size() && try_wait(keys_of(missing, joined_key), slice)) return;
+    std::erase_if(missing, [&](int rank) { return store_->check({joined_key(rank)}); });
+    if (!missing.empty()) patience.check(missing);
+  }
+}
+
+void Session::await_welcome(const Patience& patience) {
+  const auto nonce = random_token();
+  store_->set(hello_key(rank_), nonce);
+  while (!try_wait({welcome_key(nonce)}, kLongestSlice)) patience.check({0});
+  const auto welcome = store_->get(welcome_key(nonce));
+  Reader reader(welcome);
+  if (reader.value<int>() != kProtocolVersion) {
+    throw UsageError(concat("init: rank 0 and rank ", rank_, " were built with different versions of ddp; rebuild"));
+  }
+  if (const int size = reader.value<int>(); size != size_) {
+    throw UsageError(concat("init: the world size is ", size, " on rank 0 but ", size_, " on rank ", rank_,
+                            "; give all ranks the same WORLD_SIZE"));
+  }
+  prefix_ = reader.text();
+  set(concat("joined/", rank_), "");
+}
+
+bool Session::try_wait(const std::vector<std::string>& keys, std::chrono::milliseconds slice) {
+  try {
+    store_->wait(keys, slice);
+    return true;
+  } catch (const StoreTimeout&) {
+    return false;  // If the server was silent, the next call says that the connection broke.
+  }
+}
+
+void Session::set(const std::string& key, const std::string& value) {
+  const std::lock_guard lock(mutex_);
+  store_->set(prefix_ + key, value);
+}
+
+bool Session::has(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return store_->check({prefix_ + key});
+}
+
+std::optional<std::vector<std::string>> Session::try_get(std::vector<std::string> keys,
+                                                         std::chrono::milliseconds slice) {
+  for (auto& key : keys) key.insert(0, prefix_);
+  const std::lock_guard lock(mutex_);
+  if (!try_wait(keys, slice)) return std::nullopt;
+  return store_->multi_get(keys);
+}
+
+std::unique_ptr<Board> Session::board(const std::string& path) { return std::make_unique<StoreBoard>(*this, path); }
+
+}  // namespace ddp::detail

@@ -1,0 +1,50 @@
+#include "collectives/core/rank_table.hpp"
+
+#include "base/text.hpp"
+#include "collectives/core/wire.hpp"
+
+namespace ddp::detail {
+namespace {
+
+/// The one list of a member's fields, for both directions.
+void for_each_field(auto& m, auto on_value, auto on_text) {
+  for (auto* number : {&m.world_rank, &m.pid}) on_value(*number);
+  for (auto* flag : {&m.has_gloo, &m.check_calls}) on_value(*flag);
+  on_value(m.wanted_host_backend);
+  for (auto* text :
+       {&m.host, &m.node, &m.address, &m.gpu_problem, &m.gpu_bus_id, &m.nccl_host, &m.nccl.version, &m.nccl.path}) {
+    on_text(*text);
+  }
+}
+
+}  // namespace
+
+std::string Roster::short_name(int which) const {
+  const int world_rank = member(which).world_rank;
+  return concat("rank ", which, world_rank == which ? "" : concat(" (world rank ", world_rank, ')'));
+}
+
+std::string Roster::name(const std::vector<int>& ranks) const {
+  if (ranks.size() != 1) return concat("ranks ", format_ranges(ranks));
+  const auto& who = member(ranks[0]);
+  if (who.host.empty()) return short_name(ranks[0]);  // It has not joined yet.
+  const auto in_world = who.world_rank == ranks[0] ? "" : concat("world rank ", who.world_rank, ", ");
+  return concat("rank ", ranks[0], " (", in_world, who.host, ", pid ", who.pid, ')');
+}
+
+std::string encode(const Member& member) {
+  Writer writer;
+  for_each_field(member, [&](auto value) { writer.value(value); }, [&](const auto& text) { writer.text(text); });
+  return writer.bytes();
+}
+
+Member decode_member(std::string_view bytes) {
+  Reader reader(bytes);
+  Member member;
+  for_each_field(
+      member, [&]<class Value>(Value& value) { value = reader.value<Value>(); },
+      [&](std::string& text) { text = reader.text(); });
+  return member;
+}
+
+}  // namespace ddp::detail

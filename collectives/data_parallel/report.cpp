@@ -1,0 +1,51 @@
+// ddp::report(): a line of JSON down the launcher's pipe.
+
+#include <fcntl.h>
+
+#include <climits>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/text.hpp"
+#include "base/unique_fd.hpp"
+#include "ddp/ddp.hpp"
+
+namespace ddp {
+namespace {
+
+constexpr int kExactDigits = 17;
+
+std::string json_string(std::string_view text) {
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::string quoted = "\"";
+  for (const unsigned char letter : text) {
+    if (letter < ' ' || letter == '"' || letter == '\\') {
+      quoted += concat("\\u00", kHex[letter >> 4], kHex[letter & 15]);
+    } else {
+      quoted += static_cast<char>(letter);
+    }
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+
+bool report(std::int64_t step, const std::map<std::string, double>& metrics) {
+  // Opened for reading too, so that a launcher that has gone costs no SIGPIPE. Never closed, since other
+  // threads may report during the exit.
+  static const int pipe = [] {
+    const char* path = std::getenv("DDP_REPORT_FILE");
+    return path != nullptr ? ::open(path, O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC) : -1;
+  }();
+  if (pipe < 0) return false;
+  auto line = concat(R"({"step":)", step);
+  for (const auto& [name, value] : metrics) {
+    if (name != "step")
+      line += concat(',', json_string(name), ':', std::isfinite(value) ? format_number(value, kExactDigits) : "null");
+  }
+  line += "}\n";
+  // Up to PIPE_BUF, a write is whole or not at all.
+  return line.size() <= PIPE_BUF && ::write(pipe, line.data(), line.size()) > 0;
+}
+
+}  // namespace ddp

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "launcher/events/reporter.hpp"
+#include "launcher/output/log_folder.hpp"
+#include "launcher/plan/node_plan.hpp"
+#include "launcher/process/keeper.hpp"
+#include "launcher/scratch/scratch_folder.hpp"
+
+namespace ddp::launcher {
+
+/// What lasts as long as the launcher, and outlives the agent and its attempts.
+struct Context {
+  const JobSpec& spec;
+  const NodePlan& plan;
+  const Environment& environment;
+  io::EventLoop& loop;
+  Keeper& keeper;
+  ScratchFolder& scratch;
+  Outputs& outputs;
+  LogFolder& logs;
+  Reporter& reporter;
+};
+
+}  // namespace ddp::launcher

@@ -1,0 +1,130 @@
+#include "launcher/diagnosis/stderr_tail.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+constexpr std::string_view kTraceback = "Traceback (most recent call last)";
+constexpr std::size_t kTailSize = std::size_t{32} * 1024;
+constexpr std::size_t kMostLines = 12;
+constexpr std::size_t kMessageHead = 4;
+constexpr std::size_t kMessageTail = 4;
+constexpr std::size_t kMostLinesAfterException = 60;  // PyTorch adds a C++ backtrace to some.
+constexpr std::size_t kLongestLine = 400;
+constexpr Duration kTimeToPrintTraceback = std::chrono::seconds(2);
+constexpr Duration kLongestExit = std::chrono::seconds(10);
+
+std::string without_escapes(std::string_view line) {
+  std::string plain;
+  for (std::size_t index = 0; index < line.size(); ++index) {
+    if (line.substr(index).starts_with("\x1b[")) {
+      for (index += 2; index < line.size() && line[index] < '@';) ++index;
+    } else if (line[index] == '\t' || static_cast<unsigned char>(line[index]) >= ' ') {
+      plain += line[index];
+    }
+  }
+  return plain;
+}
+
+std::string as_displayed(std::string_view raw) {
+  raw = raw.substr(0, raw.find_last_not_of('\r') + 1);
+  auto line = without_escapes(raw.substr(raw.rfind('\r') + 1));
+  // PyTorch puts "[rank3]: " before each line of a traceback.
+  if (const auto end = line.find("]:");
+      line.starts_with("[rank") && end != std::string::npos && parse_integer<int>(line.substr(5, end - 5))) {
+    line.erase(0, end + 3);
+  }
+  if (line.size() > kLongestLine) {
+    auto cut = kLongestLine;
+    while (cut > 0 && (line[cut] & 0xc0) == 0x80) --cut;  // Not inside a UTF-8 character.
+    line = line.substr(0, cut) + "...";
+  }
+  return line;
+}
+
+Lines readable_lines(std::string_view text) {
+  Lines lines;
+  for (const auto& raw : split(text, '\n')) {
+    // Python underlines with ^ and ~, on lines of their own.
+    if (auto line = as_displayed(raw); line.find_first_not_of(" \t^~") != std::string::npos)
+      lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+struct Traceback {
+  std::size_t heading;
+  std::size_t exception;  // lines.size() if it is not written yet.
+};
+
+std::optional<Traceback> final_traceback(const Lines& lines) {
+  auto heading = lines.size();
+  while (heading > 0 && !contains(lines[heading - 1], kTraceback)) --heading;
+  if (heading-- == 0) return std::nullopt;
+  auto exception = heading + 1;
+  while (exception < lines.size() && lines[exception].starts_with(' ')) ++exception;
+  if (lines.size() - exception > kMostLinesAfterException) return std::nullopt;
+  return Traceback{heading, exception};
+}
+
+std::string last_lines(const Lines& lines, std::size_t earliest) {
+  const auto first = std::max(earliest, lines.size() - std::min(lines.size(), kMostLines));
+  return join({lines.begin() + static_cast<std::ptrdiff_t>(first), lines.end()}, "\n");
+}
+
+}  // namespace
+
+void LastWords::append(std::string_view bytes, TimePoint now) {
+  if (bytes.size() > kTailSize) bytes.remove_prefix(bytes.size() - kTailSize);
+  if (tail_.size() > 2 * kTailSize) tail_.erase(0, tail_.size() - kTailSize);
+  const auto unsearched = tail_.size() - std::min(tail_.size(), kTraceback.size() - 1);
+  tail_ += bytes;
+  if (traceback_at_ && now - *traceback_at_ > kTimeToPrintTraceback) traceback_at_.reset();
+  if (tail_.find(kTraceback, unsearched) != std::string::npos) traceback_at_ = now;
+}
+
+std::optional<TimePoint> LastWords::raised_at(TimePoint now) const {
+  if (!traceback_at_ || now - *traceback_at_ > kLongestExit || !ends_with_traceback()) return std::nullopt;
+  return traceback_at_;
+}
+
+bool LastWords::ends_with_traceback() const { return traceback_at_ && final_traceback(readable_lines(tail_)); }
+
+std::string LastWords::excerpt() const {
+  return traceback_at_ ? launcher::excerpt(tail_) : last_lines(readable_lines(tail_), 0);
+}
+
+std::string excerpt(std::string_view text) {
+  auto lines = readable_lines(text);
+  const auto traceback = final_traceback(lines);
+  if (!traceback) return last_lines(lines, 0);
+  // What follows may be the message's own lines, or a later error that the traceback did not cause.
+  if (lines.size() > traceback->exception + kMessageHead + 1 + kMessageTail) {
+    const auto gap = lines.begin() + static_cast<std::ptrdiff_t>(traceback->exception + kMessageHead);
+    *gap = "...";
+    lines.erase(gap + 1, lines.end() - kMessageTail);
+  }
+  return last_lines(lines, traceback->heading);
+}
+
+std::string last_line(std::string_view text) {
+  const auto lines = readable_lines(text);
+  return lines.empty() ? "" : std::string(trim(lines.back()));
+}
+
+bool blames_peer(std::string_view excerpt) {
+  const auto text = to_lower(excerpt);
+  const auto has_any = [&](std::initializer_list<std::string_view> signs) {
+    return std::ranges::any_of(signs, [&](std::string_view sign) { return contains(text, sign); });
+  };
+  // A download can be reset by its peer too.
+  return has_any({"remote process exited", "ncclremoteerror", "lost peer"}) ||
+         (has_any({"connection reset by peer", "connection closed by peer"}) && has_any({"gloo", "nccl", "c10d"}));
+}
+
+}  // namespace ddp::launcher

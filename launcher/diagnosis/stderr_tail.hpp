@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/time.hpp"
+
+namespace ddp::launcher {
+
+/// The end of a worker's stderr, in bounded memory.
+class LastWords {
+ public:
+  void append(std::string_view bytes, TimePoint now);
+
+  /// See the free function. A traceback after which the worker went on is just more text.
+  std::string excerpt() const;
+  std::size_t size() const { return tail_.size(); }
+  std::string_view text() const { return tail_; }
+
+  /// When the Python traceback that the text ends with began, if that was moments before `now`.
+  /// A rank takes long to exit after raising, often longer than the peers that it brings down.
+  std::optional<TimePoint> raised_at(TimePoint now) const;
+
+  /// The same, however long ago.
+  bool ends_with_traceback() const;
+  /// Whether the latest bytes began a traceback.
+  bool began_traceback(TimePoint now) const { return traceback_at_ == now; }
+
+ private:
+  std::string tail_;
+  std::optional<TimePoint> traceback_at_;  // Cleared when the worker goes on after it.
+};
+
+/// The dozen lines of `text` that best tell an error: the end of a final traceback, or else the last
+/// ones. They are shortened, and free of colour codes and of what carriage returns overwrote.
+std::string excerpt(std::string_view text);
+
+/// The last line that has something to read, cleaned likewise.
+std::string last_line(std::string_view text);
+
+/// Whether an excerpt only tells that another rank went away.
+bool blames_peer(std::string_view excerpt);
+
+}  // namespace ddp::launcher

@@ -1,0 +1,69 @@
+#pragma once
+
+// All that the launcher has to tell. The console's text and events.jsonl both come from these.
+
+#include <variant>
+
+#include "launcher/diagnosis/hang_report.hpp"
+#include "rendezvous/protocol/messages.hpp"
+
+namespace ddp::launcher {
+
+struct JobStarted {
+  std::string job;
+  std::string host;
+  int pid = 0;
+  std::vector<std::string> command;
+};
+
+struct AttemptStarted {
+  membership::Assignment assignment;
+  int workers = 0;
+  std::string binding;
+  bool ranks_are_news = true;  ///< It is the first here, or the membership has changed.
+};
+
+struct WorkerStarted {
+  int attempt = 0;
+  int rank = 0;
+  int local_rank = 0;
+  int pid = 0;
+  std::string gpu;
+};
+
+struct WorkerExited {
+  int attempt = 0;
+  int rank = 0;
+  int pid = 0;
+  ExitStatus status;
+};
+
+struct SignalReceived {
+  enum class Effect { stop, kill, forward };
+  int signal = 0;
+  Effect effect = Effect::stop;
+};
+
+struct HangFound {
+  int attempt = 0;
+  HangReport report;
+  bool is_echo = false;  ///< Another node says it on the same console.
+};
+
+struct HangOver {
+  int attempt = 0;
+  bool is_echo = false;
+};
+
+struct JobEnded {
+  membership::Verdict verdict;
+  Duration lasted{};
+  std::string log_folder;  ///< Empty unless it is kept.
+  bool was_spare = false;  ///< It started no worker.
+};
+
+/// A Finding on its own is about something that has not failed.
+using Event = std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived,
+                           membership::AttemptOver, membership::Notice, Finding, HangFound, HangOver, JobEnded>;
+
+}  // namespace ddp::launcher

@@ -1,0 +1,156 @@
+#include "launcher/events/history.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <ctime>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "base/unique_fd.hpp"
+#include "launcher/events/json_files.hpp"
+#include "launcher/spec/launch_error.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr int kDeepest = 8;
+constexpr std::size_t kLongestJson = std::size_t{8} << 20;
+
+json parse(std::string_view text) {
+  if (text.size() > kLongestJson) return {};
+  const auto value = json::parse(text, [](int depth, json::parse_event_t, json&) { return depth <= kDeepest; }, false);
+  return value.is_object() ? value : json();
+}
+
+std::string as_text(const json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
+
+/// A file that cannot be read has no pieces.
+void for_each_piece(const std::string& path, const TextSink& take) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::array<char, 65536> buffer;
+  while (true) {
+    const ssize_t size = ::read(file.get(), buffer.data(), buffer.size());
+    if (size <= 0) return;
+    take({buffer.data(), static_cast<std::size_t>(size)});
+  }
+}
+
+/// Keeps no more than it takes for parse() to refuse the text.
+void append_json(std::string& text, std::string_view more) { text += more.substr(0, kLongestJson + 1 - text.size()); }
+
+/// Returns the number of damaged lines.
+long long for_each_event(const std::string& folder, const std::function<void(const json&)>& take) {
+  long long damaged = 0;
+  std::string line;
+  const auto end_line = [&] {
+    const bool is_blank = trim(line).empty();
+    auto event = is_blank ? json() : parse(line);
+    line.clear();
+    if (is_blank) return;
+    if (!event["version"].is_number() || !event["time"].is_number() || !event["event"].is_string()) {
+      ++damaged;
+    } else if (event["version"] > kEventLogVersion) {
+      throw LaunchError(
+          concat(folder, "/events.jsonl has version ", event["version"].dump(), "; read it with a newer ddplaunch"), 1);
+    } else {
+      take(event);
+    }
+  };
+  for_each_piece(folder + "/events.jsonl", [&](std::string_view piece) {
+    for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+      append_json(line, piece.substr(0, end));
+      end_line();
+      piece.remove_prefix(end + 1);
+    }
+    append_json(line, piece);
+  });
+  end_line();
+  return damaged;
+}
+
+/// A pass of its own, so that a refusal does not follow half an answer.
+void check_event_log(const std::string& folder) {
+  bool has_events = false;
+  for_each_event(folder, [&](const json&) { has_events = true; });
+  if (!has_events) throw LaunchError(concat(folder, "/events.jsonl is empty, unreadable or not an event log"), 1);
+}
+
+void write_stacks(const std::string& folder, const TextSink& say) {
+  for_each_event(folder, [&](const json& event) {
+    if (event.at("event") != "attempt_started") return;
+    const auto file = concat("attempt_", event.value("attempt", json()).dump(), "/stacks.txt");
+    auto heading = concat('\n', file, ":\n");
+    for_each_piece(concat(folder, '/', file), [&](std::string_view piece) {
+      say(concat(heading, piece));
+      heading.clear();
+    });
+  });
+}
+
+std::string local_time(const json& event, const char* format) {
+  const auto seconds = static_cast<std::time_t>(std::clamp(event.at("time").get<double>(), 0.0, 1e11));
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format, ::localtime_r(&seconds, &parts))};
+}
+
+}  // namespace
+
+std::string find_run_folder(const std::string& folder) {
+  if (fs::exists(folder + "/events.jsonl")) return folder;
+  std::map<fs::file_time_type, std::string> runs;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    std::error_code missing;
+    if (const auto written = fs::last_write_time(entry.path() / "events.jsonl", missing); !missing)
+      runs[written] = entry.path();
+  }
+  if (runs.empty()) {
+    throw LaunchError(concat(folder, error ? ": " + error.message()
+                                           : " holds no events.jsonl; name a --log-dir, or a run's folder in it"),
+                      1);
+  }
+  return runs.rbegin()->second;
+}
+
+void write_history_text(const std::string& folder, bool with_stacks, const TextSink& sink) {
+  check_event_log(folder);
+  const auto say = [&](std::string_view text) { sink(printable(std::string(text))); };
+  say(concat(folder, '\n'));
+  std::string day;
+  bool has_ended = false;
+  const auto damaged = for_each_event(folder, [&](const json& event) {
+    has_ended = event.at("event") == "job_ended";
+    // Every start and exit would bury the rest; a restart names the one that mattered.
+    if (event.at("event").get<std::string>().starts_with("worker_") || !event.value("text", json()).is_string()) return;
+    const auto date = local_time(event, "%F");
+    if (date != day) say(date + '\n');
+    day = date;
+    say(concat(local_time(event, "%T"), "  ", join(split(event.at("text").get<std::string>(), '\n'), "\n          "),
+               '\n'));
+  });
+  if (damaged > 0) say(concat("Skipped ", count_of(damaged, "damaged line"), ".\n"));
+  if (!has_ended) say("No end is recorded: the job still runs, or its launcher was killed.\n");
+  if (with_stacks) write_stacks(folder, say);
+}
+
+void write_history_json(const std::string& folder, const TextSink& sink) {
+  check_event_log(folder);
+  sink(R"({"events":[)");
+  std::string_view separator;
+  for_each_event(folder, [&](const json& event) {
+    sink(concat(separator, as_text(event)));
+    separator = ",";
+  });
+  std::string report;
+  for_each_piece(folder + "/report.json", [&](std::string_view piece) { append_json(report, piece); });
+  sink(concat(R"(],"folder":)", as_text(folder), R"(,"report":)", as_text(parse(report)), R"(,"version":)",
+              kEventLogVersion, "}\n"));
+}
+
+}  // namespace ddp::launcher

@@ -1,0 +1,163 @@
+#include "launcher/events/json_files.hpp"
+
+#include <array>
+
+#include "base/text.hpp"
+#include "launcher/events/console_text.hpp"
+#include "rendezvous/protocol/finding_json.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+using namespace membership;
+using Json = nlohmann::json;
+
+/// Workers' bytes need not be UTF-8.
+std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Enum, std::size_t Size>
+const char* name_in(const std::array<const char*, Size>& names, Enum value) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < Size ? names[index] : "unknown";
+}
+
+Json with_status(Json object, const ExitStatus& status) {
+  object["exit_code"] = status.signal == 0 ? Json(status.code) : Json();
+  object["signal"] = status.signal != 0 ? Json(signal_name(status.signal)) : Json();
+  return object;
+}
+
+Json failure_json(const std::optional<WorkerFailure>& failure) {
+  if (!failure) return {};
+  return with_status({{"rank", failure->rank},
+                      {"local_rank", failure->local_rank},
+                      {"host", failure->host},
+                      {"pid", failure->pid},
+                      {"gpu", or_null(failure->gpu)},
+                      {"charge", or_null(failure->charge)},
+                      {"error", failure->error},
+                      {"findings", failure->findings}},
+                     failure->status);
+}
+
+Json fields(const JobStarted& job) {
+  return {{"event", "job_started"}, {"job", job.job}, {"host", job.host}, {"pid", job.pid}, {"command", job.command}};
+}
+
+Json fields(const AttemptStarted& started) {
+  const Assignment& assignment = started.assignment;
+  return {{"event", "attempt_started"},
+          {"attempt", assignment.attempt},
+          {"restarts", assignment.restarts},
+          {"node_rank", assignment.node_rank},
+          {"nodes", assignment.node_count},
+          {"first_rank", assignment.first_rank},
+          {"workers", started.workers},
+          {"world_size", assignment.world_size},
+          {"master_addr", assignment.store_address},
+          {"master_port", assignment.store_port}};
+}
+
+Json fields(const WorkerStarted& worker) {
+  return {{"event", "worker_started"},       {"attempt", worker.attempt}, {"rank", worker.rank},
+          {"local_rank", worker.local_rank}, {"pid", worker.pid},         {"gpu", or_null(worker.gpu)}};
+}
+
+Json fields(const WorkerExited& worker) {
+  return with_status(
+      {{"event", "worker_exited"}, {"attempt", worker.attempt}, {"rank", worker.rank}, {"pid", worker.pid}},
+      worker.status);
+}
+
+Json fields(const SignalReceived& received) {
+  return {{"event", "signal_received"},
+          {"signal", signal_name(received.signal)},
+          {"effect", name_in(std::array{"stop", "kill", "forward"}, received.effect)}};
+}
+
+Json fields(const AttemptOver& over) {
+  return {{"event", "restarting"},          {"attempt", over.attempt},   {"cause", failure_json(over.cause)},
+          {"change", or_null(over.reason)}, {"restarts", over.restarts}, {"delay", to_seconds(over.delay)}};
+}
+
+Json fields(const Notice& notice) {
+  return {{"event", "notice"},
+          {"level", name_in(std::array{"info", "waiting", "warning"}, notice.level)},
+          {"text", notice.text}};
+}
+
+Json fields(const Finding& finding) { return {{"event", "finding"}, {"finding", finding}}; }
+
+Json fields(const HangFound& found) {
+  return {{"event", "hang"},
+          {"attempt", found.attempt},
+          {"fatal", found.report.fatal},
+          {"findings", found.report.findings}};
+}
+
+Json fields(const HangOver& over) { return {{"event", "hang_over"}, {"attempt", over.attempt}}; }
+
+Json fields(const JobEnded& ended) {
+  const Verdict& verdict = ended.verdict;
+  return {{"event", "job_ended"},
+          {"result", name_in(std::array{"succeeded", "worker_failed", "stopped", "abandoned"}, verdict.kind)},
+          {"exit_status", verdict.exit_status},
+          {"restarts", verdict.restarts},
+          {"cause", failure_json(verdict.cause)},
+          {"reason", or_null(verdict.reason)},
+          {"others", or_null(verdict.others)},
+          {"duration", to_seconds(ended.lasted)}};
+}
+
+Json event_json(const Event& event, std::chrono::system_clock::time_point time) {
+  Json object = {
+      {"version", kEventLogVersion}, {"time", to_seconds(time.time_since_epoch())}, {"text", console_text(event).text}};
+  object.update(std::visit([](const auto& body) { return fields(body); }, event));
+  return object;
+}
+
+/// Never copies or descends further than asked, so a file's nesting cannot exhaust the stack.
+const Json* member(const Json* object, const char* key) {
+  if (object == nullptr || !object->is_object()) return nullptr;
+  const auto found = object->find(key);
+  return found == object->end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+std::string event_log_line(const Event& event, std::chrono::system_clock::time_point time) {
+  return dump(event_json(event, time));
+}
+
+std::string report_file(const std::string& job, const JobEnded& ended, std::chrono::system_clock::time_point time) {
+  auto report = event_json(ended, time);
+  report.erase("event");
+  report.update({{"version", kReportVersion}, {"job", job}});
+  return dump(report);
+}
+
+std::optional<std::string> parse_error_file(std::string_view content) {
+  constexpr int kDeepestUsed = 3;
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestUsed; };
+  const auto file = Json::parse(content, shallow, false);
+  const Json* message = member(&file, "message");
+  for (const Json* text : {member(member(message, "extraInfo"), "py_callstack"), member(message, "message"), message}) {
+    if (text != nullptr && text->is_string() && !trim(text->get_ref<const std::string&>()).empty())
+      return text->get<std::string>();
+  }
+  return std::nullopt;
+}
+
+std::string format_error_file(const Verdict& verdict, std::chrono::system_clock::time_point time) {
+  const auto error = verdict.cause ? verdict.cause->error : verdict.reason;
+  const int signal = verdict.cause ? verdict.cause->status.signal : 0;
+  const auto timestamp = concat(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
+  return dump({{"message",
+                {{"message", error.substr(error.rfind('\n') + 1)},
+                 {"extraInfo", {{"py_callstack", error}, {"timestamp", timestamp}}},
+                 {"errorCode", signal != 0 ? -signal : verdict.exit_status}}}});
+}
+
+}  // namespace ddp::launcher

@@ -1,0 +1,24 @@
+#pragma once
+
+// The JSON that the launcher reads and writes: its event log and report, and torchrun's error files.
+
+#include "launcher/events/events.hpp"
+
+namespace ddp::launcher {
+
+inline constexpr int kEventLogVersion = 1;
+inline constexpr int kReportVersion = 1;
+
+/// One line of events.jsonl, with its newline.
+std::string event_log_line(const Event& event, std::chrono::system_clock::time_point time);
+
+/// report.json.
+std::string report_file(const std::string& job, const JobEnded& ended, std::chrono::system_clock::time_point time);
+
+/// The traceback, or else the message, in an error file as @record writes it. Nothing if it is not one.
+std::optional<std::string> parse_error_file(std::string_view content);
+
+/// An error file for whatever runs the launcher with TORCHELASTIC_ERROR_FILE set.
+std::string format_error_file(const membership::Verdict& verdict, std::chrono::system_clock::time_point time);
+
+}  // namespace ddp::launcher

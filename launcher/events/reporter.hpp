@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/io/background.hpp"
+#include "launcher/events/events.hpp"
+#include "launcher/events/final_message.hpp"
+#include "launcher/output/outputs.hpp"
+
+namespace spdlog {
+class logger;
+}
+
+namespace ddp::launcher {
+
+/// The one way for the launcher to speak: each event goes to stderr, through spdlog, and to the event log.
+class Reporter {
+ public:
+  Reporter(Outputs& outputs, Verbosity verbosity);
+  /// For a job's launcher.
+  Reporter(io::EventLoop& loop, Outputs& outputs, const JobSpec& spec);
+  ~Reporter();
+
+  /// Events from now on are also written there. May be null.
+  void set_event_log(std::shared_ptr<const Destination> file) { event_log_ = std::move(file); }
+
+  void report(const Event& event);
+  void warn(std::string text) { report(Notice{Notice::Level::warning, std::move(text)}); }
+
+  /// An error that ends the launcher before it has a job.
+  void refuse(const std::string& text);
+
+  /// Says the last words, here and in the termination log. A JobEnded and a refusal come this way too.
+  void conclude(const Closing& closing);
+  /// Calls back when they have been said, which may be at once. The termination log holds them up for seconds at most.
+  void when_concluded(io::Callback callback);
+
+ private:
+  bool is_relayed() const { return closing_fd_.has_value(); }
+  bool is_said_elsewhere(const Event& event) const;
+  Closing closing_of(JobEnded ended) const;
+
+  Outputs& outputs_;
+  std::optional<std::string> termination_log_;
+  std::optional<io::Background> termination_writer_;
+  std::vector<io::Callback> on_concluded_;
+  std::optional<int> closing_fd_;
+  std::string node_name_;
+  bool is_first_node_ = true;
+  std::unique_ptr<spdlog::logger> logger_;
+  std::shared_ptr<const Destination> event_log_;
+};
+
+}  // namespace ddp::launcher

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "base/io/background.hpp"
+#include "launcher/context.hpp"
+#include "launcher/diagnosis/failure_rules.hpp"
+
+namespace ddp::launcher {
+
+/// Follows the health of this node's GPUs through all attempts. Without GPUs it does nothing.
+class GpuWatch {
+ public:
+  /// `on_lost` is called once, with the first worker whose GPU can no longer be used.
+  GpuWatch(const Context& context, std::function<void(std::size_t worker, const std::string& reason)> on_lost);
+
+  /// `pids` gives the workers' at any time until end_attempt().
+  void begin_attempt(int first_rank, std::function<std::vector<int>()> pids);
+  void end_attempt();
+
+  /// After end_attempt(): takes a last look and, if asked, waits a bounded time for the memory to be freed.
+  void collect(bool await_memory, std::function<void(GpuEvidence)> done);
+  /// Gives up that wait.
+  void hurry() { give_up_at_ = TimePoint::min(); }
+
+  const std::string& lost() const { return lost_; }
+
+ private:
+  struct Sample {
+    gpu::Usages usages;
+    std::map<int, std::size_t> worker_by_pid;
+  };
+
+  void follow_xids();
+  void check_after(Duration delay);
+  void warn_of_trespassers(const Sample& sample);
+  void note_lost(const gpu::Usages& usages);
+  void await_free_memory(TimePoint since, bool announced, std::function<void(GpuEvidence)> done);
+
+  const Context& context_;
+  std::vector<gpu::Device> devices_;
+  std::function<void(std::size_t, const std::string&)> on_lost_;
+  std::function<std::vector<int>()> pids_;
+  int first_rank_ = 0;
+  GpuEvidence evidence_;
+  std::string lost_;
+  bool warned_ = false;
+  TimePoint give_up_at_;
+  io::Timer next_check_;
+  io::Background check_;
+  io::Background last_look_;
+  std::shared_ptr<int> alive_ = std::make_shared<int>();  // The thread that follows Xids ends with this.
+};
+
+}  // namespace ddp::launcher

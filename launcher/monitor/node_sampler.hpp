@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+
+#include "base/io/background.hpp"
+#include "launcher/context.hpp"
+#include "launcher/monitor/rank_tracker.hpp"
+#include "rendezvous/store/service.hpp"
+
+namespace ddp::launcher {
+
+/// This node's ranks in one attempt, and how they look now. It outlasts them, since other nodes may still ask.
+class Observer {
+ public:
+  /// Gives null unless the store is open here.
+  using FindStore = std::function<const store::Service*()>;
+
+  Observer(const Context& context, const membership::Assignment& assignment, FindStore store);
+
+  std::deque<Vitals>& ranks() { return ranks_; }
+  std::vector<int> root_pids() const;
+  std::optional<store::Activity> store() const {
+    return store_() != nullptr ? std::optional(store_()->activity()) : std::nullopt;
+  }
+
+  /// Of any rank here, or of the store if it is here.
+  TimePoint progressed_at() const;
+
+  /// Calls back within seconds, with what is known, even if the kernel or the driver does not answer.
+  void look(Depth depth, std::function<void(NodeView)> done);
+
+  /// Calls every caller back with what is known.
+  void cut_short();
+
+ private:
+  struct Request {
+    Depth depth;
+    std::function<void(NodeView)> done;
+  };
+
+  void start_look();
+  void finish_look(Depth depth, std::size_t requests, const ProbeResult& result, const gpu::Usages& gpus);
+  NodeView view(Depth depth, const gpu::Usages& gpus) const;
+
+  const Context& context_;
+  membership::Assignment assignment_;
+  FindStore store_;
+  std::deque<Vitals> ranks_;
+  std::deque<Request> requests_;
+  io::Background gpu_query_;
+  io::Background probe_;
+};
+
+}  // namespace ddp::launcher

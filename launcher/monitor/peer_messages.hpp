@@ -1,0 +1,49 @@
+#pragma once
+
+// What the launchers of one attempt tell each other about their workers, as the text of Posts.
+
+#include <variant>
+
+#include "launcher/diagnosis/hang_report.hpp"
+#include "launcher/metrics/metrics_merger.hpp"
+#include "launcher/monitor/probe.hpp"
+
+namespace ddp::launcher {
+
+/// To all.
+struct Question {
+  int number = 0;
+  Depth depth = Depth::pulse;
+};
+struct Answer {
+  int number = 0;
+  NodeView node;
+};
+/// To node rank 0: a rank here was stopped or has printed a traceback.
+struct Alert {};
+/// To all: a hang that was reported is over.
+struct AllClear {};
+/// To node rank 0.
+struct Reports {
+  std::vector<Report> reports;
+  int node_rank = 0;
+  int number = 0;  ///< Counts that node's batches, which it sends again if they get no answer.
+};
+
+/// The answer to Reports, which lets the next batch come.
+struct ReportsTaken {
+  int count = 0;  ///< Of that node's batches, in all.
+};
+
+/// A HangReport goes to all.
+using Note = std::variant<Question, Answer, Alert, HangReport, AllClear, Reports, ReportsTaken>;
+
+inline constexpr int kStatusVersion = 1;
+
+/// Both are one line of ASCII. Their readers give nothing for text that they do not understand.
+std::string encode_note(const Note& note);
+std::optional<Note> decode_note(std::string_view text);
+std::string encode_view(const JobView& job);
+std::optional<JobView> decode_view(std::string_view text);
+
+}  // namespace ddp::launcher

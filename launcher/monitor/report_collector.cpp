@@ -1,0 +1,114 @@
+#include "launcher/monitor/report_collector.hpp"
+
+#include "base/text.hpp"
+#include "launcher/metrics/lines.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+constexpr Duration kBatchInterval = std::chrono::milliseconds(50);
+constexpr Duration kFirstResend = std::chrono::seconds(2);
+constexpr Duration kLongestResend = std::chrono::seconds(30);
+constexpr std::size_t kAllBatches = std::size_t{2} << 20;  // Bytes of reports, over all nodes.
+constexpr std::size_t kSmallestBatch = std::size_t{64} << 10;
+constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above what workers' output can fill.
+
+}  // namespace
+
+ReportFlow::ReportFlow(const Context& context, const membership::Assignment& assignment, Observer& observer,
+                       const Mailbox& mailbox)
+    : context_(context),
+      assignment_(assignment),
+      observer_(observer),
+      mailbox_(mailbox),
+      batch_timer_(context.loop),
+      resend_timer_(context.loop),
+      merger_(assignment.world_size),
+      merge_timer_(context.loop) {
+  for (int worker = 0; worker < context.plan.workers(); ++worker) {
+    pipes_.emplace_back(context.loop, context.scratch, concat(context.scratch.path(), "/reports_", worker),
+                        [this, worker](std::string_view line) { on_line(worker, line); });
+  }
+}
+
+void ReportFlow::on_line(int worker, std::string_view line) {
+  if (trim(line).empty()) return;
+  const int rank = assignment_.first_rank + worker;
+  Report report;
+  try {
+    report = parse_report(line);
+  } catch (const std::invalid_argument& error) {
+    return warn_once(concat("rank ", rank, " wrote a line to DDP_REPORT_FILE that ", error.what(),
+                            R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
+  }
+  report.rank = rank;
+  observer_.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
+  if (report.metrics.empty()) return;
+  if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(assignment_.node_count), kSmallestBatch))
+    return warn_once("workers report faster than node rank 0 can merge, so metrics.jsonl has gaps; report less often");
+  if (batch_.reports.empty() && under_way_.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
+  batch_.reports.push_back(std::move(report));
+  batch_bytes_ += line.size();
+}
+
+void ReportFlow::on_batches_taken(const ReportsTaken& taken) {
+  std::erase_if(under_way_, [&](const Reports& batch) { return batch.number < taken.count; });
+  if (!under_way_.empty()) return;
+  resend_timer_.cancel();
+  if (!batch_.reports.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
+}
+
+void ReportFlow::drain() {
+  for (LinePipe& pipe : pipes_) pipe.drain();
+  send_batch();
+}
+
+void ReportFlow::send_batch() {
+  if (batch_.reports.empty()) return;
+  batch_.node_rank = assignment_.node_rank;
+  batch_.number = batches_sent_;
+  ++batches_sent_;
+  under_way_.push_back(std::exchange(batch_, {}));
+  batch_bytes_ = 0;
+  mailbox_.send(Mailbox::To::first_node, under_way_.back());
+  send_again_after(kFirstResend);
+}
+
+/// A batch or its answer is lost when a link breaks.
+void ReportFlow::send_again_after(Duration delay) {
+  resend_timer_.after(delay, [this, delay] {
+    for (const auto& batch : under_way_) mailbox_.send(Mailbox::To::first_node, batch);
+    send_again_after(std::min(2 * delay, kLongestResend));
+  });
+}
+
+void ReportFlow::merge(const Reports& batch, membership::NodeId sender) {
+  int& merged = batches_merged_[batch.node_rank];
+  const bool is_next = batch.number == merged;
+  if (is_next) ++merged;
+  mailbox_.send(Mailbox::To::one, ReportsTaken{merged}, sender);
+  if (!is_next) return;
+  const auto now = Clock::now();
+  for (const auto& report : batch.reports) merger_.add(report, now);
+  write_rows(now);
+}
+
+void ReportFlow::write_rows(TimePoint now) {
+  std::string lines;
+  for (const auto& row : merger_.take_due(now))
+    lines += metrics_line(row, assignment_.attempt, std::chrono::system_clock::now());
+  merge_timer_.at(merger_.next_deadline(), [this] { write_rows(Clock::now()); });
+  if (lines.empty()) return;
+  if (!file_) file_ = context_.logs.open("metrics.jsonl", LogFolder::Content::whole_lines);
+  if (context_.outputs.files().backlog() > kLargestBacklog) {
+    warn_once("the log folder's disk does not keep up, so metrics.jsonl has gaps");
+  } else if (*file_) {
+    context_.outputs.files().write(*file_, std::move(lines));
+  }
+}
+
+void ReportFlow::warn_once(const std::string& text) {
+  if (!std::exchange(warned_, true)) context_.reporter.warn(text);
+}
+
+}  // namespace ddp::launcher

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "launcher/monitor/node_sampler.hpp"
+#include "launcher/monitor/peer_channel.hpp"
+#include "launcher/scratch/line_pipe.hpp"
+
+namespace ddp::launcher {
+
+/// Workers' reports in one attempt: from their pipes, through node rank 0, into its metrics.jsonl.
+/// Each node has one batch under way at a time, so that a flood cannot hold up the messages that keep it in the job.
+class ReportFlow {
+ public:
+  ReportFlow(const Context& context, const membership::Assignment& assignment, Observer& observer,
+             const Mailbox& mailbox);
+  ReportFlow(const ReportFlow&) = delete;
+  ReportFlow& operator=(const ReportFlow&) = delete;
+  /// Writes the rows that are still open.
+  ~ReportFlow() { write_rows(kNever); }
+
+  /// It is there after the scratch folder's next make().
+  const std::string& pipe_of(int worker) const { return pipes_.at(static_cast<std::size_t>(worker)).path(); }
+
+  /// Sends on all that the workers have written.
+  void drain();
+
+  void merge(const Reports& batch, membership::NodeId sender);
+  void on_batches_taken(const ReportsTaken& taken);
+
+ private:
+  void on_line(int worker, std::string_view line);
+  void send_batch();
+  void send_again_after(Duration delay);
+  void write_rows(TimePoint now);
+  void warn_once(const std::string& text);
+
+  const Context& context_;
+  membership::Assignment assignment_;
+  Observer& observer_;
+  const Mailbox& mailbox_;
+  std::deque<LinePipe> pipes_;
+  Reports batch_;
+  std::size_t batch_bytes_ = 0;
+  int batches_sent_ = 0;
+  std::deque<Reports> under_way_;
+  std::map<int, int> batches_merged_;  // By node rank.
+  io::Timer batch_timer_;
+  io::Timer resend_timer_;
+  MetricsMerger merger_;
+  io::Timer merge_timer_;
+  std::optional<std::shared_ptr<const Destination>> file_;  // Opened for the first row.
+  bool warned_ = false;
+};
+
+}  // namespace ddp::launcher

@@ -1,0 +1,93 @@
+#include "launcher/output/bounded_writer.hpp"
+
+#include <cerrno>
+
+#include "base/text.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+constexpr Duration kFirstWaitReport = std::chrono::seconds(3);
+constexpr std::size_t kKiB = 1024;
+constexpr std::size_t kCongestedAbove = 1024 * kKiB;
+constexpr std::size_t kRoomBelow = 512 * kKiB;
+constexpr std::size_t kBaseLimit = 4096 * kKiB;
+constexpr std::size_t kLimitPerWorker = 512 * kKiB;
+constexpr std::size_t kSmallWrite = 4 * kKiB;  // Such as the failure report, for which some room is kept.
+
+}  // namespace
+
+Outflow::Outflow(io::EventLoop& loop, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      writer_(loop,
+              [this](const std::string& name, int error) {
+                handlers_.on_trouble(concat(error == EPIPE ? concat(name, " was closed")
+                                                           : concat("cannot write to ", name, ": ", error_text(error)),
+                                            ". The job goes on, and what cannot be written is lost."));
+              }),
+      stall_(loop) {}
+
+void Outflow::allow_dropping(int workers) {
+  // What was queued while nothing could be dropped must not crowd out the workers' last words.
+  if (!limit_) limit_ = writer_.backlog() + kBaseLimit + kLimitPerWorker * static_cast<std::size_t>(workers);
+  limit_expires_ = false;
+}
+
+void Outflow::forbid_dropping() {
+  limit_expires_ = true;
+  if (!congested_) limit_.reset();
+}
+
+void Outflow::write(const std::shared_ptr<const Destination>& destination, std::string bytes) {
+  if (bytes.empty()) return;
+  name_ = destination->name;
+  const auto backlog = writer_.backlog() + bytes.size();
+  if (limit_ && backlog > *limit_ + (bytes.size() <= kSmallWrite ? kCongestedAbove : 0)) {
+    dropped_ += bytes.size();
+    return;
+  }
+  writer_.write(destination, std::move(bytes));
+  if (congested_ || backlog <= kCongestedAbove || on_flushed_) return;
+  congested_ = true;
+  writer_.when_backlog_within(kRoomBelow, [this] {
+    congested_ = false;
+    if (limit_expires_) limit_.reset();
+    handlers_.on_room();
+    report_dropped();
+  });
+}
+
+void Outflow::flush(Duration patience, io::Callback done) {
+  report_dropped();
+  on_flushed_ = std::move(done);
+  watch_progress(patience, {});
+  writer_.when_backlog_within(0, [this] {
+    stall_.cancel();
+    if (on_flushed_) std::exchange(on_flushed_, {})();
+  });
+}
+
+void Outflow::watch_progress(Duration patience, Duration stalled_for) {
+  const auto step = std::min(stalled_for + kFirstWaitReport, patience - stalled_for);
+  stall_.after(step, [this, patience, stalled = stalled_for + step, before = writer_.progress()] {
+    if (writer_.progress() != before) {
+      watch_progress(patience, {});
+    } else if (stalled < patience) {
+      handlers_.on_trouble(concat("waiting for ", name_, " to take its last ", writer_.backlog(), " bytes"));
+      watch_progress(patience, stalled);
+    } else {
+      handlers_.on_trouble(
+          concat(name_, " took nothing for ", patience, "; its last ", writer_.backlog(), " bytes are lost"));
+      std::exchange(on_flushed_, {})();
+    }
+  });
+}
+
+void Outflow::report_dropped() {
+  if (const auto dropped = std::exchange(dropped_, 0); dropped > 0) {
+    handlers_.on_trouble(
+        concat(name_, " was too slow while workers were stopping; ", dropped, " bytes of output are lost"));
+  }
+}
+
+}  // namespace ddp::launcher

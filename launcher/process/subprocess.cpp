@@ -1,0 +1,50 @@
+#include "launcher/process/subprocess.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "launcher/process/signals.hpp"
+#include "launcher/spec/launch_error.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+constexpr Duration kTimeToDie = std::chrono::seconds(1);
+
+std::string contents(const UniqueFd& file) { return read_file(concat("/proc/self/fd/", file.get())); }
+
+}  // namespace
+
+Helper::Helper(const std::vector<std::string>& command, const Environment& environment, Environment::Variables changes)
+    : out_(::memfd_create("stdout", MFD_CLOEXEC)), err_(::memfd_create("stderr", MFD_CLOEXEC)) {
+  ::signal(SIGCHLD, SIG_DFL);  // An inherited ignore would throw the status away.
+  block_signals({SIGCHLD});
+  changes.insert(environment.variables().begin(), environment.variables().end());
+  Command child{.executable = command.front(), .arguments = command};
+  for (const auto& [name, value] : changes) child.environment.push_back(concat(name, '=', value));
+  try {
+    const UniqueFd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    pid_ = spawn(child, {nothing.get(), out_.get(), err_.get()});
+  } catch (const std::system_error& error) {
+    status_ = {.code = kExitCannotExecute};
+    start_error_ = concat("cannot run ", command.front(), ": ", error.code().message());
+  }
+}
+
+Helper::~Helper() {
+  if (status_) return;
+  ::kill(-pid_, SIGKILL);
+  await_child(pid_, Clock::now() + kTimeToDie);
+}
+
+Helper::Result Helper::await(TimePoint deadline) {
+  if (!status_) status_ = await_child(pid_, deadline);
+  return {status_, contents(out_), start_error_ + contents(err_)};
+}
+
+}  // namespace ddp::launcher

@@ -1,0 +1,106 @@
+"""Lets ddplaunch see where this Python process is. It is on PYTHONPATH, so Python runs it at start-up.
+
+It starts one thread, which sleeps until the launcher signals that very thread, and then hands over to the
+sitecustomize that Python would have run without us. It must work from Python 3.6 on, and never raise.
+"""
+
+import _signal
+import _thread
+import faulthandler
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import types
+    from typing import Any
+
+# launcher/monitor/python_probe.cpp has the other end of these.
+NAME = "ddp-stacks"
+LOOK, LOOK_DEEPLY, DUMP_WITHOUT_GIL = 61, 62, 63
+
+FOLDER = os.path.dirname(__file__)
+
+
+def copy_of(module: "types.ModuleType") -> "Any":
+    copy = type(sys)(module.__name__)
+    vars(copy).update(vars(module))
+    return copy
+
+
+# As they are now, since mocks and gevent replace their functions.
+real_os, real_time, real_open = copy_of(os), copy_of(time), open
+
+
+def serve(descriptor: int, main_thread: int, findable: "_thread.LockType") -> None:
+    identity = real_os.fstat(descriptor)[1:3]
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_WITHOUT_GIL])
+    with real_open("/proc/thread-self/comm", "wb") as name:
+        name.write(NAME.encode())
+    with real_open(FOLDER + "/inspector", "rb") as file:  # Now, since a cleaner may have it when it is needed.
+        source = file.read()
+    findable.release()
+
+    def write(text: str) -> None:
+        # The program may have closed our descriptor, and opened a file of its own under that number.
+        if real_os.fstat(descriptor)[1:3] == identity:
+            real_os.write(descriptor, text.encode("utf-8", "replace"))
+
+    inspector = None
+    while True:
+        requests = {_signal.sigwait([LOOK, LOOK_DEEPLY])}
+        for piled_up in iter(lambda: _signal.sigtimedwait([LOOK, LOOK_DEEPLY], 0), None):
+            requests.add(piled_up.si_signo)
+        if inspector is None:  # Most processes are never asked, so they do not pay for compiling it.
+            inspector = type(sys)("inspector")
+            exec(source, vars(inspector))
+            vars(inspector)["time"] = real_time
+        inspector.answer(main_thread, LOOK_DEEPLY in requests, write)
+
+
+def serve_quietly(descriptor: int, main_thread: int, findable: "_thread.LockType") -> None:
+    try:
+        serve(descriptor, main_thread, findable)
+    except Exception:
+        if findable.locked():
+            findable.release()
+
+
+def install() -> None:
+    _signal.set_wakeup_fd(-1)  # Changes nothing, but raises in a subinterpreter, which must have no such thread.
+    path = f"{FOLDER}/{NAME}-{os.getpid()}"
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    os.unlink(path)
+    faulthandler.register(DUMP_WITHOUT_GIL, descriptor, all_threads=True)
+    # The thread starts with every signal blocked, so that it takes none that is meant for the program.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [*range(1, 32), *range(_signal.SIGRTMIN, _signal.NSIG)])
+    try:
+        findable = _thread.allocate_lock()
+        findable.acquire()
+        _thread.start_new_thread(serve_quietly, (descriptor, _thread.get_ident(), findable))
+        findable.acquire(timeout=1)  # The program's first act may be to keep the GIL for good.
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def install_quietly() -> None:
+    try:
+        install()
+    except Exception:
+        return
+
+
+def install_once(module: "types.ModuleType") -> None:
+    """A launcher that runs inside another's worker puts a second copy of this file on the path."""
+    first = sys.modules.setdefault("_ddplaunch_hook", module)
+    if first is module:
+        install_quietly()
+    elif hasattr(first, "installers"):  # The warm process of --preload, which leaves it to each fork.
+        first.installers.append(install_quietly)
+
+
+sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
+install_once(sys.modules.pop(__name__))
+# Where there is no other, Python ignores the ImportError.
+__import__("sitecustomize")

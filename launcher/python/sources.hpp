@@ -1,0 +1,16 @@
+#pragma once
+
+// The Python files of this folder, which the binary carries so that it stays one file.
+
+#include <string_view>
+
+namespace ddp::launcher {
+
+extern const std::string_view kSitecustomizeSource;
+extern const std::string_view kInspectorSource;
+extern const std::string_view kDescribePythonSource;
+extern const std::string_view kWarmProcessSource;
+extern const std::string_view kHazardsSource;
+extern const std::string_view kWarmWorkerSource;
+
+}  // namespace ddp::launcher

@@ -1,0 +1,265 @@
+#include "launcher/ssh/job_controller.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/text.hpp"
+#include "launcher/events/console_text.hpp"
+
+namespace ddp::launcher::remote {
+namespace {
+
+using namespace std::chrono_literals;
+using Type = Frame::Type;
+
+/// By default, the sshd of a jump host turns callers away once ten are logging in.
+constexpr std::size_t kMostLogins = 8;
+constexpr std::size_t kMostNames = 8;
+constexpr Duration kFirstReport = 3s;
+constexpr Duration kLongestReportInterval = 30min;
+constexpr Duration kTimeForHostsToKill = 7s;
+
+/// Of equals, the first to arrive speaks for the job. Of successes that is the first host, whose logs have the metrics.
+int weight(const Ending& ending, std::size_t host) {
+  return ending.closing.is_cause ? 3 : ending.status != 0 ? 2 : host == 0 ? 1 : 0;
+}
+
+std::string abridged(std::vector<std::string> names) {
+  const auto total = names.size();
+  names.resize(std::min(total, kMostNames));
+  return concat(join(names, ", "), total > kMostNames ? concat(" and ", total - kMostNames, " more") : "");
+}
+
+}  // namespace
+
+Fleet::Fleet(Settings settings, TimePoint now)
+    : settings_(std::move(settings)),
+      hosts_(settings_.request.hosts.size()),
+      next_ping_(now + settings_.ping_interval) {
+  begin_waiting(now);
+  prepare(now);
+}
+
+void Fleet::greeted(std::size_t host, std::string_view version, TimePoint now) {
+  if (hosts_[host].state != State::logging_in) return;
+  if (version != settings_.version)
+    return end(host, explain_other_version(name(host), version, settings_.version), false, now);
+  hosts_[host] = {.state = State::greeted, .heard_at = now};
+  actions_.emplace_back(Send{host, ping()});
+  prepare(now);
+}
+
+void Fleet::receive(std::size_t host, const Frame& frame, TimePoint now) {
+  HostState& sender = hosts_[host];
+  sender.heard_at = now;
+  if (sender.is_reported_silent) actions_.emplace_back(Notice{Notice::Level::info, concat(name(host), " is back")});
+  sender.is_reported_silent = false;
+  if (frame.type == Type::end) {
+    const auto status = static_cast<int>(frame.number(0, UINT8_MAX));
+    return end(host, {status, decode_closing(frame.text(1)).value_or(Closing{})}, true, now);
+  }
+  if (sender.state != State::asked || frame.type != (host == 0 ? Type::offer : Type::reached)) return;
+  if (host == 0) {
+    settings_.request.port = static_cast<int>(frame.number(0, UINT16_MAX));
+    offer_ = frame;
+  } else {
+    sender.address = frame.text(0);
+  }
+  sender.state = State::ready;
+  prepare(now);
+}
+
+/// Takes each host as far towards the start as it can go.
+void Fleet::prepare(TimePoint now) {
+  const Request& request = settings_.request;
+  auto logins = count(State::logging_in);
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    auto& [state, heard_at, address, is_reported_silent] = hosts_[host];
+    if (state == State::queued && logins < kMostLogins) {
+      ++logins;
+      state = State::logging_in;
+      heard_at = now;
+      actions_.emplace_back(Connect{host});
+    }
+    if (state != State::greeted) continue;
+    if (hosts_.size() == 1 || (!request.address.empty() && (host != 0 || request.port != 0))) {
+      state = State::ready;
+      address = request.address;
+    } else if (host == 0) {
+      state = State::asked;
+      actions_.emplace_back(Send{host, {Type::listen, {name(host), settings_.token, concat(request.port)}}});
+    } else if (offer_) {
+      state = State::asked;
+      Frame probe{Type::probe, offer_->fields};
+      probe.fields.insert(probe.fields.begin(), {name(host), name(0), settings_.token});
+      actions_.emplace_back(Send{host, std::move(probe)});
+    }
+  }
+  if (count(State::ready) == hosts_.size()) start();
+}
+
+void Fleet::start() {
+  // The first host listens on one address if all use that. Told loopback, it listens on every address.
+  const auto& last = hosts_.back().address;
+  const bool agreed = std::all_of(hosts_.begin() + 1, hosts_.end(), [&](auto& host) { return host.address == last; });
+  if (hosts_.size() > 1) hosts_.front().address = agreed ? last : "127.0.0.1";
+
+  Request request = settings_.request;
+  for (request.index = 0; request.index < hosts_.size(); ++request.index) {
+    hosts_[request.index].state = State::running;
+    request.address = hosts_[request.index].address;
+    request.gets_input = request.index == settings_.input_host;
+    actions_.emplace_back(Send{request.index, start_frame(request)});
+  }
+  started_ = true;
+  next_report_ = kNever;
+  actions_.emplace_back(Started{});
+}
+
+void Fleet::lost(std::size_t host, Ending why, TimePoint now) {
+  if (hosts_[host].state == State::ended) return;
+  const bool is_first_trouble = !stop_signal_ && !winding_up_;
+  if (started_ && (!is_first_trouble || count(State::running) > 1)) {
+    actions_.emplace_back(
+        Notice{Notice::Level::warning, concat("no connection to ", name(host), ", which stops its workers by itself",
+                                              is_first_trouble ? "; stopping the others" : "")});
+  }
+  end(host, stop_signal_ ? stopped_by(*stop_signal_) : std::move(why), false, now);
+}
+
+void Fleet::end(std::size_t host, Ending ending, bool in_good_order, TimePoint now) {
+  if (std::exchange(hosts_[host].state, State::ended) == State::ended) return;
+  actions_.emplace_back(Disconnect{host, in_good_order});
+  const bool failed = ending.status != 0;
+  if (const int own = weight(ending, host); own > result_weight_) {
+    result_ = std::move(ending);
+    result_weight_ = own;
+  }
+  if (!started_ || count(State::running) == 0) return finish();
+  if (!failed) others_end_by_ = std::min(others_end_by_, now + settings_.login_timeout);
+  if (!failed || std::exchange(winding_up_, true)) return;
+  send_to_running({Type::wind_up});
+  if (!stop_signal_) begin_waiting(now);
+}
+
+void Fleet::stop(int signal, TimePoint now) {
+  if (finished_) return;
+  if (!started_) {
+    result_ = stopped_by(signal);
+    return finish();
+  }
+  // As for a launcher, only keys count as "again".
+  const bool again = stop_signal_.has_value();
+  if (again && signal != SIGINT && signal != SIGQUIT) return;
+  using Effect = SignalReceived::Effect;
+  actions_.emplace_back(
+      Notice{Notice::Level::info, console_text(SignalReceived{signal, again ? Effect::kill : Effect::stop}).text});
+  send_to_running({again ? Type::kill : Type::stop, {concat(signal)}});
+  if (again) {
+    give_up_at_ = std::min(give_up_at_, now + kTimeForHostsToKill);
+  } else {
+    stop_signal_ = signal;
+    begin_waiting(now);
+  }
+}
+
+void Fleet::forward(int signal) { send_to_running({Type::forward, {concat(signal)}}); }
+
+void Fleet::advance(TimePoint now) {
+  if (const Duration suspension = now - next_ping_; suspension > settings_.ping_interval) {
+    for (HostState& host : hosts_) host.heard_at = std::min(host.heard_at + suspension, now);
+  }
+  if (now >= next_ping_) {
+    next_ping_ = now + settings_.ping_interval;
+    for (std::size_t host = 0; host < hosts_.size(); ++host) {
+      const State state = hosts_[host].state;
+      if (state >= State::greeted && state != State::ended) actions_.emplace_back(Send{host, ping()});
+    }
+  }
+  check_silence(now);
+  if (!finished_ && now >= next_report_) report_waiting(now);
+}
+
+void Fleet::check_silence(TimePoint now) {
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    const State state = hosts_[host].state;
+    const auto silence = now - hosts_[host].heard_at;
+    if (state == State::logging_in && silence >= settings_.login_timeout) {
+      const auto text = concat("could not log in to ", name(host), " within ", settings_.login_timeout,
+                               "; see what `ssh -v ", name(host), " true` says");
+      lost(host, {1, Closing::refusal(text)}, now);
+    } else if (state >= State::greeted && (silence >= settings_.silence_limit || now >= give_up_at_)) {
+      on_silence(host, now);
+    }
+  }
+}
+
+/// The job needs no connection to the terminal in order to train, so ending it for silence would gain nothing.
+void Fleet::on_silence(std::size_t host, TimePoint now) {
+  HostState& silent = hosts_[host];
+  const Duration silence = now - silent.heard_at;
+  if (!started_ || stop_signal_ || winding_up_ || now >= others_end_by_) {
+    return lost(host, explain_lost_connection(name(host), concat("it was silent for ", silence)), now);
+  }
+  if (silent.state != State::running || silent.is_reported_silent) return;
+  silent.is_reported_silent = true;
+  actions_.emplace_back(Notice{Notice::Level::warning, concat("the connection to ", name(host), " has been silent for ",
+                                                              silence, "; the job goes on unless ssh gives up")});
+}
+
+/// Silence is checked with each ping, which is often enough.
+TimePoint Fleet::next_deadline() const {
+  return finished_ ? kNever : std::min({next_ping_, next_report_, give_up_at_, login_deadline()});
+}
+
+TimePoint Fleet::login_deadline() const {
+  TimePoint next = kNever;
+  for (const auto& host : hosts_) {
+    if (host.state == State::logging_in) next = std::min(next, host.heard_at + settings_.login_timeout);
+  }
+  return next;
+}
+
+void Fleet::finish() {
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    const State state = std::exchange(hosts_[host].state, State::ended);
+    if (state != State::queued && state != State::ended)
+      actions_.emplace_back(Disconnect{host, state != State::logging_in});
+  }
+  finished_ = true;
+  actions_.emplace_back(*result_);
+}
+
+void Fleet::begin_waiting(TimePoint now) {
+  report_interval_ = kFirstReport;
+  next_report_ = now + report_interval_;
+}
+
+void Fleet::report_waiting(TimePoint now) {
+  report_interval_ = std::min(report_interval_ * 2, kLongestReportInterval);
+  next_report_ = now + report_interval_;
+  const State awaited = started_ ? State::running : count(State::logging_in) > 0 ? State::logging_in : State::asked;
+  std::vector<std::string> names;
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    if (hosts_[host].state == awaited) names.push_back(name(host));
+  }
+  const auto who = abridged(std::move(names));
+  actions_.emplace_back(Notice{Notice::Level::waiting,
+                               awaited == State::running      ? concat("waiting for ", who, " to stop")
+                               : awaited == State::logging_in ? concat("waiting for ssh to log in to ", who)
+                                                              : concat("waiting for ", who, " to reach ", name(0))});
+}
+
+void Fleet::send_to_running(const Frame& frame) {
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    if (hosts_[host].state == State::running) actions_.emplace_back(Send{host, frame});
+  }
+}
+
+Frame Fleet::ping() const { return {Type::ping, {concat(settings_.silence_limit / 1ms)}}; }
+
+std::size_t Fleet::count(State state) const {
+  return static_cast<std::size_t>(std::ranges::count(hosts_, state, &HostState::state));
+}
+
+}  // namespace ddp::launcher::remote

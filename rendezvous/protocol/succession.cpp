@@ -1,0 +1,26 @@
+#include "rendezvous/protocol/succession.hpp"
+
+namespace ddp::membership {
+
+void Succession::note(const Join& join) {
+  replaced_.insert(join.ended_reigns.begin(), join.ended_reigns.end());
+  if (join.last && !join.resumes) broken_attempt_ = std::max(broken_attempt_, join.last->attempt);
+  if (join.done) note(*join.done);
+}
+
+void Succession::note(const Done& done) {
+  int& attempt = done.outcome.success() ? finished_attempt_ : broken_attempt_;
+  attempt = std::max(attempt, done.attempt);
+}
+
+bool Succession::defers(const Charters& charters) const {
+  const auto* latest = charters.latest();
+  if (latest == nullptr || !latest->elective || latest->verdict) return false;
+  return latest->author != identity_ && !replaced_.contains(latest->author);
+}
+
+bool Succession::may_have_finished(const Charters& charters) const {
+  return finished_attempt_ + 1 == charters.latest()->next_attempt && broken_attempt_ < finished_attempt_;
+}
+
+}  // namespace ddp::membership

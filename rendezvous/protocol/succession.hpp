@@ -1,0 +1,31 @@
+#pragma once
+
+#include "rendezvous/protocol/messages.hpp"
+
+namespace ddp::membership {
+
+/// Decides when an elected coordinator takes over from one that is only silent. Pure.
+///
+/// Taking over ends the predecessor's attempt, whose workers are merely paused. So until that gains something the
+/// successor defers: it grants no lease, enacts nothing, and steps down if the predecessor turns up.
+class Succession {
+ public:
+  explicit Succession(std::string identity) : identity_(std::move(identity)) {}
+
+  void note(const Join& join);
+  /// For an attempt that another coordinator started.
+  void note(const Done& done);
+
+  bool defers(const Charters& charters) const;
+  /// Whether the predecessor's attempt may have succeeded, so that another could run a finished program again.
+  bool may_have_finished(const Charters& charters) const;
+  void take_over(const Charters& charters) { replaced_.insert(charters.latest()->author); }
+
+ private:
+  std::string identity_;
+  std::set<std::string> replaced_;  // Coordinators that are not waited for.
+  int finished_attempt_ = -1;       // The last in which some node's workers all succeeded.
+  int broken_attempt_ = -1;         // The last that is known to have no future.
+};
+
+}  // namespace ddp::membership

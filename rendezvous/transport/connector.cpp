@@ -1,0 +1,170 @@
+#include "rendezvous/transport/connector.hpp"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/net/tcp_table.hpp"
+#include "base/text.hpp"
+
+namespace ddp::meeting {
+
+using namespace membership;
+using Hosting = Endpoint::Hosting;
+
+namespace {
+
+constexpr Duration kLookUpPatience = std::chrono::minutes(1);  // Longer than the resolver tries its servers for.
+
+/// Calls back at once for a numeric host.
+void look_up(io::Background& background, const std::string& host, std::function<void(const net::Resolution&)> done) {
+  if (const auto numeric = net::Address::parse(host)) return done({.addresses = {*numeric}});
+  background.run([host] { return net::look_up(host); }, kLookUpPatience,
+                 [done = std::move(done)](const auto& found) { done(found.value_or(net::no_answer())); });
+}
+
+}  // namespace
+
+void explain_busy_port(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {
+  net::find_port_holder(background, port, [port, done = std::move(done)](const std::string& holder) {
+    done(concat("port ", port, " is in use by ", holder, ". Stop that process or choose another port."));
+  });
+}
+
+Caller::Caller(io::EventLoop& loop, const Endpoint& endpoint, std::string node_name, Doors& doors, Handlers handlers)
+    : loop_(loop),
+      endpoint_(endpoint),
+      node_name_(std::move(node_name)),
+      doors_(doors),
+      handlers_(std::move(handlers)) {}
+
+void Caller::call(const Call& call) {
+  calls_.try_emplace(call.link, loop_).first->second.start.at(TimePoint(), [this, call] { begin(call); });
+}
+
+void Caller::begin(const Call& call) {
+  if (const auto* contact = std::get_if<Contact>(&call.to)) {
+    const auto address = net::Address::parse(contact->address, contact->port);
+    return address ? dial(call, {*address}) : fail(call.link, "it has no address", false);
+  }
+  // A designated host does not wait for its name, which may lead to a service or a gateway.
+  if (call.may_found && endpoint_.hosting == Hosting::always && try_founding(call.link)) return;
+  look_up(calls_.at(call.link).background, place_of(call)->host,
+          [this, call](const net::Resolution& resolution) { on_resolved(call, resolution); });
+}
+
+/// Null for a call to a contact.
+const Place* Caller::place_of(const Call& call) const {
+  const auto* index = std::get_if<std::size_t>(&call.to);
+  if (index == nullptr) return nullptr;
+  return *index == 0 ? &endpoint_ : &endpoint_.alternatives.at(*index - 1);
+}
+
+void Caller::on_resolved(const Call& call, const net::Resolution& resolution) {
+  const Place& place = *place_of(call);
+  const auto& addresses = resolution.addresses;
+  if (addresses.empty())
+    return fail(call.link, concat("the name ", place.host, " is unresolved: ", resolution.error), false);
+  if (&place == &endpoint_) on_loopback_ = std::ranges::all_of(addresses, &net::Address::is_loopback);
+  if (call.may_found && endpoint_.hosting == Hosting::if_address_is_local &&
+      std::ranges::any_of(addresses, net::is_local) && try_founding(call.link)) {
+    return;
+  }
+  std::vector<net::Address> candidates;
+  for (const auto port : place.ports) {
+    for (const auto& address : addresses) candidates.push_back(address.with_port(port));
+  }
+  dial(call, std::move(candidates));
+}
+
+/// True if the call needs no dialling: this node hosts, or it must but cannot.
+bool Caller::try_founding(NodeId link) {
+  auto claim = FrontDoor::Claim::undecided;
+  try {
+    claim = doors_.claim_endpoint();
+  } catch (const std::system_error& error) {
+    refuse(link,
+           Verdict::abandoned(concat("cannot listen on port ", endpoint_.ports.front(), ": ", error.code().message())));
+    return true;
+  }
+  port_busy_ = claim == FrontDoor::Claim::port_busy;
+  if (claim == FrontDoor::Claim::granted) {
+    cancel(link);
+    handlers_.on_founded(link);
+    return true;
+  }
+  // Unless this node must host, the holder may be a tunnel to the real host, or about to exit.
+  if (!port_busy_ || endpoint_.hosting != Hosting::always) return false;
+  explain_busy_port(calls_.at(link).background, endpoint_.ports.front(),
+                    [this, link](const std::string& text) { refuse(link, Verdict::abandoned(text)); });
+  return true;
+}
+
+void Caller::dial(const Call& call, std::vector<net::Address> addresses) {
+  const NodeId link = call.link;
+  const auto on_welcome = [this, link](std::unique_ptr<Link> connection, const Welcome& welcome) {
+    cancel(link);
+    port_busy_ = false;
+    handlers_.on_welcome(link, std::move(connection), welcome);
+  };
+  const auto on_refusal = [this, link](const Refusal& refusal) {
+    refuse(link, Verdict::abandoned("cannot join: " + refusal.reason, refusal.exit_status));
+  };
+  const auto on_failure = [this, link, place = place_of(call)](Dialer::Problem problem, const std::string& why) {
+    const bool closed_door = problem == Dialer::Problem::refused || problem == Dialer::Problem::other_job;
+    if (place == &endpoint_ && port_busy_) return blame_port_holder(link, closed_door);
+    fail(link, why, closed_door);
+  };
+  calls_.at(link).dialer.emplace(loop_, std::move(addresses), Hello{.job = endpoint_.job, .name = node_name_},
+                                 endpoint_.secret, Dialer::Handlers{on_welcome, on_refusal, on_failure});
+}
+
+void Caller::blame_port_holder(NodeId link, bool closed_door) {
+  // Finding the holder reads all of /proc, which is too much for every retry.
+  if (!busy_advice_.empty()) return fail(link, busy_advice_, closed_door);
+  explain_busy_port(calls_.at(link).background, endpoint_.ports.front(),
+                    [this, link, closed_door](const std::string& text) {
+                      busy_advice_ = "it is not this job's: " + text;
+                      fail(link, busy_advice_, closed_door);
+                    });
+}
+
+void Caller::fail(NodeId link, std::string why, bool closed_door) {
+  cancel(link);
+  handlers_.on_failure(link, std::move(why), closed_door);
+}
+
+void Caller::refuse(NodeId link, Verdict verdict) {
+  cancel(link);
+  handlers_.on_refusal(link, std::move(verdict));
+}
+
+void Caller::claim_alternative() {
+  const auto& places = endpoint_.alternatives;
+  if (const auto named = std::ranges::find(places, node_name_, &Place::host); named != places.end()) {
+    return doors_.claim_alternative(*named);
+  }
+  for (const Place& place : places) {
+    look_up(alternative_look_ups_.emplace_back(loop_), place.host, [this, &place](const net::Resolution& resolution) {
+      if (std::ranges::any_of(resolution.addresses, net::is_local)) doors_.claim_alternative(place);
+    });
+  }
+}
+
+std::string Caller::address_advice() const {
+  const auto only = doors_.endpoint() != nullptr ? doors_.endpoint()->address() : std::nullopt;
+  if (only && !only->is_loopback())
+    return concat("this node listens on ", only->host(), " alone, so the others must use that address");
+  if (!on_loopback_) return {};
+  auto text = concat(endpoint_.host, net::Address::parse(endpoint_.host) ? " is" : " resolves here to",
+                     " a loopback address, which other machines cannot reach");
+  std::vector<std::string> real;
+  for (const auto& [interface, address] : net::interface_addresses()) {
+    if (address.is_loopback() || address.is_link_local() || real.size() == 3) continue;
+    real.push_back(concat(net::host_and_port(address.host(), endpoint_.ports.front()), " (", interface, ')'));
+  }
+  if (real.empty()) return text;
+  return concat(text, "; to them this node is ", join(real, " or "),
+                only ? ", so make that the endpoint here too" : "");
+}
+
+}  // namespace ddp::meeting

@@ -1,0 +1,68 @@
+#include "rendezvous/transport/server.hpp"
+
+#include "base/net/socket.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+
+namespace ddp::meeting {
+
+using namespace membership;
+
+Server::Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings,
+               std::function<void(const Notice&)> log)
+    : log_(std::move(log)),
+      warn_([this](const std::string& text) { log_({Notice::Level::warning, text}); }),
+      pool_({.identity = settings.identity, .name = net::host_name()}, Clock::now()),
+      links_(loop, {.on_message =
+                        [this](NodeId id, const Message& message) {
+                          pool_.receive(id, job_of_.at(id), message, Clock::now());
+                          pump();
+                        },
+                    .on_closed =
+                        [this](NodeId id, LinkEnd how) {
+                          job_of_.erase(id);
+                          pool_.closed(id, how, Clock::now());
+                          pump();
+                        }}),
+      reception_(
+          loop, settings.secret,
+          {.make_welcome = [confined = net::local_address(listening.get()).is_loopback()](
+                               const net::Address&) { return Welcome{.standalone = true, .confined = confined}; },
+           .on_admitted = [this](std::unique_ptr<Link> link,
+                                 const Hello& hello) { job_of_[links_.accept(std::move(link))] = hello.job; },
+           .on_trouble = warn_}),
+      lobby_(loop,
+             {.on_agent = [this](UniqueFd socket, const Hello& hello) { reception_.greet(std::move(socket), hello); },
+              .on_store_client = [this](UniqueFd client) { on_store_client(std::move(client)); }},
+             settings.serves_store ? 2 : 5),
+      listener_(
+          loop, std::move(listening), [this](UniqueFd socket) { lobby_.enter(std::move(socket)); }, warn_),
+      timer_(loop) {
+  if (settings.serves_store) store_.emplace(loop, settings.store_memory_limit, std::nullopt, warn_);
+}
+
+void Server::on_store_client(UniqueFd client) {
+  if (store_ && store_->service().clients() < most_store_clients_) return store_->adopt(std::move(client));
+  if (std::exchange(told_of_store_, true)) return;
+  warn_(store_ ? concat("the store refuses clients beyond ", most_store_clients_,
+                        ", to keep descriptors for jobs; raise `ulimit -n`")
+               : "refused a caller that is not ddplaunch; to serve c10d clients, add --store");
+}
+
+void Server::pump() {
+  for (const auto& action : pool_.take_actions()) {
+    std::visit(Overloaded{[&](const Transmit& transmit) { links_.send(transmit.link, transmit.message); },
+                          [&](const Close& close) {
+                            links_.close(close.link);
+                            job_of_.erase(close.link);
+                          },
+                          [&](const Notice& notice) { log_(notice); }},
+               action);
+  }
+  timer_.at(pool_.next_deadline(), [this] {
+    pool_.advance(Clock::now());
+    pump();
+  });
+}
+
+}  // namespace ddp::meeting
