@@ -13,33 +13,33 @@ namespace {
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 /// The file and its mapping last as long as the process.
-CallBoard* map_board() {
-  UniqueFd file(::memfd_create(kCallBoardName, MFD_CLOEXEC));
-  if (::ftruncate(file.get(), sizeof(CallBoard)) != 0) return nullptr;
-  void* memory = ::mmap(nullptr, sizeof(CallBoard), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+CallPage* map_page() {
+  UniqueFd file(::memfd_create(kCallPageName, MFD_CLOEXEC));
+  if (::ftruncate(file.get(), sizeof(CallPage)) != 0) return nullptr;
+  void* memory = ::mmap(nullptr, sizeof(CallPage), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) return nullptr;
   file.release();
-  return new (memory) CallBoard();
+  return new (memory) CallPage();
 }
 
 }  // namespace
 
-CallBoard& CallBoard::own() {
-  static CallBoard unseen;
-  static CallBoard* const shared = map_board();
+CallPage& CallPage::own() {
+  static CallPage unseen;
+  static CallPage* const shared = map_page();
   return shared != nullptr ? *shared : unseen;
 }
 
-std::optional<PostedCall> CallBoard::read(std::string_view bytes) {
-  CallBoard board;
-  if (bytes.size() != sizeof board) return std::nullopt;
-  bytes.copy(reinterpret_cast<char*>(&board), sizeof board);
-  if (board.calls_ == 0) return std::nullopt;
-  return PostedCall{board.calls_,    board.waiting_ != 0, board.operation_.load(),
-                    board.sequence_, board.file_.load(),  board.line_};
+std::optional<PostedCall> CallPage::read(std::string_view bytes) {
+  CallPage page;
+  if (bytes.size() != sizeof page) return std::nullopt;
+  bytes.copy(reinterpret_cast<char*>(&page), sizeof page);
+  if (page.calls_ == 0) return std::nullopt;
+  return PostedCall{page.calls_,    page.waiting_ != 0, page.operation_.load(),
+                    page.sequence_, page.file_.load(),  page.line_};
 }
 
-void CallBoard::post(std::string_view operation, std::uint64_t sequence, const std::source_location& where) {
+void CallPage::post(std::string_view operation, std::uint64_t sequence, const std::source_location& where) {
   if (operation_.is_new(&operation.front())) operation_.store(operation);
   if (file_.is_new(where.file_name())) file_.store(base_name(where.file_name()));
   sequence_.store(sequence, kRelaxed);
@@ -47,14 +47,14 @@ void CallBoard::post(std::string_view operation, std::uint64_t sequence, const s
   calls_.store(calls_.load(kRelaxed) + 1, kRelaxed);
 }
 
-bool CallBoard::Text::is_new(const char* literal) {
+bool CallPage::Text::is_new(const char* literal) {
   const auto address = reinterpret_cast<std::uintptr_t>(literal);
   if (source.load(kRelaxed) == address) return false;
   source.store(address, kRelaxed);
   return true;
 }
 
-void CallBoard::Text::store(std::string_view text) {
+void CallPage::Text::store(std::string_view text) {
   for (Word& word : words) {
     std::uint64_t letters = 0;
     text.remove_prefix(text.copy(reinterpret_cast<char*>(&letters), sizeof letters));
@@ -62,7 +62,7 @@ void CallBoard::Text::store(std::string_view text) {
   }
 }
 
-std::string CallBoard::Text::load() const {
+std::string CallPage::Text::load() const {
   const auto* letters = reinterpret_cast<const char*>(words.data());
   return {letters, ::strnlen(letters, sizeof words)};
 }

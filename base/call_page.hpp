@@ -1,6 +1,6 @@
 #pragma once
 
-// Where a C++ worker shows its launcher which collective it is in. The board is a memory file that the worker
+// Where a C++ worker shows its launcher which collective it is in. The page is a memory file that the worker
 // maps, so keeping it costs no system call, and the launcher finds it by name among the worker's descriptors.
 
 #include <array>
@@ -13,7 +13,7 @@
 namespace ddp {
 
 /// The number is the layout's version.
-inline constexpr const char* kCallBoardName = "ddp-calls-1";
+inline constexpr const char* kCallPageName = "ddp-calls-1";
 
 struct PostedCall {
   std::uint64_t calls = 0;  ///< Of any kind and group, so far.
@@ -25,10 +25,10 @@ struct PostedCall {
 };
 
 /// Any thread may write. A reader can see a mix of two calls, but only of a worker that is moving anyway.
-class CallBoard {
+class CallPage {
  public:
   /// This process's. Without memory files it is one that nobody can read.
-  static CallBoard& own();
+  static CallPage& own();
 
   /// From the contents of another process's. Nothing before its first call.
   static std::optional<PostedCall> read(std::string_view bytes);

@@ -17,6 +17,7 @@
 
 namespace {
 
+using namespace ddp;
 using namespace ddp::cli;
 using namespace ddp::launcher;
 
@@ -28,7 +29,7 @@ int launch(const Options& options, const Environment& environment, const std::op
   return spec.dry_run ? dry_run(std::move(spec), environment) : run_job(std::move(spec), environment, argv);
 } catch (const std::exception& error) {
   if (const auto log = options.get("termination-log"))
-    write_termination_log(log->text, Closing::refusal(error.what()).text);
+    write_termination_log(log->text, FinalMessage::refusal(error.what()).text);
   throw;
 }
 
@@ -41,7 +42,7 @@ int run(std::span<char*> argv) {
   if (command == "status") return run_status(parse_status_flags(after_command), secret_variable);
   if (command == "serve") return run_serve(parse_serve_flags(after_command), secret_variable);
   if (command == "doctor") return run_doctor(after_command, environment, secret_variable, argv);
-  if (command == remote::kAsRelay) return run_as_relay(environment, DDP_VERSION, argv);
+  if (command == ssh::kAsRelay) return run_as_relay(environment, DDP_VERSION, argv);
   const auto options = parse_command_line(arguments, environment);
   if (options.is_on("help")) return print(help_text());
   if (options.is_on("version")) return print("ddplaunch " DDP_VERSION "\n");

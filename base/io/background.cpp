@@ -136,13 +136,13 @@ void Background::post(Callback work) { queue_->add({.work = std::move(work)}); }
 
 bool Background::awaited() const { return !waits_->open.empty(); }
 
-void Background::submit(Callback work, Duration patience, std::function<void(bool)> done) {
+void Background::submit(Callback work, Duration timeout, std::function<void(bool)> done) {
   const auto id = ++waits_->count;
   const auto end = [weak = std::weak_ptr(waits_), id](bool in_time) {
     if (const auto waits = weak.lock()) waits->end(id, in_time);
   };
   const bool stuck = queue_->is_overdue();
-  const auto deadline = Clock::now() + (stuck ? Duration::zero() : patience);
+  const auto deadline = Clock::now() + (stuck ? Duration::zero() : timeout);
   auto& wait = waits_->open.try_emplace(id, loop_).first->second;
   wait.done = std::move(done);
   wait.deadline.at(deadline, [end] { end(false); });

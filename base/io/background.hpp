@@ -23,12 +23,12 @@ class Background {
   ~Background();
 
   /// Calls `done` once, with an optional of what `work` returns. That is empty if the work throws or takes longer than
-  /// `patience`. While earlier work is overdue it is empty at once, and this work is not done, so nothing piles up.
+  /// `timeout`. While earlier work is overdue it is empty at once, and this work is not done, so nothing piles up.
   template <class Work, class Done>
-  void run(Work work, Duration patience, Done done) {
+  void run(Work work, Duration timeout, Done done) {
     using Result = std::optional<std::invoke_result_t<Work&>>;
     const auto result = std::make_shared<Result>();
-    submit([work = std::move(work), result]() mutable { result->emplace(work()); }, patience,
+    submit([work = std::move(work), result]() mutable { result->emplace(work()); }, timeout,
            [done = std::move(done), result](bool in_time) mutable { done(in_time ? std::move(*result) : Result()); });
   }
 
@@ -42,7 +42,7 @@ class Background {
   struct Queue;
   struct Waits;
 
-  void submit(Callback work, Duration patience, std::function<void(bool in_time)> done);
+  void submit(Callback work, Duration timeout, std::function<void(bool in_time)> done);
 
   EventLoop& loop_;
   std::shared_ptr<Queue> queue_;

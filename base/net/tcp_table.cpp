@@ -14,7 +14,7 @@ namespace ddp::net {
 namespace {
 
 constexpr const char* kUnknownHolder = "another process";
-constexpr Duration kHolderPatience = std::chrono::seconds(5);
+constexpr Duration kHolderTimeout = std::chrono::seconds(5);
 
 /// "0100007F:1F90": the address as 32-bit words in the machine's order, and the port.
 Address parse_address(std::string_view text) {
@@ -63,7 +63,7 @@ std::string port_holder(std::uint16_t port) {
 }
 
 void find_port_holder(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {
-  background.run([port] { return port_holder(port); }, kHolderPatience,
+  background.run([port] { return port_holder(port); }, kHolderTimeout,
                  [done = std::move(done)](const auto& holder) { done(holder.value_or(kUnknownHolder)); });
 }
 

@@ -8,11 +8,11 @@ namespace ddp::detail {
 
 /// The ranks of one group exchanging set-up data through the store, under keys of that group's own.
 /// Each topic serves once. Throws Failure and StoreError.
-class Meeting {
+class Bootstrap {
  public:
   /// `session` is null for a group of one. `is_gone` tells of ranks that are known to have ended.
-  Meeting(Session* session, std::string path, GroupContext& context, const Request& request,
-          std::function<bool(int)> is_gone);
+  Bootstrap(Session* session, std::string path, GroupContext& context, const Request& request,
+            std::function<bool(int)> is_gone);
 
   std::vector<std::string> all_gather(const std::string& topic, const std::string& value);
 
@@ -20,7 +20,7 @@ class Meeting {
   std::string broadcast(const std::string& topic, const std::string& value);
 
   /// For set-up that waits outside the store: throws if an awaited rank has gone or time is up.
-  void check(const Patience& patience, const std::vector<int>& awaited) const;
+  void check(const WaitDeadline& wait_deadline, const std::vector<int>& awaited) const;
 
   /// The call on whose behalf the ranks meet.
   const Request& request() const { return request_; }

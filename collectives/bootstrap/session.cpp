@@ -59,9 +59,9 @@ void Session::use_side_connection(const auto& use) {
   }
 }
 
-class Session::StoreBoard final : public Board {
+class Session::SessionNotes final : public NoteStore {
  public:
-  StoreBoard(Session& session, std::string path) : session_(session), path_(std::move(path)) {}
+  SessionNotes(Session& session, std::string path) : session_(session), path_(std::move(path)) {}
 
   void append(const std::string& topic, const std::string& bytes) override {
     session_.use_side_connection([&](Store& store) {
@@ -85,7 +85,7 @@ class Session::StoreBoard final : public Board {
   std::string path_;
 };
 
-Session::Session(const Rendezvous& rendezvous, const Patience& patience)
+Session::Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline)
     : rendezvous_(rendezvous), rank_(rendezvous.rank), size_(rendezvous.size) {
   if (rendezvous.rank == 0 && rendezvous.rank_0_hosts) {
     try {
@@ -94,11 +94,11 @@ Session::Session(const Rendezvous& rendezvous, const Patience& patience)
       throw Failure::own(concat(error.what(), "; choose another port (MASTER_PORT)"));
     }
   }
-  connect(patience);
+  connect(wait_deadline);
 }
 
-void Session::agree_on_prefix(const std::string& attempt, const Patience& patience) {
-  rank_ == 0 ? welcome_others(attempt, patience) : await_welcome(patience);
+void Session::agree_on_prefix(const std::string& attempt, const WaitDeadline& wait_deadline) {
+  rank_ == 0 ? welcome_others(attempt, wait_deadline) : await_welcome(wait_deadline);
 }
 
 void Session::leave() {
@@ -109,15 +109,15 @@ void Session::leave() {
   });
 }
 
-void Session::connect(const Patience& patience) {
+void Session::connect(const WaitDeadline& wait_deadline) {
   while (!side_store_) {
     try {
       side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});
     } catch (const StoreError& error) {
       try {
-        patience.check(rendezvous_.rank_0_hosts ? std::vector{0} : std::vector<int>{});
+        wait_deadline.check(rendezvous_.rank_0_hosts ? std::vector{0} : std::vector<int>{});
       } catch (Failure& failure) {
-        failure.cause = concat("gave up after ", patience.waited(), ": ", error.what(),
+        failure.cause = concat("gave up after ", wait_deadline.waited(), ": ", error.what(),
                                "; check the address (MASTER_ADDR, MASTER_PORT) and that ",
                                rendezvous_.rank_0_hosts ? "rank 0" : "the store", " has started");
         throw;
@@ -126,14 +126,14 @@ void Session::connect(const Patience& patience) {
     }
   }
   // A store that pauses is borne for as long as a peer that does.
-  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(patience.timeout());
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(wait_deadline.timeout());
   store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = timeout, .cancel_timeout = timeout});
   address_ = store_->local_address();
 }
 
 // Each rank leaves a fresh nonce under a fixed key, and rank 0 answers under that nonce. What rank 0 reads may be
 // an earlier attempt's, so it answers again and again until the rank confirms under the new prefix.
-void Session::welcome_others(const std::string& attempt, const Patience& patience) {
+void Session::welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline) {
   prefix_ = concat("ddp/attempt_", attempt, '/', random_token(), '/');
   const auto welcome = Writer().value(kProtocolVersion).value(size_).text(prefix_).bytes();
   const auto joined_key = [&](int rank) { return concat(prefix_, "joined/", rank); };
@@ -146,14 +146,14 @@ void Session::welcome_others(const std::string& attempt, const Patience& patienc
     for (const auto& nonce : store_->multi_get(hellos)) store_->set(welcome_key(nonce), welcome);
     if (hellos.size() == missing.size() && try_wait(keys_of(missing, joined_key), slice)) return;
     std::erase_if(missing, [&](int rank) { return store_->check({joined_key(rank)}); });
-    if (!missing.empty()) patience.check(missing);
+    if (!missing.empty()) wait_deadline.check(missing);
   }
 }
 
-void Session::await_welcome(const Patience& patience) {
+void Session::await_welcome(const WaitDeadline& wait_deadline) {
   const auto nonce = random_token();
   store_->set(hello_key(rank_), nonce);
-  while (!try_wait({welcome_key(nonce)}, kLongestSlice)) patience.check({0});
+  while (!try_wait({welcome_key(nonce)}, kLongestSlice)) wait_deadline.check({0});
   const auto welcome = store_->get(welcome_key(nonce));
   Reader reader(welcome);
   if (reader.value<int>() != kProtocolVersion) {
@@ -194,6 +194,8 @@ std::optional<std::vector<std::string>> Session::try_get(std::vector<std::string
   return store_->multi_get(keys);
 }
 
-std::unique_ptr<Board> Session::board(const std::string& path) { return std::make_unique<StoreBoard>(*this, path); }
+std::unique_ptr<NoteStore> Session::note_store(const std::string& path) {
+  return std::make_unique<SessionNotes>(*this, path);
+}
 
 }  // namespace ddp::detail

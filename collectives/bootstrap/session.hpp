@@ -16,7 +16,7 @@ std::string random_token();
 class Session {
  public:
   /// Connects, after starting the store if this rank is its host.
-  Session(const Rendezvous& rendezvous, const Patience& patience);
+  Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline);
 
   ~Session() { leave(); }
 
@@ -25,7 +25,7 @@ class Session {
 
   /// Must come first. Rank 0 draws a new key prefix each time, because under torchrun the store still holds the
   /// keys of earlier attempts. `attempt` only makes the prefix readable.
-  void agree_on_prefix(const std::string& attempt, const Patience& patience);
+  void agree_on_prefix(const std::string& attempt, const WaitDeadline& wait_deadline);
 
   /// This end of the connection.
   const std::string& address() const { return address_; }
@@ -37,15 +37,15 @@ class Session {
   /// The values, if all the keys exist within `slice`.
   std::optional<std::vector<std::string>> try_get(std::vector<std::string> keys, std::chrono::milliseconds slice);
 
-  /// The board of the group whose keys start with `path`. It must not outlive the session.
-  std::unique_ptr<Board> board(const std::string& path);
+  /// The notes of the group whose keys start with `path`. It must not outlive the session.
+  std::unique_ptr<NoteStore> note_store(const std::string& path);
 
  private:
-  class StoreBoard;
+  class SessionNotes;
 
-  void connect(const Patience& patience);
-  void welcome_others(const std::string& attempt, const Patience& patience);
-  void await_welcome(const Patience& patience);
+  void connect(const WaitDeadline& wait_deadline);
+  void welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline);
+  void await_welcome(const WaitDeadline& wait_deadline);
   bool try_wait(const std::vector<std::string>& keys, std::chrono::milliseconds slice);
 
   /// Runs `use` on the impatient connection, which is opened anew after a timeout and given up at any other error. Does

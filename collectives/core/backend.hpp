@@ -21,7 +21,7 @@ class HostBackend {
   /// Whether that rank's process has ended or left the group. Does not block; any thread may ask.
   virtual bool is_gone(int rank) = 0;
 
-  /// For a back end whose ranks share failures in a place of their own, not on the Board. The device's back end
+  /// For a back end whose ranks share failures in a place of their own, not on the NoteStore. The device's back end
   /// reads and writes there too, so that a rank learns the first cause whichever of the two it waits on.
   virtual std::optional<Failure> shared_failure() { return std::nullopt; }
   virtual void share(const Failure&) {}

@@ -13,47 +13,47 @@ inline constexpr Duration kTick = std::chrono::milliseconds(50);
 
 /// Notes that the group's ranks leave for each other, outside the back end that may have failed.
 /// It works as far as it can: when it is out of reach, writes are lost and reads are empty. Thread-safe.
-class Board {
+class NoteStore {
  public:
-  virtual ~Board() = default;
+  virtual ~NoteStore() = default;
   virtual void append(const std::string& topic, const std::string& bytes) = 0;
   virtual std::string read(const std::string& topic) = 0;
 };
 
 class GroupContext {
  public:
-  Roster roster;
+  RankTable rank_table;
   Health health;
   /// Null in a group of one.
-  std::unique_ptr<Board> board;
+  std::unique_ptr<NoteStore> note_store;
   bool check_calls = false;
 
   /// Tells the others what this rank saw, hears what they saw, and returns the first cause, which becomes the
   /// group's failure. After a timeout this takes a moment, to let those who can answer do so.
   Failure settle(const Failure& seen, const Request& request);
 
-  /// Whether another rank has posted a failure. However often it is called, it asks the board twice a second.
-  bool alarm_raised();
+  /// Whether another rank has posted a failure. However often it is called, it reads the notes twice a second.
+  bool peer_has_failed();
 
  private:
-  friend class Patience;
+  friend class WaitDeadline;
   std::mutex settling_;
   bool posted_ = false;
-  std::atomic<TimePoint> next_board_poll_{};
-  std::atomic<Duration> remark_after_{std::chrono::seconds(10)};
+  std::atomic<TimePoint> next_note_poll_{};
+  std::atomic<Duration> warn_after_{std::chrono::seconds(10)};
 };
 
 /// The deadline of one wait.
-class Patience {
+class WaitDeadline {
  public:
-  Patience(GroupContext& context, const Request& request) : context_(context), request_(request) {}
+  WaitDeadline(GroupContext& context, const Request& request) : context_(context), request_(request) {}
 
   Duration timeout() const { return request_.timeout; }
   Duration waited() const { return Clock::now() - start_; }
 
   /// Whether check() would throw or remark. For callers to whom the list of awaited ranks is costly.
   bool due() const {
-    return context_.health.failed() || waited() >= std::min(request_.timeout, context_.remark_after_.load());
+    return context_.health.failed() || waited() >= std::min(request_.timeout, context_.warn_after_.load());
   }
 
   /// Throws the group's failure, or a timeout once the deadline has passed. Remarks on a long wait on stderr;
@@ -62,7 +62,7 @@ class Patience {
   void check(const std::vector<int>& awaited) const;
 
   /// The same, but it also gives up when another rank has.
-  void check_with_board(const std::vector<int>& awaited) const;
+  void check_with_peers(const std::vector<int>& awaited) const;
 
  private:
   GroupContext& context_;
@@ -71,6 +71,6 @@ class Patience {
 };
 
 /// One line on stderr.
-void remark(const std::string& text);
+void warn(const std::string& text);
 
 }  // namespace ddp::detail

@@ -8,36 +8,36 @@
 namespace ddp::detail {
 namespace {
 
-using NoticeByRank = std::map<int, const Notice*>;
+using NoteByRank = std::map<int, const FailureNote*>;
 
-bool is_first_hand(const Notice& notice, const NoticeByRank& posted) {
-  const auto& failure = notice.failure;
+bool is_first_hand(const FailureNote& note, const NoteByRank& posted) {
+  const auto& failure = note.failure;
   if (failure.type != Failure::Type::lost) return failure.type == Failure::Type::mismatch;
-  return failure.ranks.empty() || failure.ranks[0] == notice.rank || !posted.contains(failure.ranks[0]);
+  return failure.ranks.empty() || failure.ranks[0] == note.rank || !posted.contains(failure.ranks[0]);
 }
 
-std::optional<Failure> find_mismatch(const std::vector<Notice>& notices, const Roster& roster) {
-  std::map<std::pair<Memory, std::uint64_t>, const Notice*> first_at;
-  for (const auto& notice : notices) {
-    const auto& call = notice.call;
+std::optional<Failure> find_mismatch(const std::vector<FailureNote>& notes, const RankTable& rank_table) {
+  std::map<std::pair<Memory, std::uint64_t>, const FailureNote*> first_at;
+  for (const auto& note : notes) {
+    const auto& call = note.call;
     if (call.signature.is_message()) continue;
-    const Notice& first = *first_at.try_emplace({call.signature.memory, call.sequence}, &notice).first->second;
+    const FailureNote& first = *first_at.try_emplace({call.signature.memory, call.sequence}, &note).first->second;
     if (first.call.signature != call.signature) {
-      return Failure::mismatch(roster, first.rank, first.call, notice.rank, call);
+      return Failure::mismatch(rank_table, first.rank, first.call, note.rank, call);
     }
   }
   return std::nullopt;
 }
 
 /// The ranks without a notice that this rank waits for, directly or through others.
-std::vector<int> silent_ranks(const NoticeByRank& posted, const Roster& roster) {
-  std::set<int> reached{roster.rank};
-  for (std::vector<int> open{roster.rank}; !open.empty();) {
+std::vector<int> silent_ranks(const NoteByRank& posted, const RankTable& rank_table) {
+  std::set<int> reached{rank_table.rank};
+  for (std::vector<int> open{rank_table.rank}; !open.empty();) {
     const auto found = posted.find(open.back());
     open.pop_back();
     if (found == posted.end()) continue;
     const auto& awaited = found->second->failure.ranks;
-    for (int rank = 0; awaited.empty() && rank < roster.size(); ++rank) reached.insert(rank);
+    for (int rank = 0; awaited.empty() && rank < rank_table.size(); ++rank) reached.insert(rank);
     for (const int rank : awaited) {
       if (reached.insert(rank).second) open.push_back(rank);
     }
@@ -48,28 +48,28 @@ std::vector<int> silent_ranks(const NoticeByRank& posted, const Roster& roster) 
 
 }  // namespace
 
-Failure Failure::lost(const Roster& roster, int rank, std::string_view how) {
-  return {Type::lost, {rank}, concat("lost peer ", roster.name({rank}), ": ", how)};
+Failure Failure::lost(const RankTable& rank_table, int rank, std::string_view how) {
+  return {Type::lost, {rank}, concat("lost peer ", rank_table.name({rank}), ": ", how)};
 }
 
-Failure Failure::timeout(const Roster& roster, std::vector<int> awaited, Duration allowed) {
+Failure Failure::timeout(const RankTable& rank_table, std::vector<int> awaited, Duration allowed) {
   auto cause =
-      concat("timed out after ", allowed, " waiting for ", awaited.empty() ? "its peers" : roster.name(awaited),
+      concat("timed out after ", allowed, " waiting for ", awaited.empty() ? "its peers" : rank_table.name(awaited),
              "; if that is only slowness, raise DDP_TIMEOUT");
   return {Type::timeout, std::move(awaited), std::move(cause)};
 }
 
-Failure Failure::mismatch(const Roster& roster, int rank, const CallRecord& call, int other_rank,
+Failure Failure::mismatch(const RankTable& rank_table, int rank, const CallRecord& call, int other_rank,
                           const CallRecord& other_call) {
-  if (other_rank < rank) return mismatch(roster, other_rank, other_call, rank, call);
+  if (other_rank < rank) return mismatch(rank_table, other_rank, other_call, rank, call);
   return {Type::mismatch,
           {rank, other_rank},
-          concat("the ranks made different calls\n  ", roster.short_name(rank), ": ", describe(call), "\n  ",
-                 roster.short_name(other_rank), ": ", describe(other_call))};
+          concat("the ranks made different calls\n  ", rank_table.short_name(rank), ": ", describe(call), "\n  ",
+                 rank_table.short_name(other_rank), ": ", describe(other_call))};
 }
 
-Failure Failure::as_seen_by_peers(const Roster& roster) const {
-  return type == Type::own ? lost(roster, roster.rank, concat("it gave up: ", cause)) : *this;
+Failure Failure::as_seen_by_peers(const RankTable& rank_table) const {
+  return type == Type::own ? lost(rank_table, rank_table.rank, concat("it gave up: ", cause)) : *this;
 }
 
 void Failure::write(Writer& writer) const {
@@ -83,13 +83,13 @@ Failure Failure::read(Reader& reader) {
   return failure;
 }
 
-std::string error_prefix(const Request& request, const Roster& roster) {
+std::string error_prefix(const Request& request, const RankTable& rank_table) {
   return concat(to_string(request.signature.kind), " at ", place_of(CallRecord(request)), " on ",
-                roster.short_name(roster.rank), ": ");
+                rank_table.short_name(rank_table.rank), ": ");
 }
 
-void throw_public(const Failure& failure, const Request& request, const Roster& roster) {
-  const auto message = error_prefix(request, roster) + failure.cause;
+void throw_public(const Failure& failure, const Request& request, const RankTable& rank_table) {
+  const auto message = error_prefix(request, rank_table) + failure.cause;
   const std::string operation(to_string(request.signature.kind));
   switch (failure.type) {
     case Failure::Type::lost: throw PeerLostError(message, operation, failure.ranks);
@@ -109,23 +109,23 @@ Failure Health::fail(Failure failure) {
   return failure_;
 }
 
-Verdict judge(const std::vector<Notice>& notices, const Roster& roster) {
-  const Duration timeout = notices.front().timeout;  // The later ranks may only have joined in.
-  NoticeByRank posted;
-  for (const auto& notice : notices) posted.try_emplace(notice.rank, &notice);
-  for (const auto& notice : notices) {
-    if (is_first_hand(notice, posted)) return {notice.failure, true};
+RootCause find_root_cause(const std::vector<FailureNote>& notes, const RankTable& rank_table) {
+  const Duration timeout = notes.front().timeout;  // The later ranks may only have joined in.
+  NoteByRank posted;
+  for (const auto& note : notes) posted.try_emplace(note.rank, &note);
+  for (const auto& note : notes) {
+    if (is_first_hand(note, posted)) return {note.failure, true};
   }
-  if (auto mismatch = find_mismatch(notices, roster)) return {*mismatch, true};
-  if (auto silent = silent_ranks(posted, roster); !silent.empty()) {
-    return {Failure::timeout(roster, std::move(silent), timeout), false};
+  if (auto mismatch = find_mismatch(notes, rank_table)) return {*mismatch, true};
+  if (auto silent = silent_ranks(posted, rank_table); !silent.empty()) {
+    return {Failure::timeout(rank_table, std::move(silent), timeout), false};
   }
   auto cause = concat("timed out after ", timeout,
                       " with the ranks waiting for each other: their calls do not match (DDP_CHECK_CALLS=1 compares "
                       "them), or the network or a GPU is stuck");
   constexpr std::size_t kMostShown = 4;
-  for (const auto& notice : std::span(notices).first(std::min(notices.size(), kMostShown))) {
-    cause += concat("\n  ", roster.short_name(notice.rank), ": ", describe(notice.call));
+  for (const auto& note : std::span(notes).first(std::min(notes.size(), kMostShown))) {
+    cause += concat("\n  ", rank_table.short_name(note.rank), ": ", describe(note.call));
   }
   return {{Failure::Type::timeout, {}, cause}, true};
 }

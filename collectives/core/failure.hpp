@@ -20,25 +20,25 @@ struct Failure {
   std::vector<int> ranks;
   std::string cause;
 
-  static Failure lost(const Roster& roster, int rank, std::string_view how);
+  static Failure lost(const RankTable& rank_table, int rank, std::string_view how);
   /// `awaited` is empty if this rank cannot tell whom it waits for.
-  static Failure timeout(const Roster& roster, std::vector<int> awaited, Duration allowed);
-  static Failure mismatch(const Roster& roster, int rank, const CallRecord& call, int other_rank,
+  static Failure timeout(const RankTable& rank_table, std::vector<int> awaited, Duration allowed);
+  static Failure mismatch(const RankTable& rank_table, int rank, const CallRecord& call, int other_rank,
                           const CallRecord& other_call);
   static Failure own(std::string cause) { return {Type::own, {}, std::move(cause)}; }
 
   /// To the others, a rank that failed for a reason of its own is a lost peer.
-  Failure as_seen_by_peers(const Roster& roster) const;
+  Failure as_seen_by_peers(const RankTable& rank_table) const;
 
   void write(Writer& writer) const;
   static Failure read(Reader& reader);
 };
 
 /// "all_reduce at train.cpp:91 on rank 0: ".
-std::string error_prefix(const Request& request, const Roster& roster);
+std::string error_prefix(const Request& request, const RankTable& rank_table);
 
 /// Throws the CommunicationError of the failure's type.
-[[noreturn]] void throw_public(const Failure& failure, const Request& request, const Roster& roster);
+[[noreturn]] void throw_public(const Failure& failure, const Request& request, const RankTable& rank_table);
 
 /// A group's first failure, shared by its threads.
 class Health {
@@ -58,14 +58,14 @@ class Health {
 };
 
 /// One rank's account of a failure, as it saw it.
-struct Notice {
+struct FailureNote {
   int rank = 0;
   CallRecord call;
   Duration timeout{};
   Failure failure;
 };
 
-struct Verdict {
+struct RootCause {
   Failure failure;
   /// If not, notices that have yet to come could change it.
   bool settled = false;
@@ -74,6 +74,6 @@ struct Verdict {
 /// Finds the first cause. A rank posts its notice before it hangs up, so the loss of a rank that has posted is
 /// only a consequence. A chain of timeouts leads to the ranks that are silent. `notices` are in order of
 /// posting and include this rank's.
-Verdict judge(const std::vector<Notice>& notices, const Roster& roster);
+RootCause find_root_cause(const std::vector<FailureNote>& notes, const RankTable& rank_table);
 
 }  // namespace ddp::detail

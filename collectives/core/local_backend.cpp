@@ -20,14 +20,14 @@ class LocalBackend final : public HostBackend {
       arrived_.notify_all();
     }
     if (recv == nullptr) return;
-    const int self = context_.roster.rank;
-    for (const Patience patience(context_, *recv); messages_.empty(); arrived_.wait_for(lock, kTick)) {
-      patience.check({self});
+    const int self = context_.rank_table.rank;
+    for (const WaitDeadline wait_deadline(context_, *recv); messages_.empty(); arrived_.wait_for(lock, kTick)) {
+      wait_deadline.check({self});
     }
     const auto message = std::move(messages_.front());
     messages_.pop_front();
     if (!same_message(message.call.signature, recv->signature)) {
-      throw Failure::mismatch(context_.roster, self, message.call, self, CallRecord(*recv));
+      throw Failure::mismatch(context_.rank_table, self, message.call, self, CallRecord(*recv));
     }
     copy_bytes(recv->output, message.bytes.data(), message.bytes.size());
   }

@@ -19,12 +19,12 @@ void for_each_field(auto& m, auto on_value, auto on_text) {
 
 }  // namespace
 
-std::string Roster::short_name(int which) const {
+std::string RankTable::short_name(int which) const {
   const int world_rank = member(which).world_rank;
   return concat("rank ", which, world_rank == which ? "" : concat(" (world rank ", world_rank, ')'));
 }
 
-std::string Roster::name(const std::vector<int>& ranks) const {
+std::string RankTable::name(const std::vector<int>& ranks) const {
   if (ranks.size() != 1) return concat("ranks ", format_ranges(ranks));
   const auto& who = member(ranks[0]);
   if (who.host.empty()) return short_name(ranks[0]);  // It has not joined yet.
@@ -32,15 +32,15 @@ std::string Roster::name(const std::vector<int>& ranks) const {
   return concat("rank ", ranks[0], " (", in_world, who.host, ", pid ", who.pid, ')');
 }
 
-std::string encode(const Member& member) {
+std::string encode(const RankInfo& member) {
   Writer writer;
   for_each_field(member, [&](auto value) { writer.value(value); }, [&](const auto& text) { writer.text(text); });
   return writer.bytes();
 }
 
-Member decode_member(std::string_view bytes) {
+RankInfo decode_rank_info(std::string_view bytes) {
   Reader reader(bytes);
-  Member member;
+  RankInfo member;
   for_each_field(
       member, [&]<class Value>(Value& value) { value = reader.value<Value>(); },
       [&](std::string& text) { text = reader.text(); });

@@ -9,7 +9,7 @@
 
 namespace ddp::detail {
 
-struct Member {
+struct RankInfo {
   int world_rank = 0;
   int pid = 0;
   std::string host;
@@ -30,12 +30,12 @@ struct Member {
   NcclInfo nccl;
 };
 
-struct Roster {
+struct RankTable {
   int rank = 0;
-  std::vector<Member> members;
+  std::vector<RankInfo> members;
 
   int size() const { return static_cast<int>(members.size()); }
-  const Member& member(int which) const { return members[static_cast<std::size_t>(which)]; }
+  const RankInfo& member(int which) const { return members[static_cast<std::size_t>(which)]; }
 
   /// "rank 1", or in a subgroup "rank 1 (world rank 3)".
   std::string short_name(int which) const;
@@ -44,7 +44,7 @@ struct Roster {
   std::string name(const std::vector<int>& ranks) const;
 };
 
-std::string encode(const Member& member);
-Member decode_member(std::string_view bytes);
+std::string encode(const RankInfo& member);
+RankInfo decode_rank_info(std::string_view bytes);
 
 }  // namespace ddp::detail

@@ -4,7 +4,7 @@ namespace ddp::detail {
 
 bool has_gloo() { return false; }
 
-std::unique_ptr<HostBackend> make_gloo_backend(GroupContext&, Meeting&) {
+std::unique_ptr<HostBackend> make_gloo_backend(GroupContext&, Bootstrap&) {
   throw Failure::own("ddp was built without Gloo");
 }
 

@@ -36,11 +36,11 @@ std::byte* bytes_of(CallRecord& call) { return reinterpret_cast<std::byte*>(&cal
 /// One collective in progress.
 class Collective {
  public:
-  Collective(Mesh& mesh, const Roster& roster, const Request& request, std::vector<std::byte>& scratch)
-      : mesh_(mesh), roster_(roster), request_(request), scratch_(scratch) {}
+  Collective(Mesh& mesh, const RankTable& rank_table, const Request& request, std::vector<std::byte>& scratch)
+      : mesh_(mesh), rank_table_(rank_table), request_(request), scratch_(scratch) {}
 
   void compare_calls() {
-    std::vector<CallRecord> calls(roster_.members.size(), CallRecord(request_));
+    std::vector<CallRecord> calls(rank_table_.members.size(), CallRecord(request_));
     const auto call_of = [&](int rank) -> CallRecord& { return calls[static_cast<std::size_t>(rank)]; };
     with_each_peer([&](int peer) {
       transfers_.push_back(Transfer::from(peer, kCollectiveCall, bytes_of(call_of(peer)), sizeof(CallRecord)));
@@ -48,7 +48,7 @@ class Collective {
     });
     for (int peer = 0; peer < size_; ++peer) {
       if (call_of(peer).signature == request_.signature) continue;
-      throw Failure::mismatch(roster_, self_, call_of(self_), peer, call_of(peer));
+      throw Failure::mismatch(rank_table_, self_, call_of(self_), peer, call_of(peer));
     }
   }
 
@@ -185,12 +185,12 @@ class Collective {
   std::size_t piece(int rank) const { return static_cast<std::size_t>(rank) * bytes_; }
 
   Mesh& mesh_;
-  const Roster& roster_;
+  const RankTable& rank_table_;
   const Request& request_;
   std::vector<std::byte>& scratch_;
-  const int self_ = roster_.rank;
-  const int size_ = roster_.size();
-  const std::size_t ranks_ = roster_.members.size();
+  const int self_ = rank_table_.rank;
+  const int size_ = rank_table_.size();
+  const std::size_t ranks_ = rank_table_.members.size();
   const int root_ = request_.signature.peer;
   const std::size_t bytes_ = request_.bytes();
   const std::uint64_t tag_ = tag_of(request_.signature);
@@ -199,10 +199,10 @@ class Collective {
 
 class GlooBackend final : public HostBackend {
  public:
-  GlooBackend(GroupContext& context, Meeting& meeting) : context_(context), mesh_(context, meeting) {}
+  GlooBackend(GroupContext& context, Bootstrap& bootstrap) : context_(context), mesh_(context, bootstrap) {}
 
   void collective(const Request& request) override {
-    Collective collective(mesh_, context_.roster, request, scratch_);
+    Collective collective(mesh_, context_.rank_table, request, scratch_);
     if (context_.check_calls) collective.compare_calls();
     collective.run();
   }
@@ -239,7 +239,8 @@ class GlooBackend final : public HostBackend {
     mesh_.exchange(recv != nullptr ? *recv : *send, transfers);
     for (const auto& [own, other] : calls) {
       if (same_message(own.signature, other.signature)) continue;
-      const auto mismatch = Failure::mismatch(context_.roster, context_.roster.rank, own, own.signature.peer, other);
+      const auto mismatch =
+          Failure::mismatch(context_.rank_table, context_.rank_table.rank, own, own.signature.peer, other);
       throw context_.settle(mismatch, recv != nullptr ? *recv : *send);
     }
   }
@@ -253,8 +254,8 @@ class GlooBackend final : public HostBackend {
 
 bool has_gloo() { return true; }
 
-std::unique_ptr<HostBackend> make_gloo_backend(GroupContext& context, Meeting& meeting) {
-  return std::make_unique<GlooBackend>(context, meeting);
+std::unique_ptr<HostBackend> make_gloo_backend(GroupContext& context, Bootstrap& bootstrap) {
+  return std::make_unique<GlooBackend>(context, bootstrap);
 }
 
 }  // namespace ddp::detail

@@ -6,11 +6,11 @@
 
 namespace ddp::detail {
 
-class Meeting;
+class Bootstrap;
 
 bool has_gloo();
 
 /// Connects every rank to every other. Collective. Only for builds that have Gloo.
-std::unique_ptr<HostBackend> make_gloo_backend(GroupContext& context, Meeting& meeting);
+std::unique_ptr<HostBackend> make_gloo_backend(GroupContext& context, Bootstrap& bootstrap);
 
 }  // namespace ddp::detail

@@ -118,10 +118,10 @@ class SigpipeDiscarded {
 
 /// The address of the store connection, unless that is loopback while a peer's is not: the store's own host may
 /// reach it that way. Then it is the address that routes to that peer.
-std::string reachable_address(const Roster& roster) {
-  const auto& own = roster.member(roster.rank).address;
+std::string reachable_address(const RankTable& rank_table) {
+  const auto& own = rank_table.member(rank_table.rank).address;
   if (!net::Address::parse(own).value().is_loopback()) return own;
-  for (const auto& member : roster.members) {
+  for (const auto& member : rank_table.members) {
     const auto peer = net::Address::parse(member.address, 1);
     if (!peer || peer->is_loopback()) continue;
     const UniqueFd socket(::socket(peer->family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));  // Connecting it sends nothing.
@@ -138,12 +138,12 @@ std::string usable_interface(const std::string& wanted) {
                             net::host_name(), " are ", join({names.begin(), names.end()}, ", ")));
 }
 
-std::shared_ptr<transport::Device> open_device(const Roster& roster) {
+std::shared_ptr<transport::Device> open_device(const RankTable& rank_table) {
   transport::tcp::attr where;
   const char* variable = std::getenv("GLOO_SOCKET_IFNAME");
   const auto interfaces = split(variable != nullptr ? variable : "", ',');
   if (interfaces.empty()) {
-    where.hostname = reachable_address(roster);
+    where.hostname = reachable_address(rank_table);
   } else {
     where.iface = usable_interface(interfaces.front());
   }
@@ -161,17 +161,17 @@ std::shared_ptr<transport::Device> open_device(const Roster& roster) {
 
 class Mesh::Impl {
  public:
-  Impl(GroupContext& context, Meeting& meeting)
+  Impl(GroupContext& context, Bootstrap& bootstrap)
       : context_(context),
-        device_(open_device(context.roster)),
-        pairs_(device_->createContext(context.roster.rank, context.roster.size())) {
+        device_(open_device(context.rank_table)),
+        pairs_(device_->createContext(context.rank_table.rank, context.rank_table.size())) {
     const SigpipeDiscarded discarded;
     pairs_->setTimeout(
-        std::chrono::ceil<std::chrono::milliseconds>(std::min(meeting.request().timeout, kLongestConnect)));
-    connect(meeting);
+        std::chrono::ceil<std::chrono::milliseconds>(std::min(bootstrap.request().timeout, kLongestConnect)));
+    connect(bootstrap);
     // A recv that nobody answers fails when its connection closes.
-    for (int peer = 0; peer < context.roster.size(); ++peer) {
-      sentinels_.push_back(peer == context.roster.rank ? Posted{} : post(Transfer::from(peer, 0, &unused_, 1), 0));
+    for (int peer = 0; peer < context.rank_table.size(); ++peer) {
+      sentinels_.push_back(peer == context.rank_table.rank ? Posted{} : post(Transfer::from(peer, 0, &unused_, 1), 0));
     }
   }
 
@@ -193,7 +193,7 @@ class Mesh::Impl {
   bool is_gone(int rank) {
     const std::lock_guard lock(mutex_);
     try {
-      if (rank != context_.roster.rank) sentinels_[static_cast<std::size_t>(rank)].probe();
+      if (rank != context_.rank_table.rank) sentinels_[static_cast<std::size_t>(rank)].probe();
       return false;
     } catch (const std::exception&) {
       return true;
@@ -201,23 +201,23 @@ class Mesh::Impl {
   }
 
  private:
-  void connect(Meeting& meeting) {
-    const auto& roster = context_.roster;
+  void connect(Bootstrap& bootstrap) {
+    const auto& rank_table = context_.rank_table;
     Writer own;
-    for (int peer = 0; peer < roster.size(); ++peer) {
-      const auto address = peer == roster.rank ? std::vector<char>() : pairs_->createPair(peer)->address().bytes();
+    for (int peer = 0; peer < rank_table.size(); ++peer) {
+      const auto address = peer == rank_table.rank ? std::vector<char>() : pairs_->createPair(peer)->address().bytes();
       own.text({address.data(), address.size()});
     }
-    const auto all = meeting.all_gather("gloo", own.bytes());
-    for (int peer = 0; peer < roster.size(); ++peer) {
-      if (peer == roster.rank) continue;
+    const auto all = bootstrap.all_gather("gloo", own.bytes());
+    for (int peer = 0; peer < rank_table.size(); ++peer) {
+      if (peer == rank_table.rank) continue;
       Reader reader(all[static_cast<std::size_t>(peer)]);
-      for (int skipped = 0; skipped < roster.rank; ++skipped) reader.text();
+      for (int skipped = 0; skipped < rank_table.rank; ++skipped) reader.text();
       const auto address = reader.text();
       try {
         pairs_->getPair(peer)->connect({address.begin(), address.end()});
       } catch (const std::exception& error) {
-        throw Failure::lost(roster, peer,
+        throw Failure::lost(rank_table, peer,
                             concat("Gloo cannot connect to it; if it is running, set GLOO_SOCKET_IFNAME to an "
                                    "interface that all nodes share (",
                                    error.what(), ')'));
@@ -234,7 +234,7 @@ class Mesh::Impl {
     }
   }
 
-  Failure closed(int peer) const { return Failure::lost(context_.roster, peer, "its connection has closed"); }
+  Failure closed(int peer) const { return Failure::lost(context_.rank_table, peer, "its connection has closed"); }
 
   Posted post(const Transfer& transfer, std::size_t offset) {
     Posted posted{pairs_->createUnboundBuffer(transfer.data + offset, std::min(kLargestPart, transfer.bytes - offset)),
@@ -248,20 +248,20 @@ class Mesh::Impl {
 
   void await_first(const Request& request, std::span<const Posted> unfinished) {
     const Posted& first = unfinished.front();
-    const Patience patience(context_, request);
+    const WaitDeadline wait_deadline(context_, request);
     // Gloo tells a transfer that has begun nothing of a closed connection. It may have ended just before that, though.
     for (bool gone = false; !with_peer(first.peer, [&] { return ticker_.wait_for(first); });
          gone = is_gone(first.peer)) {
       if (gone) throw closed(first.peer);
       for (const auto& other : unfinished.subspan(1)) with_peer(other.peer, [&] { other.probe(); });
-      patience.check_with_board({first.peer});
+      wait_deadline.check_with_peers({first.peer});
     }
   }
 
   void hang_up() {
     const std::lock_guard lock(mutex_);
-    for (int peer = 0; peer < context_.roster.size(); ++peer) {
-      if (peer != context_.roster.rank) pairs_->getPair(peer)->close();
+    for (int peer = 0; peer < context_.rank_table.size(); ++peer) {
+      if (peer != context_.rank_table.rank) pairs_->getPair(peer)->close();
     }
   }
 
@@ -274,7 +274,7 @@ class Mesh::Impl {
   Ticker ticker_;
 };
 
-Mesh::Mesh(GroupContext& context, Meeting& meeting) : impl_(std::make_unique<Impl>(context, meeting)) {}
+Mesh::Mesh(GroupContext& context, Bootstrap& bootstrap) : impl_(std::make_unique<Impl>(context, bootstrap)) {}
 Mesh::~Mesh() = default;
 
 void Mesh::exchange(const Request& request, const std::vector<Transfer>& transfers) {

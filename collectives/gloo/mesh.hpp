@@ -6,7 +6,7 @@
 
 namespace ddp::detail {
 
-class Meeting;
+class Bootstrap;
 
 /// Thread-safe, as long as concurrent transfers in one direction with one peer have different tags. Throws Failure.
 class Mesh {
@@ -27,7 +27,7 @@ class Mesh {
     bool sending;
   };
 
-  Mesh(GroupContext& context, Meeting& meeting);
+  Mesh(GroupContext& context, Bootstrap& bootstrap);
   ~Mesh();
 
   /// Starts all the transfers and waits for them. On failure it settles the cause with the other ranks and hangs up.

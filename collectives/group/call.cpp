@@ -14,9 +14,9 @@ struct Shape {
   bool has_peer;
 };
 
-Shape shape_of(const Call& call, const Roster& roster) {
-  const std::size_t all = roster.members.size();
-  const std::size_t at_root = call.peer == roster.rank ? 1 : 0;
+Shape shape_of(const Call& call, const RankTable& rank_table) {
+  const std::size_t all = rank_table.members.size();
+  const std::size_t at_root = call.peer == rank_table.rank ? 1 : 0;
   switch (call.kind) {
     case Kind::all_reduce: return {1, 1, false};
     case Kind::reduce: return {1, at_root, true};
@@ -37,11 +37,12 @@ Shape shape_of(const Call& call, const Roster& roster) {
 
 class Validator {
  public:
-  Validator(const Call& call, const Roster& roster) : call_(call), roster_(roster), shape_(shape_of(call, roster)) {}
+  Validator(const Call& call, const RankTable& rank_table)
+      : call_(call), rank_table_(rank_table), shape_(shape_of(call, rank_table)) {}
 
   Request run() {
-    if (shape_.has_peer && (call_.peer < 0 || call_.peer >= roster_.size())) {
-      refuse(concat("there is no rank ", call_.peer, " in a group of ", roster_.size()));
+    if (shape_.has_peer && (call_.peer < 0 || call_.peer >= rank_table_.size())) {
+      refuse(concat("there is no rank ", call_.peer, " in a group of ", rank_table_.size()));
     }
     if (call_.op > Op::average) refuse("the operation is none of ddp::Op's values");
     if (shape_.input > 0) request_.input = static_cast<const std::byte*>(call_.input.data());
@@ -76,7 +77,7 @@ class Validator {
     if (shape_.input == 0 || shape_.output == 0) return;
     if (call_.input.count() != count * shape_.input || call_.output.count() != count * shape_.output) {
       refuse(concat("the input has ", call_.input.count(), " elements and the output ", call_.output.count(),
-                    ", but in a group of ", roster_.size(), " the ", by_input ? "output" : "input", " must have ",
+                    ", but in a group of ", rank_table_.size(), " the ", by_input ? "output" : "input", " must have ",
                     count * (by_input ? shape_.output : shape_.input)));
     }
     if (count > 0 && call_.input.type() != call_.output.type()) {
@@ -104,7 +105,7 @@ class Validator {
     const auto input = reinterpret_cast<std::uintptr_t>(request_.input);
     const auto output = reinterpret_cast<std::uintptr_t>(request_.output);
     if (input + call_.input.size_bytes() <= output || output + call_.output.size_bytes() <= input) return;
-    const std::size_t own_piece = static_cast<std::size_t>(roster_.rank) * request_.bytes();
+    const std::size_t own_piece = static_cast<std::size_t>(rank_table_.rank) * request_.bytes();
     if (kind != Kind::all_to_all && (shape_.input == 1 ? input == output + own_piece : output == input + own_piece)) {
       return;
     }
@@ -112,10 +113,12 @@ class Validator {
                                     : "the buffers overlap, and the smaller is not this rank's piece of the larger");
   }
 
-  [[noreturn]] void refuse(const std::string& why) const { throw UsageError(error_prefix(request_, roster_) + why); }
+  [[noreturn]] void refuse(const std::string& why) const {
+    throw UsageError(error_prefix(request_, rank_table_) + why);
+  }
 
   const Call& call_;
-  const Roster& roster_;
+  const RankTable& rank_table_;
   Shape shape_;
   Request request_{.signature = {.kind = call_.kind, .op = call_.op, .peer = call_.peer},
                    .stream = call_.stream,
@@ -124,6 +127,6 @@ class Validator {
 
 }  // namespace
 
-Request validate(const Call& call, const Roster& roster) { return Validator(call, roster).run(); }
+Request validate(const Call& call, const RankTable& rank_table) { return Validator(call, rank_table).run(); }
 
 }  // namespace ddp::detail

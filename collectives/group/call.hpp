@@ -18,6 +18,6 @@ struct Call {
 
 /// Checks the arguments and finds out where the buffers live. A call with no elements counts as one on the host,
 /// as an empty buffer lives nowhere. Throws UsageError.
-Request validate(const Call& call, const Roster& roster);
+Request validate(const Call& call, const RankTable& rank_table);
 
 }  // namespace ddp::detail

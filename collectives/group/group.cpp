@@ -18,13 +18,13 @@ namespace {
 /// every rank's piece that long in memory.
 std::vector<std::string> collect_bytes(detail::GroupState& group, Kind kind, std::string_view bytes, int root,
                                        Group::Where where) {
-  const std::size_t ranks = group.roster().members.size();
+  const std::size_t ranks = group.rank_table().members.size();
   const std::array<std::uint64_t, 1> own_length{bytes.size()};
   std::vector<std::uint64_t> lengths(ranks);
   // The root is part of the signature, but all ranks get the lengths.
   group.run({.kind = kind, .input = own_length, .output = lengths, .peer = root, .where = where});
 
-  const bool takes = kind == Kind::all_gather_bytes || root == group.roster().rank;
+  const bool takes = kind == Kind::all_gather_bytes || root == group.rank_table().rank;
   const std::size_t longest = *std::max_element(lengths.begin(), lengths.end());
   const std::size_t piece = std::min(longest, std::max<std::size_t>((std::size_t{8} << 20) / ranks, 4096));
   std::vector<std::string> texts(takes ? ranks : 0);
@@ -60,7 +60,7 @@ bool Work::done() const {
 }
 
 void Work::wait() {
-  const CallBoard::Wait shown;
+  const CallPage::Wait shown;
   // Even after an error, no part may still be using the buffers when this returns.
   std::exception_ptr first_error;
   for (const auto& part : parts_) {
@@ -73,8 +73,8 @@ void Work::wait() {
   if (first_error) std::rethrow_exception(first_error);
 }
 
-int Group::rank() const { return state_->roster().rank; }
-int Group::size() const { return state_->roster().size(); }
+int Group::rank() const { return state_->rank_table().rank; }
+int Group::size() const { return state_->rank_table().size(); }
 std::optional<int> Group::device() const { return cuda::selected_device(); }
 Backend Group::backend(Memory memory) const { return state_->choice(memory).backend; }
 std::string Group::why_no_backend(Memory memory) const { return state_->choice(memory).problem; }

@@ -15,7 +15,7 @@
 namespace ddp {
 namespace {
 
-using detail::Member;
+using detail::RankInfo;
 using detail::Settings;
 
 std::string variable(const char* name) {
@@ -51,15 +51,15 @@ void select_gpu(const Settings& settings) {
   }
 }
 
-Member describe_self(const Settings& settings) {
-  Member self{.world_rank = settings.rendezvous.rank,
-              .pid = ::getpid(),
-              .host = net::host_name(),
-              .node = node_identity(settings),
-              .wanted_host_backend = settings.host_backend,
-              .has_gloo = detail::has_gloo(),
-              .check_calls = settings.check_calls,
-              .nccl_host = settings.nccl_host_id.empty() ? machine_identity() : settings.nccl_host_id};
+RankInfo describe_self(const Settings& settings) {
+  RankInfo self{.world_rank = settings.rendezvous.rank,
+                .pid = ::getpid(),
+                .host = net::host_name(),
+                .node = node_identity(settings),
+                .wanted_host_backend = settings.host_backend,
+                .has_gloo = detail::has_gloo(),
+                .check_calls = settings.check_calls,
+                .nccl_host = settings.nccl_host_id.empty() ? machine_identity() : settings.nccl_host_id};
   try {
     select_gpu(settings);
     self.gpu_bus_id = cuda::pci_bus_id(*cuda::selected_device());

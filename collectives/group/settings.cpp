@@ -79,10 +79,10 @@ Backend read_host_backend(const Environment& environment, std::optional<Backend>
   refuse(option ? "Options::host_backend" : "DDP_HOST_BACKEND", text, "shared_memory or gloo");
 }
 
-std::vector<int> ranks_where(const Roster& roster, const auto& holds) {
+std::vector<int> ranks_where(const RankTable& rank_table, const auto& holds) {
   std::vector<int> ranks;
-  for (int rank = 0; rank < roster.size(); ++rank) {
-    if (holds(roster.member(rank))) ranks.push_back(rank);
+  for (int rank = 0; rank < rank_table.size(); ++rank) {
+    if (holds(rank_table.member(rank))) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -91,37 +91,37 @@ std::string name_ranks(const std::vector<int>& ranks) {
   return concat(ranks.size() == 1 ? "rank " : "ranks ", format_ranges(ranks));
 }
 
-std::string find_missing_gpu(const Roster& roster) {
-  for (const auto& member : roster.members) {
+std::string find_missing_gpu(const RankTable& rank_table) {
+  for (const auto& member : rank_table.members) {
     if (member.gpu_problem.empty()) continue;
-    const auto ranks = ranks_where(roster, [&](const Member& m) { return m.gpu_problem == member.gpu_problem; });
-    return ranks.size() == roster.members.size() ? member.gpu_problem
-                                                 : concat("on ", name_ranks(ranks), ", ", member.gpu_problem);
+    const auto ranks = ranks_where(rank_table, [&](const RankInfo& m) { return m.gpu_problem == member.gpu_problem; });
+    return ranks.size() == rank_table.members.size() ? member.gpu_problem
+                                                     : concat("on ", name_ranks(ranks), ", ", member.gpu_problem);
   }
   return {};
 }
 
-std::string find_version_conflict(const Roster& roster) {
+std::string find_version_conflict(const RankTable& rank_table) {
   std::map<std::string, std::vector<int>> by_version;
-  for (int rank = 0; rank < roster.size(); ++rank) by_version[roster.member(rank).nccl.version].push_back(rank);
+  for (int rank = 0; rank < rank_table.size(); ++rank) by_version[rank_table.member(rank).nccl.version].push_back(rank);
   if (by_version.size() == 1) return {};
   std::vector<std::string> sides;
   sides.reserve(by_version.size());
   for (const auto& [version, ranks] : by_version) {
-    sides.push_back(concat(version, " on ", name_ranks(ranks), " (", roster.member(ranks[0]).nccl.path, ')'));
+    sides.push_back(concat(version, " on ", name_ranks(ranks), " (", rank_table.member(ranks[0]).nccl.path, ')'));
   }
   return concat("the ranks have different versions of NCCL: ", join(sides, ", "),
                 "; make them all load the same one, for example with LD_LIBRARY_PATH");
 }
 
-std::string find_shared_gpu(const Roster& roster) {
+std::string find_shared_gpu(const RankTable& rank_table) {
   std::map<std::pair<std::string, std::string>, std::vector<int>> by_gpu;
-  for (int rank = 0; rank < roster.size(); ++rank) {
-    by_gpu[{roster.member(rank).nccl_host, roster.member(rank).gpu_bus_id}].push_back(rank);
+  for (int rank = 0; rank < rank_table.size(); ++rank) {
+    by_gpu[{rank_table.member(rank).nccl_host, rank_table.member(rank).gpu_bus_id}].push_back(rank);
   }
   for (const auto& [gpu, ranks] : by_gpu) {
     if (ranks.size() == 1) continue;
-    return concat(name_ranks(ranks), " share the GPU at ", gpu.second, " on ", roster.member(ranks[0]).host,
+    return concat(name_ranks(ranks), " share the GPU at ", gpu.second, " on ", rank_table.member(ranks[0]).host,
                   ", and NCCL needs one for each; start one worker per GPU (--nproc-per-node gpu)");
   }
   return {};
@@ -153,32 +153,33 @@ Settings read_settings(const Environment& environment, const std::optional<Rende
   return settings;
 }
 
-Choice choose_host_backend(const Roster& roster) {
+Choice choose_host_backend(const RankTable& rank_table) {
   const auto wanting = [&](Backend backend) {
-    return ranks_where(roster, [&](const Member& m) { return m.wanted_host_backend == backend; });
+    return ranks_where(rank_table, [&](const RankInfo& m) { return m.wanted_host_backend == backend; });
   };
-  const auto elsewhere = ranks_where(roster, [&](const Member& m) { return m.node != roster.member(0).node; });
+  const auto elsewhere =
+      ranks_where(rank_table, [&](const RankInfo& m) { return m.node != rank_table.member(0).node; });
   if (elsewhere.empty() && wanting(Backend::gloo).empty()) {
-    return {roster.size() == 1 ? Backend::local : Backend::shared_memory};
+    return {rank_table.size() == 1 ? Backend::local : Backend::shared_memory};
   }
   if (const auto ranks = wanting(Backend::shared_memory); !ranks.empty()) {
-    const auto obstacle = elsewhere.empty()
-                              ? concat(name_ranks(wanting(Backend::gloo)), " for Gloo")
-                              : concat(roster.name({elsewhere[0]}), " is not on the node of ", roster.name({0}));
+    const auto obstacle =
+        elsewhere.empty() ? concat(name_ranks(wanting(Backend::gloo)), " for Gloo")
+                          : concat(rank_table.name({elsewhere[0]}), " is not on the node of ", rank_table.name({0}));
     return {.problem = concat(name_ranks(ranks), " asked for shared memory, but ", obstacle,
                               "; leave DDP_HOST_BACKEND and Options::host_backend unset")};
   }
-  if (const auto ranks = ranks_where(roster, [](const Member& m) { return !m.has_gloo; }); !ranks.empty()) {
+  if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.has_gloo; }); !ranks.empty()) {
     return {.problem = concat(elsewhere.empty() ? "Gloo was asked for" : "host memory across nodes needs Gloo",
                               ", but ddp was built without it on ", name_ranks(ranks),
                               "; install Gloo (libgloo-dev), then build ddp again")};
   }
-  return {roster.size() == 1 ? Backend::local : Backend::gloo};
+  return {rank_table.size() == 1 ? Backend::local : Backend::gloo};
 }
 
-Choice choose_device_backend(const Roster& roster) {
+Choice choose_device_backend(const RankTable& rank_table) {
   for (const auto find_problem : {find_missing_gpu, find_version_conflict, find_shared_gpu}) {
-    if (auto problem = find_problem(roster); !problem.empty()) return {.problem = std::move(problem)};
+    if (auto problem = find_problem(rank_table); !problem.empty()) return {.problem = std::move(problem)};
   }
   return {Backend::nccl};
 }

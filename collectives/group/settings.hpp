@@ -40,8 +40,8 @@ struct Choice {
   std::string problem;
 };
 
-/// All ranks choose alike, since they have the same roster.
-Choice choose_host_backend(const Roster& roster);
-Choice choose_device_backend(const Roster& roster);
+/// All ranks choose alike, since they have the same rank table.
+Choice choose_host_backend(const RankTable& rank_table);
+Choice choose_device_backend(const RankTable& rank_table);
 
 }  // namespace ddp::detail

@@ -15,7 +15,7 @@ bool on_device(const Request& request) { return request.signature.memory == Memo
 
 GroupState::~GroupState() {
   const auto busy = [](const auto& entry) { return entry.second.busy(); };
-  if (collective_lane_.busy() || std::any_of(message_lanes_.begin(), message_lanes_.end(), busy)) {
+  if (collective_queue_.busy() || std::any_of(message_lanes_.begin(), message_lanes_.end(), busy)) {
     cancel("the group was dropped while an operation was unfinished; wait for each Work first");
   }
 }
@@ -29,7 +29,7 @@ void GroupState::leave() {
 
 void GroupState::run(const Call& call) {
   const Request request = admit(call);
-  const CallBoard::Wait shown;
+  const CallPage::Wait shown;
   on_device(request) ? launch(request)->wait() : run_on_host({&request, 1});
 }
 
@@ -37,9 +37,9 @@ Work GroupState::start(const Call& call) { return make_work({launch(admit(call))
 
 void GroupState::run(const Call& send, const Call& recv) {
   const std::array requests{admit(send), admit(recv)};
-  const CallBoard::Wait shown;
-  const bool same_backend = (send.peer == roster().rank) == (recv.peer == roster().rank);
-  const bool idle = !lane_of(requests[0]).busy() && !lane_of(requests[1]).busy();
+  const CallPage::Wait shown;
+  const bool same_backend = (send.peer == rank_table().rank) == (recv.peer == rank_table().rank);
+  const bool idle = !queue_of(requests[0]).busy() && !queue_of(requests[1]).busy();
   if (same_backend && idle && !on_device(requests[0]) && !on_device(requests[1])) return run_on_host(requests);
   launch_pair(requests).wait();
 }
@@ -57,14 +57,14 @@ Work GroupState::launch_pair(const std::array<Request, 2>& send_and_recv) {
 
 Request GroupState::admit(const Call& call) {
   try {
-    Request request = validate(call, roster());
-    if (context_.health.failed()) throw_public(context_.health.fail({}), request, roster());
+    Request request = validate(call, rank_table());
+    if (context_.health.failed()) throw_public(context_.health.fail({}), request, rank_table());
     // Without a GPU of our own we cannot ask where a pointer lives, but a stream gives the intention away.
     const bool meant_for_device = call.stream != nullptr && !cuda::selected_device() && request.signature.count > 0;
     const Memory memory = meant_for_device ? Memory::device : request.signature.memory;
     const bool moves_nothing = request.signature.count == 0 && call.kind != Kind::barrier;
     if (choice(memory).backend == Backend::none && !moves_nothing) {
-      throw UnavailableError(concat(error_prefix(request, roster()), "there is no back end for ",
+      throw UnavailableError(concat(error_prefix(request, rank_table()), "there is no back end for ",
                                     memory == Memory::host ? "host" : "device", " memory: ", choice(memory).problem));
     }
     if (on_device(request) && cuda::is_per_thread(request.stream)) {
@@ -76,54 +76,54 @@ Request GroupState::admit(const Call& call) {
     }
     if (!request.signature.is_message()) request.sequence = ++collectives_by_memory_[static_cast<std::size_t>(memory)];
     request.timeout = timeout_;
-    CallBoard::own().post(to_string(call.kind), request.sequence, call.where);
+    CallPage::own().post(to_string(call.kind), request.sequence, call.where);
     return request;
   } catch (const cuda::Error& error) {
     throw_public(context_.health.fail(Failure::own(error.what())), {.signature = {call.kind}, .where = call.where},
-                 roster());
+                 rank_table());
   }
 }
 
 void GroupState::refuse(const Request& request, const std::string& why) const {
-  throw UsageError(error_prefix(request, roster()) + why);
+  throw UsageError(error_prefix(request, rank_table()) + why);
 }
 
-Lane& GroupState::lane_of(const Request& request) {
+WorkQueue& GroupState::queue_of(const Request& request) {
   const auto& signature = request.signature;
-  return signature.is_message() ? message_lanes_[{signature.kind, signature.peer}] : collective_lane_;
+  return signature.is_message() ? message_lanes_[{signature.kind, signature.peer}] : collective_queue_;
 }
 
 void GroupState::run_on_host(std::span<const Request> requests) {
-  for (const auto& request : requests) lane_of(request).drain();
+  for (const auto& request : requests) queue_of(request).drain();
   execute_on_host(requests);
 }
 
 void GroupState::execute_on_host(std::span<const Request> requests) {
   const Request& first = requests.front();
   const Request& last = requests.back();
-  const bool to_self = first.signature.is_message() && first.signature.peer == roster().rank;
+  const bool to_self = first.signature.is_message() && first.signature.peer == rank_table().rank;
   HostBackend& backend = to_self || !host_ ? *local_ : *host_;
-  if (!host_ && roster().size() > 1 && !to_self) return;  // Only calls that move nothing are let through to here.
+  if (!host_ && rank_table().size() > 1 && !to_self) return;  // Only calls that move nothing are let through to here.
   try {
     context_.health.check();
     if (!first.signature.is_message()) return backend.collective(first);
     backend.transfer(first.signature.kind == Kind::send ? &first : nullptr,
                      last.signature.kind == Kind::recv ? &last : nullptr);
   } catch (const Failure& failure) {
-    throw_public(context_.health.fail(failure), last, roster());
+    throw_public(context_.health.fail(failure), last, rank_table());
   } catch (const std::exception& error) {
-    throw_public(context_.health.fail(Failure::own(error.what())), last, roster());
+    throw_public(context_.health.fail(Failure::own(error.what())), last, rank_table());
   }
 }
 
 std::shared_ptr<Completion> GroupState::launch(const Request& request) {
   if (on_device(request)) return start_on_device({&request, 1});
-  return lane_of(request).submit([this, request] { execute_on_host({&request, 1}); });
+  return queue_of(request).submit([this, request] { execute_on_host({&request, 1}); });
 }
 
 std::shared_ptr<Completion> GroupState::start_on_device(std::span<const Request> requests) {
   const auto self_messages = std::count_if(requests.begin(), requests.end(), [&](const Request& request) {
-    return request.signature.is_message() && request.signature.peer == roster().rank;
+    return request.signature.is_message() && request.signature.peer == rank_table().rank;
   });
   if (self_messages == 1 || (self_messages == 2 && !same_message(requests[0].signature, requests[1].signature))) {
     refuse(requests.back(), "on the GPU, a message to this same rank needs one send_recv with equal buffers");

@@ -9,7 +9,7 @@
 
 namespace ddp::detail {
 
-class Meeting;
+class Bootstrap;
 class Session;
 
 /// What a Group is a handle to. Every operation passes through here: it is validated, numbered, and given to
@@ -18,11 +18,12 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
   // Forming groups, in formation.cpp.
 
-  static Group join(const Settings& settings, const Member& self, std::source_location where);
+  static Group join(const Settings& settings, const RankInfo& self, std::source_location where);
   Group split(int color, int key, std::source_location where);
 
   /// A group whose host back end the caller makes, for ranks that are threads of one process.
-  static Group assemble(Roster roster, const std::function<std::unique_ptr<HostBackend>(GroupContext&)>& make_host);
+  static Group assemble(RankTable rank_table,
+                        const std::function<std::unique_ptr<HostBackend>(GroupContext&)>& make_host);
 
   // Running operations, in state.cpp.
 
@@ -42,19 +43,19 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void leave_store();
   static GroupState& of(const Group& group) { return *group.state_; }
 
-  const Roster& roster() const { return context_.roster; }
+  const RankTable& rank_table() const { return context_.rank_table; }
   const Choice& choice(Memory memory) const { return memory == Memory::host ? host_choice_ : device_choice_; }
   void set_timeout(Duration timeout) { timeout_ = timeout; }
 
  private:
   /// Runs set-up steps, and turns whatever stops them into a public error of `request`.
   void set_up(const Request& request, const std::function<void()>& steps);
-  void open_backends(Meeting& meeting);
+  void open_backends(Bootstrap& bootstrap);
 
   Request admit(const Call& call);
   [[noreturn]] void refuse(const Request& request, const std::string& why) const;
 
-  Lane& lane_of(const Request& request);
+  WorkQueue& queue_of(const Request& request);
   /// One request, or a send and a recv.
   void run_on_host(std::span<const Request> requests);
   void execute_on_host(std::span<const Request> requests);
@@ -80,8 +81,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::unique_ptr<DeviceBackend> device_;
   /// Messages do not queue behind collectives or behind other peers' messages, or two ranks that each start
   /// a send and then a recv would wait for each other.
-  Lane collective_lane_;
-  std::map<std::pair<Kind, int>, Lane> message_lanes_;
+  WorkQueue collective_queue_;
+  std::map<std::pair<Kind, int>, WorkQueue> message_lanes_;
 };
 
 }  // namespace ddp::detail

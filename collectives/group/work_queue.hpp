@@ -11,10 +11,10 @@ namespace ddp::detail {
 
 /// Runs jobs in order, on a thread that starts with the first. For one submitting thread at a time.
 /// The jobs bring their own deadlines.
-class Lane {
+class WorkQueue {
  public:
   /// Finishes the queue.
-  ~Lane() {
+  ~WorkQueue() {
     if (!thread_.joinable()) return;
     push({});
     thread_.join();

@@ -4,7 +4,7 @@ namespace ddp {
 
 std::optional<NcclInfo> nccl_info() { return std::nullopt; }
 
-std::unique_ptr<detail::DeviceBackend> detail::make_nccl_backend(GroupContext&, Meeting&, HostBackend*) {
+std::unique_ptr<detail::DeviceBackend> detail::make_nccl_backend(GroupContext&, Bootstrap&, HostBackend*) {
   throw Failure::own("ddp was built without NCCL");
 }
 

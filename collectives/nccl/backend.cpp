@@ -38,27 +38,28 @@ bool involves(Series series, int rank) {
 }
 
 struct Operation {
-  Operation(GroupContext& context, const Request& first) : request(first), patience(std::in_place, context, request) {}
+  Operation(GroupContext& context, const Request& first)
+      : request(first), wait_deadline(std::in_place, context, request) {}
 
   Request request;
   /// Its number within each series that it belongs to.
   std::map<Series, std::uint64_t> numbers;
   std::optional<cuda::Event> end;
   /// Started anew when the operations before it have finished.
-  std::optional<Patience> patience;
+  std::optional<WaitDeadline> wait_deadline;
   bool succeeded = false;
 };
 
 class NcclBackend final : public DeviceBackend {
  public:
-  NcclBackend(GroupContext& context, Meeting& meeting, HostBackend* host) : context_(context), host_(host) {
+  NcclBackend(GroupContext& context, Bootstrap& bootstrap, HostBackend* host) : context_(context), host_(host) {
     cuda::enter_device();
-    const auto& roster = context.roster;
-    const auto id = meeting.broadcast("nccl_id", roster.rank == 0 ? Communicator::make_id() : "");
-    Operation connecting(context, meeting.request());
+    const auto& rank_table = context.rank_table;
+    const auto id = bootstrap.broadcast("nccl_id", rank_table.rank == 0 ? Communicator::make_id() : "");
+    Operation connecting(context, bootstrap.request());
     connecting.numbers[kCollectives] = ++started_[kCollectives];
     guard(connecting, [&] {
-      communicator_.emplace(id, roster.rank, roster.size());
+      communicator_.emplace(id, rank_table.rank, rank_table.size());
       await_nccl(connecting);
     });
     context.health.check();
@@ -133,14 +134,14 @@ class NcclBackend final : public DeviceBackend {
     const auto limit = leaving_ || std::uncaught_exceptions() > 0 ? since + kDrainLimit : kNever;
     for (; !running_.empty() && Clock::now() < limit; back_off(since)) poll();
     if (last && !last->succeeded)
-      remark(error_prefix(last->request, context_.roster) + "aborted, as its group was dropped");
+      warn(error_prefix(last->request, context_.rank_table) + "aborted, as its group was dropped");
     if (!running_.empty() || context_.health.failed()) return;  // The communicator's destructor aborts it.
     say_farewell();
     communicator_->close();
   }
 
   Series series_of(const Request& request) const {
-    const int self = context_.roster.rank;
+    const int self = context_.rank_table.rank;
     const int peer = request.signature.peer;
     if (!request.signature.is_message()) return kCollectives;
     return request.signature.kind == Kind::send ? Series{self, peer} : Series{peer, self};
@@ -164,7 +165,7 @@ class NcclBackend final : public DeviceBackend {
     try {
       context_.health.check();
     } catch (const Failure& failure) {
-      throw_public(failure, operation.request, context_.roster);
+      throw_public(failure, operation.request, context_.rank_table);
     }
   }
 
@@ -233,23 +234,24 @@ class NcclBackend final : public DeviceBackend {
       return operation->succeeded;
     });
     if (!running_.empty() && running_.front().get() != oldest) {
-      running_.front()->patience.emplace(context_, running_.front()->request);
+      running_.front()->wait_deadline.emplace(context_, running_.front()->request);
     }
   }
 
   void look_for_trouble(const Operation& operation) {
-    const Patience& patience = *operation.patience;
-    if (patience.waited() < kTick || Clock::now() < next_look_) return;
+    const WaitDeadline& wait_deadline = *operation.wait_deadline;
+    if (wait_deadline.waited() < kTick || Clock::now() < next_look_) return;
     next_look_ = Clock::now() + kTick;
     if (auto lost = find_lost_peer(operation)) throw std::move(*lost);
-    patience.check_with_board(operation.request.signature.is_message() ? peers_of(operation) : std::vector<int>{});
+    wait_deadline.check_with_peers(operation.request.signature.is_message() ? peers_of(operation) : std::vector<int>{});
   }
 
   std::vector<int> peers_of(const Operation& operation) const {
     std::vector<int> peers;
-    for (int rank = 0; rank < context_.roster.size(); ++rank) {
+    for (int rank = 0; rank < context_.rank_table.size(); ++rank) {
       const auto needs_rank = [&](const auto& entry) { return involves(entry.first, rank); };
-      if (rank != context_.roster.rank && std::any_of(operation.numbers.begin(), operation.numbers.end(), needs_rank)) {
+      if (rank != context_.rank_table.rank &&
+          std::any_of(operation.numbers.begin(), operation.numbers.end(), needs_rank)) {
         peers.push_back(rank);
       }
     }
@@ -260,8 +262,8 @@ class NcclBackend final : public DeviceBackend {
   std::optional<Failure> find_lost_peer(const Operation& operation) {
     for (const int peer : peers_of(operation)) {
       if (host_ == nullptr || !host_->is_gone(peer)) continue;
-      if (!farewells_.contains(peer)) farewells_[peer] = context_.board->read(farewell_topic(peer));
-      if (farewells_[peer].empty()) return Failure::lost(context_.roster, peer, "its process has ended");
+      if (!farewells_.contains(peer)) farewells_[peer] = context_.note_store->read(farewell_topic(peer));
+      if (farewells_[peer].empty()) return Failure::lost(context_.rank_table, peer, "its process has ended");
       std::map<Series, std::uint64_t> finished;
       for (Reader reader(farewells_[peer]); !reader.at_end();) {
         const Series series{reader.value<int>(), reader.value<int>()};
@@ -269,7 +271,7 @@ class NcclBackend final : public DeviceBackend {
       }
       for (const auto& [series, number] : operation.numbers) {
         if (involves(series, peer) && finished[series] < number) {
-          return Failure::lost(context_.roster, peer, "it exited or dropped the group");
+          return Failure::lost(context_.rank_table, peer, "it exited or dropped the group");
         }
       }
     }
@@ -281,7 +283,7 @@ class NcclBackend final : public DeviceBackend {
   void say_farewell() {
     Writer writer;
     for (const auto& [series, count] : started_) writer.value(series.first).value(series.second).value(count);
-    if (context_.board) context_.board->append(farewell_topic(context_.roster.rank), writer.bytes());
+    if (context_.note_store) context_.note_store->append(farewell_topic(context_.rank_table.rank), writer.bytes());
   }
 
   void watch() {
@@ -296,7 +298,7 @@ class NcclBackend final : public DeviceBackend {
       poll();
       // The program may be waiting on its stream, and would otherwise go on with no word of this.
       if (running_.empty() && !oldest->succeeded && oldest.use_count() == 1) {
-        remark(error_prefix(oldest->request, context_.roster) + context_.health.fail({}).cause);
+        warn(error_prefix(oldest->request, context_.rank_table) + context_.health.fail({}).cause);
       }
     }
   }
@@ -321,8 +323,8 @@ class NcclBackend final : public DeviceBackend {
 
 }  // namespace
 
-std::unique_ptr<DeviceBackend> make_nccl_backend(GroupContext& context, Meeting& meeting, HostBackend* host) {
-  return std::make_unique<NcclBackend>(context, meeting, host);
+std::unique_ptr<DeviceBackend> make_nccl_backend(GroupContext& context, Bootstrap& bootstrap, HostBackend* host) {
+  return std::make_unique<NcclBackend>(context, bootstrap, host);
 }
 
 }  // namespace ddp::detail

@@ -77,7 +77,7 @@ void tear_down(auto steps) {
   if (finished.wait_for(2 * kTeardownLimit) == std::future_status::ready) {
     thread.join();
   } else {
-    remark(concat("NCCL has not released a communicator after ", 2 * kTeardownLimit, "; going on without it"));
+    warn(concat("NCCL has not released a communicator after ", 2 * kTeardownLimit, "; going on without it"));
     thread.detach();
   }
 }

@@ -6,10 +6,10 @@
 
 namespace ddp::detail {
 
-class Meeting;
+class Bootstrap;
 
 /// Makes the group's communicator on the selected GPU. Collective. Only for builds that have NCCL.
 /// NCCL may never notice a dead peer, so `host`, if not null, is asked about them. It must outlive the result.
-std::unique_ptr<DeviceBackend> make_nccl_backend(GroupContext& context, Meeting& meeting, HostBackend* host);
+std::unique_ptr<DeviceBackend> make_nccl_backend(GroupContext& context, Bootstrap& bootstrap, HostBackend* host);
 
 }  // namespace ddp::detail

@@ -55,8 +55,8 @@ class Message {
     }
     moved_ += bytes;
     if (moved_ == sizeof(call_) && !same_message(call_.signature, request_.signature)) {
-      const auto& roster = self_.context.roster;
-      throw Failure::mismatch(roster, peer(), call_, roster.rank, CallRecord(request_));
+      const auto& rank_table = self_.context.rank_table;
+      throw Failure::mismatch(rank_table, peer(), call_, rank_table.rank, CallRecord(request_));
     }
     return bytes;
   }
@@ -113,7 +113,7 @@ class ShmBackend final : public HostBackend {
   bool is_gone(int rank) override { return segment_->is_gone(static_cast<std::size_t>(rank)); }
 
   std::optional<Failure> shared_failure() override { return segment_->failure(); }
-  void share(const Failure& failure) override { segment_->publish(failure.as_seen_by_peers(self_.context.roster)); }
+  void share(const Failure& failure) override { segment_->publish(failure.as_seen_by_peers(self_.context.rank_table)); }
 
  private:
   void sharing_failures(const auto& operation) {

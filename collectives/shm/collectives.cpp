@@ -141,9 +141,9 @@ void Collectives::meet(const Request& request) {
   own.step.store(step_);
 
   const auto has_posted = [&](std::size_t rank) { return post(rank).step.load() == step_; };
-  Bell& bell = self_.segment.all_posted();
-  if (bell.has_sleepers() && std::ranges::all_of(std::views::iota(std::size_t{0}, self_.ranks), has_posted))
-    bell.ring();
+  FutexEvent& event = self_.segment.all_posted();
+  if (event.has_sleepers() && std::ranges::all_of(std::views::iota(std::size_t{0}, self_.ranks), has_posted))
+    event.ring();
 
   const auto late_ranks = [&] {
     std::vector<int> late;
@@ -154,10 +154,10 @@ void Collectives::meet(const Request& request) {
   };
   for (std::size_t rank = 0; rank < self_.ranks; ++rank) {
     if (rank == self_.rank) continue;
-    self_.wait(request, bell, [&] { return has_posted(rank); }, late_ranks);
+    self_.wait(request, event, [&] { return has_posted(rank); }, late_ranks);
     if (post(rank).signature != request.signature) {
-      const auto& roster = self_.context.roster;
-      throw Failure::mismatch(roster, roster.rank, own.call, static_cast<int>(rank), post(rank).call);
+      const auto& rank_table = self_.context.rank_table;
+      throw Failure::mismatch(rank_table, rank_table.rank, own.call, static_cast<int>(rank), post(rank).call);
     }
   }
 }

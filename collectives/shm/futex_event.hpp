@@ -17,7 +17,7 @@ inline constexpr std::size_t kApart = 128;
 
 /// Lets processes sleep until something in shared memory changes, at no cost to the writer while nobody sleeps.
 /// The change and its test must both be sequentially consistent, or a wake-up can be lost.
-class alignas(kApart) Bell {
+class alignas(kApart) FutexEvent {
  public:
   bool has_sleepers() const { return sleepers_.load() != 0; }
 

@@ -20,24 +20,24 @@ UniqueFd checked(UniqueFd socket) {
   return socket;
 }
 
-void await_input(int socket, const Patience& patience, Meeting& meeting, const std::vector<int>& awaited) {
-  while (!net::wait_until_ready(socket, POLLIN, Clock::now() + kTick)) meeting.check(patience, awaited);
+void await_input(int socket, const WaitDeadline& wait_deadline, Bootstrap& bootstrap, const std::vector<int>& awaited) {
+  while (!net::wait_until_ready(socket, POLLIN, Clock::now() + kTick)) bootstrap.check(wait_deadline, awaited);
 }
 
-void hand_out(const Segment& segment, GroupContext& context, Meeting& meeting) {
+void hand_out(const Segment& segment, GroupContext& context, Bootstrap& bootstrap) {
   const auto name = "ddp-" + random_token();
   const auto listener = checked(net::AbstractName(name).bind(SOCK_SEQPACKET));
   ::listen(listener.get(), SOMAXCONN);
-  meeting.broadcast(kTopic, name);
+  bootstrap.broadcast(kTopic, name);
 
   std::vector<int> missing;
-  for (int rank = 1; rank < context.roster.size(); ++rank) missing.push_back(rank);
-  for (const Patience patience(context, meeting.request()); !missing.empty();) {
-    await_input(listener.get(), patience, meeting, missing);
+  for (int rank = 1; rank < context.rank_table.size(); ++rank) missing.push_back(rank);
+  for (const WaitDeadline wait_deadline(context, bootstrap.request()); !missing.empty();) {
+    await_input(listener.get(), wait_deadline, bootstrap, missing);
     const UniqueFd client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!client) throw std::system_error(errno, std::generic_category(), "accept");
     if (!net::is_same_user(client.get())) continue;
-    await_input(client.get(), patience, meeting, missing);
+    await_input(client.get(), wait_deadline, bootstrap, missing);
     const int descriptor = segment.descriptor();
     if (int rank = 0; ::recv(client.get(), &rank, sizeof(rank), 0) == sizeof(rank) && std::erase(missing, rank) > 0) {
       net::send_with_descriptors(client.get(), "!", {&descriptor, 1});
@@ -45,35 +45,36 @@ void hand_out(const Segment& segment, GroupContext& context, Meeting& meeting) {
   }
 }
 
-UniqueFd fetch(GroupContext& context, Meeting& meeting) {
-  const auto name = meeting.broadcast(kTopic, {});
-  const Patience patience(context, meeting.request());
+UniqueFd fetch(GroupContext& context, Bootstrap& bootstrap) {
+  const auto name = bootstrap.broadcast(kTopic, {});
+  const WaitDeadline wait_deadline(context, bootstrap.request());
   UniqueFd socket;
   while (!socket) {
     try {
       socket = checked(net::AbstractName(name).connect(SOCK_SEQPACKET));
     } catch (const std::system_error& error) {
-      if (error.code() == std::errc::connection_refused) throw Failure::lost(context.roster, 0, "it has gone");
+      if (error.code() == std::errc::connection_refused) throw Failure::lost(context.rank_table, 0, "it has gone");
       if (error.code() != std::errc::resource_unavailable_try_again) throw;
-      meeting.check(patience, {0});
+      bootstrap.check(wait_deadline, {0});
       ::poll(nullptr, 0, 1);  // The backlog is full, and no event says when it no longer is.
     }
   }
-  ::send(socket.get(), &context.roster.rank, sizeof(int), MSG_NOSIGNAL);
-  await_input(socket.get(), patience, meeting, {0});
+  ::send(socket.get(), &context.rank_table.rank, sizeof(int), MSG_NOSIGNAL);
+  await_input(socket.get(), wait_deadline, bootstrap, {0});
   std::array<char, 1> byte{};
   std::vector<UniqueFd> descriptors;
   net::receive_with_descriptors(socket.get(), byte, descriptors);
-  if (descriptors.size() != 1) throw Failure::lost(context.roster, 0, "it did not hand over the shared memory");
+  if (descriptors.size() != 1) throw Failure::lost(context.rank_table, 0, "it did not hand over the shared memory");
   return std::move(descriptors[0]);
 }
 
 }  // namespace
 
-std::shared_ptr<Segment> share_segment(GroupContext& context, Meeting& meeting) {
-  if (context.roster.rank != 0) return std::make_shared<Segment>(context.roster.size(), fetch(context, meeting));
-  auto segment = std::make_shared<Segment>(context.roster.size());
-  hand_out(*segment, context, meeting);
+std::shared_ptr<Segment> share_segment(GroupContext& context, Bootstrap& bootstrap) {
+  if (context.rank_table.rank != 0)
+    return std::make_shared<Segment>(context.rank_table.size(), fetch(context, bootstrap));
+  auto segment = std::make_shared<Segment>(context.rank_table.size());
+  hand_out(*segment, context, bootstrap);
   return segment;
 }
 

@@ -28,7 +28,7 @@ struct RankArea {
   /// Steps alternate between the two, and between two slots.
   std::array<Post, 2> posts;
   /// Rung by others when they have moved one of this rank's channels.
-  Bell traffic;
+  FutexEvent traffic;
   std::atomic<Presence> presence;
 };
 
@@ -74,7 +74,7 @@ class Segment {
   }
   Channel channel(std::size_t from, std::size_t to) const;
   /// Rung by the last rank to post a step. A ring from each would wake every sleeper once for each late rank.
-  Bell& all_posted() const { return header().all_posted; }
+  FutexEvent& all_posted() const { return header().all_posted; }
 
   /// From now on the others can tell when this process ends.
   void attach(std::size_t rank);
@@ -97,7 +97,7 @@ class Segment {
     std::atomic<bool> failure_claimed;
     std::atomic<std::uint32_t> failure_size;
     std::array<char, 8000> failure;
-    Bell all_posted;
+    FutexEvent all_posted;
   };
 
   Header& header() const { return *reinterpret_cast<Header*>(base_); }

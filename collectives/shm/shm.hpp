@@ -6,14 +6,14 @@
 
 namespace ddp::detail {
 
-class Meeting;
+class Bootstrap;
 
 namespace shm {
 
 class Segment;
 
 /// Rank 0 makes the segment and hands its descriptor to the others. Collective.
-std::shared_ptr<Segment> share_segment(GroupContext& context, Meeting& meeting);
+std::shared_ptr<Segment> share_segment(GroupContext& context, Bootstrap& bootstrap);
 
 /// Ranks may be threads that share one Segment object, which is how ThreadSanitizer gets to see them.
 std::unique_ptr<HostBackend> make_backend(GroupContext& context, std::shared_ptr<Segment> segment);

@@ -16,7 +16,7 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 
 Participant::Settings participant_settings(const Context& context) {
   const JobSpec& spec = context.spec;
@@ -33,7 +33,7 @@ Participant::Settings participant_settings(const Context& context) {
                      .exit_ends_job = spec.scheduler.has_value(),
                      .exit_barrier_timeout = spec.exit_barrier_timeout},
           .endpoints = std::move(endpoints),
-          .doubts_endpoint = spec.endpoint.hosting == meeting::Endpoint::Hosting::always,
+          .doubts_endpoint = spec.endpoint.hosting == transport::Endpoint::Hosting::always,
           .close_timeout = spec.endpoint.close_timeout};
 }
 
@@ -51,19 +51,19 @@ Agent::Agent(const Context& context)
     : context_(context),
       participant_(participant_settings(context), Clock::now()),
       network_(context.loop, context.environment),
-      meeting_(context.loop, participant_, context.spec.endpoint, context.spec.rules, context.spec.node,
-               {.make_welcome =
-                    [this](const auto& done) {
-                      network_.with_facts([this, done](const NetworkFacts& facts) {
-                        done(offer_default_networks(facts, context_.environment));
-                      });
-                    },
-                .failed_networks =
-                    [this](const meeting::Meeting::Route& route, const auto& done) {
-                      network_.test(route.welcome, route.own_address, route.dialled, done);
-                    },
-                .on_news = [this] { pump(); },
-                .on_trouble = [this](const std::string& text) { context_.reporter.warn(text); }}),
+      transport_(context.loop, participant_, context.spec.endpoint, context.spec.rules, context.spec.node,
+                 {.make_welcome =
+                      [this](const auto& done) {
+                        network_.with_facts([this, done](const NetworkFacts& facts) {
+                          done(offer_default_networks(facts, context_.environment));
+                        });
+                      },
+                  .failed_networks =
+                      [this](const transport::Transport::Route& route, const auto& done) {
+                        network_.test(route.welcome, route.own_address, route.dialled, done);
+                      },
+                  .on_news = [this] { pump(); },
+                  .on_trouble = [this](const std::string& text) { context_.reporter.warn(text); }}),
       keeper_(context.loop, context.keeper.take_socket(),
               {.on_packet = [this](const Packet& packet, const std::vector<UniqueFd>&) { on_packet(packet); },
                .on_closed = [this] { on_keeper_lost(); }}),
@@ -72,23 +72,25 @@ Agent::Agent(const Context& context)
       timer_(context.loop),
       killing_(context.loop),
       gpus_(context, [this](std::size_t worker, const std::string& reason) {
-        if (watch_) watch_->on_gpu_lost(worker, reason);
+        if (monitor_) monitor_->on_gpu_lost(worker, reason);
       }) {
-  open_windows();
+  start_status_servers();
 }
 
 /// Before the loop runs, so it may look for a port's holder.
-void Agent::open_windows() {
-  const Window window{
+void Agent::start_status_servers() {
+  const StatusSource source{
       .outline = [this] { return outline(); },
-      .whole_job = [this](Depth depth,
-                          const Window::Done& done) { watch_ ? watch_->census().take(depth, done) : done(outline()); },
-      .this_node = [this](const Window::Done& done) { watch_ ? watch_->look_here(done) : done(outline()); }};
+      .whole_job =
+          [this](Depth depth, const StatusSource::Done& done) {
+            monitor_ ? monitor_->job_poll().take(depth, done) : done(outline());
+          },
+      .this_node = [this](const StatusSource::Done& done) { monitor_ ? monitor_->look_here(done) : done(outline()); }};
   const auto secret = context_.spec.status_needs_secret ? context_.spec.endpoint.secret : std::nullopt;
-  status_socket_ = serve_status(context_.loop, window, secret);
+  status_socket_ = serve_status(context_.loop, source, secret);
   const auto& http = context_.spec.http;
   try {
-    if (http) http_port_ = serve_http(context_.loop, *http, window);
+    if (http) http_port_ = serve_http(context_.loop, *http, source);
   } catch (const std::system_error& error) {
     const bool busy = error.code() == std::errc::address_in_use;
     context_.reporter.warn(concat("cannot serve HTTP on port ", http->port, ": ",
@@ -103,17 +105,17 @@ JobView Agent::outline() const {
           .command = context_.spec.program.whole_command(),
           .pid = ::getpid(),
           .uptime = to_seconds(Clock::now() - started_),
-          .phase = !watch_                 ? "waiting"
-                   : watch_->is_stopping() ? "stopping"
-                                           : "running",
-          .note = !watch_               ? waiting_for_
-                  : watch_->is_paused() ? "its workers are paused, since its lease has run out"
-                                        : watch_->hang(),
+          .phase = !monitor_                 ? "waiting"
+                   : monitor_->is_stopping() ? "stopping"
+                                             : "running",
+          .note = !monitor_               ? waiting_for_
+                  : monitor_->is_paused() ? "its workers are paused, since its lease has run out"
+                                          : monitor_->hang(),
           .attempt = assignment.attempt,
           .restarts = assignment.restarts,
           .max_restarts = assignment.max_restarts,
-          .world_size = watch_ ? assignment.world_size : 0,
-          .node_count = watch_ ? assignment.node_count : 0,
+          .world_size = monitor_ ? assignment.world_size : 0,
+          .node_count = monitor_ ? assignment.node_count : 0,
           .store_address = assignment.store_address,
           .store_port = assignment.store_port};
 }
@@ -188,7 +190,7 @@ void Agent::on_attempt_ended(Outcome outcome) {
   keeper_.send({.type = Packet::Type::lease, .until = kNever});
   const bool may_restart =
       !leaving_ && (last_assignment_->restarts < last_assignment_->max_restarts || context_.spec.rules.max_nodes > 1);
-  watch_->conclude(std::move(outcome), may_restart, [this](Outcome explained) {
+  monitor_->conclude(std::move(outcome), may_restart, [this](Outcome explained) {
     member_.workers_ended(std::move(explained), Clock::now());
     pump_soon();
   });
@@ -208,6 +210,7 @@ void Agent::pump() {
     if (actions.empty()) break;
     for (const auto& action : actions) perform(action);
   }
+  if (auto sockets = transport_.new_liveness_sockets()) keeper_.send({.type = Packet::Type::hold}, std::move(*sockets));
   timer_.at(participant_.next_deadline(), [this] {
     participant_.advance(Clock::now());
     pump();
@@ -216,9 +219,9 @@ void Agent::pump() {
 
 void Agent::perform(const Participant::Action& action) {
   std::visit(Overloaded{
-                 [&](const Call& call) { meeting_.call(call); },
-                 [&](const Transmit& transmit) { meeting_.send(transmit); },
-                 [&](const Close& close) { meeting_.close(close.link); },
+                 [&](const Call& call) { transport_.call(call); },
+                 [&](const Transmit& transmit) { transport_.send(transmit); },
+                 [&](const Close& close) { transport_.close(close.link); },
                  [&](const Member::Action& own) { perform(own); },
                  [&](const Participant::Finished&) { context_.loop.stop(); },
              },
@@ -227,17 +230,17 @@ void Agent::perform(const Participant::Action& action) {
 
 void Agent::perform(const Member::Action& action) {
   std::visit(Overloaded{
-                 [&](const Admit& admit) { meeting_.admit(admit); },
+                 [&](const Admit& admit) { transport_.admit(admit); },
                  [&](const Member::Lease& lease) {
                    if (!attempt_) return;
                    keeper_.send({.type = Packet::Type::lease, .until = lease.until});
-                   watch_->set_paused(false);
+                   monitor_->set_paused(false);
                  },
                  [&](const Member::Paused&) {
-                   if (attempt_) watch_->set_paused(true);
+                   if (attempt_) monitor_->set_paused(true);
                  },
                  [&](const OpenStore& open) { open_store(open.attempt); },
-                 [&](const Member::CloseStore&) { meeting_.close_store(); },
+                 [&](const Member::CloseStore&) { transport_.close_store(); },
                  [&](const Member::Launch& launch) {
                    keeper_.send({.type = Packet::Type::lease, .until = launch.lease.until});
                    start_attempt(launch.assignment);
@@ -249,28 +252,28 @@ void Agent::perform(const Member::Action& action) {
                    if (attempt_) attempt_->kill();
                  },
                  [&](const AttemptOver& over) {
-                   watch_.reset();
+                   monitor_.reset();
                    waiting_for_.clear();
                    context_.reporter.report(over);
                  },
                  [&](const Post& post) {
-                   if (watch_) watch_->receive(post);
+                   if (monitor_) monitor_->receive(post);
                  },
                  [&](const Notice& notice) {
                    context_.reporter.report(notice);
                    if (notice.level == Notice::Level::waiting) waiting_for_ = notice.text;
                    if (notice.level != Notice::Level::waiting || last_assignment_ || gave_address_advice_) return;
-                   if (auto advice = meeting_.address_advice(); !advice.empty()) {
+                   if (auto advice = transport_.address_advice(); !advice.empty()) {
                      gave_address_advice_ = true;
                      context_.reporter.report(Notice{Notice::Level::waiting, std::move(advice)});
                    }
                  },
                  [&](const End& end) {
-                   watch_.reset();
+                   monitor_.reset();
                    verdict_ = end.verdict;
                    if (!leaving_)
                      speaks_for_job_ = participant_.coordinates() || (member_.was_served() && is_first_among_nodes());
-                   meeting_.close_doors();
+                   transport_.close_listeners();
                  },
                  [](const auto&) {},
              },
@@ -278,7 +281,7 @@ void Agent::perform(const Member::Action& action) {
 }
 
 void Agent::open_store(int attempt) {
-  const auto opened = meeting_.open_store(attempt, [this](const std::string& why) {
+  const auto opened = transport_.open_store(attempt, [this](const std::string& why) {
     member_.abandon(Verdict::abandoned(why), Clock::now());
     pump_soon();
   });
@@ -300,10 +303,10 @@ void Agent::start_attempt(const Assignment& assignment) {
     member_.send(std::move(message));
     pump_soon();
   };
-  watch_.emplace(context_, assignment, gpus_,
-                 AttemptWatch::Links{send, [this] { return meeting_.store(); }, [this] { return outline(); }});
+  monitor_.emplace(context_, assignment, gpus_,
+                   AttemptMonitor::Links{send, [this] { return transport_.store(); }, [this] { return outline(); }});
   attempt_.emplace(
-      context_, keeper_, preloader_, *watch_, assignment,
+      context_, keeper_, preloader_, *monitor_, assignment,
       [&](const auto& done) { find_interface_variables(assignment, done); },
       Attempt::Handlers{.on_failure =
                             [this](bool blames_peer) {

@@ -11,14 +11,14 @@ namespace ddp::launcher {
 /// The signals that the launcher acts on, which must be blocked before any thread starts.
 std::set<int> watched_signals(const JobSpec& spec);
 
-/// Runs this node's part in the job. It only wires: the Participant decides, the Meeting talks to other
-/// nodes, each Attempt looks after its workers, and its AttemptWatch explains what becomes of them.
+/// Runs this node's part in the job. It only wires: the Participant decides, the Transport talks to other
+/// nodes, each Attempt looks after its workers, and its AttemptMonitor explains what becomes of them.
 class Agent {
  public:
   explicit Agent(const Context& context);
 
   /// Runs the loop until the job is over here and no other node needs this one.
-  membership::Verdict run();
+  protocol::Verdict run();
 
   bool started_workers() const { return last_assignment_.has_value(); }
   /// Whether it is the one node that should act for a job that has ended: the coordinator, or else node rank 0.
@@ -30,38 +30,38 @@ class Agent {
   bool is_first_among_nodes() const;
   void on_keeper_lost();
   void end_without_keeper();
-  void on_attempt_ended(membership::Outcome outcome);
+  void on_attempt_ended(protocol::Outcome outcome);
   void pump();
-  void perform(const membership::Participant::Action& action);
-  void perform(const membership::Member::Action& action);
+  void perform(const protocol::Participant::Action& action);
+  void perform(const protocol::Member::Action& action);
   void open_store(int attempt);
-  void start_attempt(const membership::Assignment& assignment);
+  void start_attempt(const protocol::Assignment& assignment);
   void pump_soon();
-  void open_windows();
+  void start_status_servers();
   JobView outline() const;
-  void find_interface_variables(const membership::Assignment& assignment,
+  void find_interface_variables(const protocol::Assignment& assignment,
                                 std::function<void(const Environment::Variables&)> done);
 
   const Context& context_;
-  membership::Participant participant_;
-  membership::Member& member_ = participant_.member();
+  protocol::Participant participant_;
+  protocol::Member& member_ = participant_.member();
   NetworkSurvey network_;
-  meeting::Meeting meeting_;
+  transport::Transport transport_;
   KeeperChannel keeper_;
   Preloader preloader_;
   SignalWatcher signals_;
   io::Timer timer_;
   io::Background killing_;
-  GpuWatch gpus_;
+  GpuMonitor gpus_;
   std::unique_ptr<RequestServer> status_socket_;
   std::unique_ptr<RequestServer> http_port_;
-  std::optional<AttemptWatch> watch_;  // From an attempt's start until every node is done with it.
-  std::optional<Attempt> attempt_;     // While it has processes here.
+  std::optional<AttemptMonitor> monitor_;  // From an attempt's start until every node is done with it.
+  std::optional<Attempt> attempt_;         // While it has processes here.
   TimePoint started_ = Clock::now();
   std::string waiting_for_;
-  std::optional<membership::Assignment> last_assignment_;
+  std::optional<protocol::Assignment> last_assignment_;
   std::string interface_explanation_;
-  std::optional<membership::Verdict> verdict_;
+  std::optional<protocol::Verdict> verdict_;
   bool speaks_for_job_ = false;
   bool leaving_ = false;
   bool gave_address_advice_ = false;

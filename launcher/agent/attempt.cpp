@@ -11,21 +11,21 @@
 namespace ddp::launcher {
 namespace {
 
-using membership::Outcome;
+using protocol::Outcome;
 using Type = Packet::Type;
 
 /// How far apart a signal that is sent to every process may reach them.
 constexpr Duration kSignalSpread = std::chrono::milliseconds(300);
-constexpr Duration kProcessListPatience = std::chrono::seconds(2);
+constexpr Duration kProcessListTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
-Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptWatch& watch,
-                 const membership::Assignment& assignment, const FindVariables& find_variables, Handlers handlers)
+Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptMonitor& monitor,
+                 const protocol::Assignment& assignment, const FindVariables& find_variables, Handlers handlers)
     : context_(context),
       keeper_(keeper),
       preloader_(preloader),
-      watch_(watch),
+      monitor_(monitor),
       handlers_(std::move(handlers)),
       supervisor_(context.plan.workers(),
                   {.grace = context.spec.shutdown_timeout,
@@ -34,7 +34,7 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
       timer_(context.loop),
       unstarted_(context.loop),
       process_list_(context.loop) {
-  for (Outflow* outflow : context.outputs.outflows()) outflow->forbid_dropping();
+  for (BoundedWriter* writer : context.outputs.writers()) writer->forbid_dropping();
   const auto folder = concat("attempt_", assignment.attempt);
   for (const auto& entry : context.spec.output.duplicate_filters) {
     filtered_logs_[entry.first] =
@@ -43,7 +43,7 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
 
   for (int index = 0; index < context.plan.workers(); ++index) {
     workers_.emplace_back(context, make_worker_spec(context.spec, context.plan, assignment, index, context.environment),
-                          assignment, watch.vitals(index), [&watch] { watch.suspect(); });
+                          assignment, monitor.tracker(index), [&monitor] { monitor.suspect(); });
   }
   context.outputs.set_on_room([this] { for_each_stream(&WorkerStream::resume); });
   prepare(find_variables);
@@ -56,7 +56,7 @@ Attempt::~Attempt() {
 
 void Attempt::prepare(const FindVariables& find_variables) {
   const auto one_done = io::after_calls(4, lifetime_.guard([this] { start_workers(); }));
-  watch_.prepare(one_done);
+  monitor_.prepare(one_done);
   std::vector<std::string> folders;
   std::ranges::transform(workers_, std::back_inserter(folders), &Worker::folder);
   context_.logs.make_folders(std::move(folders), lifetime_.guard([this, one_done](bool made) {
@@ -75,10 +75,10 @@ void Attempt::start_workers() {
   if (!is_preparing_) return;
   is_preparing_ = false;
   // Every warm worker opens a file in the scratch folder, for the Python hook.
-  const auto type = preloader_.is_warm() && !watch_.scratch_is_stalled() ? Type::fork_warm : Type::spawn;
+  const auto type = preloader_.is_warm() && !monitor_.scratch_is_stalled() ? Type::fork_warm : Type::spawn;
   std::vector<Packet> failures;
   for (int index = 0; Worker & worker : workers_) {
-    worker.add_variables(watch_.variables_for(index));
+    worker.add_variables(monitor_.variables_for(index));
     try {
       keeper_.send({.type = type, .worker = index}, worker.prepare(filtered_logs_, has_folders_));
     } catch (const std::system_error& error) {
@@ -105,7 +105,7 @@ void Attempt::describe_processes(std::function<void(const std::string&)> done) {
   const auto describe = [keeper = context_.keeper.pid(), warm = preloader_.pid()] {
     return ProcessTree::below(keeper).without(warm).describe();
   };
-  process_list_.run(describe, kProcessListPatience,
+  process_list_.run(describe, kProcessListTimeout,
                     [done = std::move(done)](const auto& text) { done(text.value_or("")); });
 }
 
@@ -119,7 +119,7 @@ void Attempt::on_packet(const Packet& packet) {
       worker.exited(decode_wait_status(packet.value), now);
       worker_ended(packet.worker, decode_wait_status(packet.value));
       break;
-    case Type::paused: watch_.suspect(); break;
+    case Type::paused: monitor_.suspect(); break;
     case Type::all_gone: supervisor_.all_gone(now); break;
     case Type::signalled: supervisor_.keeper_signalled(packet.value, now); break;
     default: break;
@@ -137,7 +137,7 @@ void Attempt::worker_ended(int index, ExitStatus status) {
     if (may_be_cause && supervisor_.awaits_cause()) blame(worker);
     schedule();
   }));
-  if (may_be_cause) watch_.worker_failed(one_done);
+  if (may_be_cause) monitor_.worker_failed(one_done);
   worker.read_error_file(one_done);
 }
 
@@ -145,27 +145,27 @@ void Attempt::blame(const Worker& worker) {
   const auto failure = worker.failure(Clock::now());
   if (first_to_fail_ && failure.blames_peer) return;
   first_to_fail_ = failure.rank;
-  stop(membership::Stop::for_failure(failure.blames_peer));
+  stop(protocol::Stop::for_failure(failure.blames_peer));
   handlers_.on_failure(failure.blames_peer);
 }
 
-void Attempt::stop(const membership::Stop& stop) {
+void Attempt::stop(const protocol::Stop& stop) {
   const auto now = Clock::now();
-  watch_.stopping();
+  monitor_.stopping();
   call_off_if_unstarted();
   std::vector<int> dying;
   for (int index = 0; Worker & worker : workers_) {
     if (stop.after_failure && worker.is_dying(now)) dying.push_back(index);
     ++index;
   }
-  for (Outflow* outflow : context_.outputs.outflows()) outflow->allow_dropping(context_.plan.workers());
+  for (BoundedWriter* writer : context_.outputs.writers()) writer->allow_dropping(context_.plan.workers());
   for_each_stream(&WorkerStream::stop_pausing);
   supervisor_.stop(stop, dying, now);
   schedule();
 }
 
 void Attempt::kill() {
-  watch_.stopping();
+  monitor_.stopping();
   call_off_if_unstarted();
   supervisor_.kill(Clock::now());
   schedule();

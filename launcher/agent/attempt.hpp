@@ -18,21 +18,21 @@ class Attempt {
     /// Once, and once more if a failure that blames a peer is followed by one that does not.
     std::function<void(bool blames_peer)> on_failure;
     /// No process is left, or those that are have been named.
-    std::function<void(membership::Outcome)> on_ended;
+    std::function<void(protocol::Outcome)> on_ended;
   };
 
   /// Calls back once, within seconds, with more variables for every worker.
   using FindVariables = std::function<void(std::function<void(const Environment::Variables&)>)>;
 
   /// The workers start when their files and variables are there, or have been waited for long enough.
-  Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptWatch& watch,
-          const membership::Assignment& assignment, const FindVariables& find_variables, Handlers handlers);
+  Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptMonitor& monitor,
+          const protocol::Assignment& assignment, const FindVariables& find_variables, Handlers handlers);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
 
   void on_packet(const Packet& packet);
-  void stop(const membership::Stop& stop);
+  void stop(const protocol::Stop& stop);
   void kill();
   void forward(int signal);
   void follow_window_size() { for_each_stream(&WorkerStream::follow_window_size); }
@@ -50,13 +50,13 @@ class Attempt {
   void name_survivors();
   bool is_over() const { return end_ && unanswered_ == 0; }
   void finish();
-  membership::Outcome outcome() const;
+  protocol::Outcome outcome() const;
   void for_each_stream(void (WorkerStream::*action)());
 
   const Context& context_;
   KeeperChannel& keeper_;
   Preloader& preloader_;
-  AttemptWatch& watch_;
+  AttemptMonitor& monitor_;
   Handlers handlers_;
   Supervisor supervisor_;
   std::deque<Worker> workers_;

@@ -14,9 +14,9 @@
 namespace ddp::launcher {
 namespace {
 
-using membership::Verdict;
+using protocol::Verdict;
 
-constexpr Duration kRequeuePatience = std::chrono::seconds(40);  // Longer than scontrol itself is given.
+constexpr Duration kRequeueTimeout = std::chrono::seconds(40);  // Longer than scontrol itself is given.
 
 bool is_failure(const Verdict& verdict) {
   return verdict.kind == Verdict::Kind::worker_failed || verdict.kind == Verdict::Kind::abandoned;
@@ -56,7 +56,7 @@ class Run {
     } else {
       reporter_.refuse(refusal);
     }
-    // Not cut short, or the last words would be lost.
+    // Not cut short, or the final message would be lost.
     reporter_.when_concluded([this] { loop_.stop(); });
     loop_.run();
     flush(verdict ? verdict->kind : Verdict::Kind::abandoned);
@@ -106,7 +106,7 @@ class Run {
       return std::nullopt;
     };
     io::Background background(loop_);
-    background.run(act, kRequeuePatience, [this](const auto& answer) {
+    background.run(act, kRequeueTimeout, [this](const auto& answer) {
       if (!answer) reporter_.warn("could not requeue the job: scontrol could not be started in time");
       if (answer && *answer) reporter_.report(**answer);
       loop_.stop();
@@ -136,7 +136,7 @@ class Run {
     const auto write = [path, text = format_error_file(verdict, std::chrono::system_clock::now())] {
       return static_cast<bool>(std::ofstream(path) << text << std::flush);
     };
-    own_error_file_.run(write, kFilePatience, [this, path, done](std::optional<bool> written) {
+    own_error_file_.run(write, kFileTimeout, [this, path, done](std::optional<bool> written) {
       if (!written.value_or(false)) reporter_.warn(concat("cannot write TORCHELASTIC_ERROR_FILE, ", path));
       done();
     });
@@ -150,15 +150,15 @@ class Run {
   }
 
   void flush(Verdict::Kind end) {
-    const auto patience = end == Verdict::Kind::stopped     ? flush_patience::kWhenStopped
-                          : end == Verdict::Kind::succeeded ? flush_patience::kOnSuccess
-                                                            : flush_patience::on_failure(spec_);
+    const auto timeout = end == Verdict::Kind::stopped     ? flush_timeout::kWhenStopped
+                         : end == Verdict::Kind::succeeded ? flush_timeout::kOnSuccess
+                                                           : flush_timeout::on_failure(spec_);
     if (logs_ && logs_->kept()) {
       // Workers' output may be what the job was run for. The launcher's own records are not worth a node's hour.
-      const auto for_files = logs_->holds_output() ? patience : std::min(patience, flush_patience::on_failure(spec_));
+      const auto for_files = logs_->holds_output() ? timeout : std::min(timeout, flush_timeout::on_failure(spec_));
       await([&](const io::Callback& done) { outputs_.files().flush(for_files, done); });
     }
-    await([&](const io::Callback& done) { outputs_.flush(patience, done); });
+    await([&](const io::Callback& done) { outputs_.flush(timeout, done); });
   }
 
   /// Runs the loop until `start` calls back. A stop signal cuts this wait and every later one short, but leaves time
@@ -167,9 +167,9 @@ class Run {
     const io::Lifetime wait;
     const io::Callback end = wait.guard([this] { loop_.stop(); });
     io::Timer cut_short(loop_);
-    if (hurried_) cut_short.after(flush_patience::kWhenStopped, end);
+    if (hurried_) cut_short.after(flush_timeout::kWhenStopped, end);
     const SignalWatcher signals(loop_, without_ignored(spec_.stop_signals), [&](int) {
-      if (!hurried_) cut_short.after(flush_patience::kWhenStopped, end);
+      if (!hurried_) cut_short.after(flush_timeout::kWhenStopped, end);
       hurried_ = true;
     });
     start(end);

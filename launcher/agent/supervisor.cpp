@@ -52,7 +52,7 @@ void Supervisor::call_off(TimePoint now) {
   all_gone(now);
 }
 
-void Supervisor::stop(const membership::Stop& stop, const std::vector<int>& dying, TimePoint now) {
+void Supervisor::stop(const protocol::Stop& stop, const std::vector<int>& dying, TimePoint now) {
   if (!stop.after_failure && outside_stop_signal_ == 0) outside_stop_signal_ = stop.signal;
   const bool ends_wait = stop_ && stop_->await_cause && !stop.await_cause && signal_spared_at_ != kNever;
   if (stop_ && !ends_wait) return;

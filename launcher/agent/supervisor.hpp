@@ -59,7 +59,7 @@ class Supervisor {
 
   /// Each rank is signalled once, however often this is called. `dying` workers have just raised, and get a moment to
   /// exit with their own status.
-  void stop(const membership::Stop& stop, const std::vector<int>& dying, TimePoint now);
+  void stop(const protocol::Stop& stop, const std::vector<int>& dying, TimePoint now);
   void kill(TimePoint now);
   void forward(int signal, TimePoint now);
 
@@ -85,7 +85,7 @@ class Supervisor {
   std::vector<Worker> workers_;
   int running_;
   Timing timing_;
-  std::optional<membership::Stop> stop_;
+  std::optional<protocol::Stop> stop_;
   TimePoint stop_asked_at_;
   int outside_stop_signal_ = 0;
   bool killing_ = false;

@@ -34,13 +34,13 @@ UniqueFd open_stdin(bool inherit) {
 
 }  // namespace
 
-Worker::Worker(const Context& context, WorkerSpec spec, const membership::Assignment& assignment, Vitals& vitals,
+Worker::Worker(const Context& context, WorkerSpec spec, const protocol::Assignment& assignment, RankTracker& tracker,
                io::Callback on_traceback)
     : context_(context),
       spec_(std::move(spec)),
       attempt_(assignment.attempt),
       world_size_(assignment.world_size),
-      vitals_(vitals),
+      tracker_(tracker),
       on_traceback_(std::move(on_traceback)) {}
 
 std::string Worker::folder() const { return concat("attempt_", attempt_, '/', spec_.local_rank); }
@@ -69,8 +69,8 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
     if (!route.filters.empty()) files.filtered = filtered_logs.at(stream);
     const auto on_bytes = [this, stream](std::string_view bytes) {
       const auto now = Clock::now();
-      vitals_.wrote(stream, bytes, now);
-      if (vitals_.last_words().began_traceback(now)) on_traceback_();
+      tracker_.wrote(stream, bytes, now);
+      if (tracker_.stderr_tail().began_traceback(now)) on_traceback_();
     };
     const auto opened = streams_.try_emplace(stream, context_.loop, context_.outputs, stream, std::move(route),
                                              std::move(files), on_bytes);
@@ -82,7 +82,7 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
 
 void Worker::started(pid_t pid) {
   pid_ = pid;
-  vitals_.started(pid);
+  tracker_.started(pid);
   context_.reporter.report(WorkerStarted{attempt_, spec_.rank, spec_.local_rank, pid_, spec_.gpu});
 }
 
@@ -90,7 +90,7 @@ void Worker::exited(ExitStatus status, TimePoint now) {
   status_ = status;
   ended_at_ = now;
   for_each_stream(&WorkerStream::catch_up);
-  vitals_.exited(status.shell_status(), now);
+  tracker_.exited(status.shell_status(), now);
   context_.reporter.report(WorkerExited{attempt_, spec_.rank, pid_, status});
 }
 
@@ -104,7 +104,7 @@ ExitStatus Worker::failed_to_start(int error_number, TimePoint now) {
 bool Worker::is_dying(TimePoint now) {
   if (status_ || !streams_.contains(Stream::err)) return false;
   streams_.at(Stream::err).catch_up();
-  return vitals_.last_words().raised_at(now).has_value();
+  return tracker_.stderr_tail().raised_at(now).has_value();
 }
 
 void Worker::read_error_file(io::Callback done) {
@@ -119,15 +119,15 @@ void Worker::read_error_file(io::Callback done) {
                      }));
 }
 
-membership::WorkerFailure Worker::failure(TimePoint now) const {
-  membership::WorkerFailure failure{
+protocol::WorkerFailure Worker::failure(TimePoint now) const {
+  protocol::WorkerFailure failure{
       .rank = spec_.rank,
       .local_rank = spec_.local_rank,
       .host = context_.spec.node.name,
       .pid = pid_,
       .gpu = spec_.gpu,
       .status = *status_,
-      .age = now - std::min(ended_at_, vitals_.last_words().raised_at(ended_at_).value_or(kNever))};
+      .age = now - std::min(ended_at_, tracker_.stderr_tail().raised_at(ended_at_).value_or(kNever))};
   if (pid_ == 0) {
     failure.error = start_error_;
     failure.error_source = "The system said";
@@ -139,7 +139,7 @@ membership::WorkerFailure Worker::failure(TimePoint now) const {
     failure.error_source = "From its error file";
     failure.age = std::max<Duration>(failure.age, std::chrono::system_clock::now() - recorded_at_);
   } else {
-    failure.error = vitals_.last_words().excerpt();
+    failure.error = tracker_.stderr_tail().excerpt();
     failure.error_source = "Its last stderr";
   }
   failure.blames_peer = blames_peer(failure.error);

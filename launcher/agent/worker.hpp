@@ -9,7 +9,7 @@ namespace ddp::launcher {
 /// The launcher's side of one worker process: its streams, its files, and the evidence of its failure.
 class Worker {
  public:
-  Worker(const Context& context, WorkerSpec spec, const membership::Assignment& assignment, Vitals& vitals,
+  Worker(const Context& context, WorkerSpec spec, const protocol::Assignment& assignment, RankTracker& tracker,
          io::Callback on_traceback);
 
   /// Its own, within the log folder.
@@ -34,7 +34,7 @@ class Worker {
   /// For a worker that has ended. It calls back within seconds, perhaps at once, and not after its destruction.
   void read_error_file(io::Callback done);
   /// After that.
-  membership::WorkerFailure failure(TimePoint now) const;
+  protocol::WorkerFailure failure(TimePoint now) const;
 
   void for_each_stream(void (WorkerStream::*action)());
 
@@ -50,7 +50,7 @@ class Worker {
   std::optional<ExitStatus> status_;
   TimePoint ended_at_;
   std::string start_error_;
-  Vitals& vitals_;
+  RankTracker& tracker_;
   io::Callback on_traceback_;
   io::Lifetime lifetime_;
   std::map<Stream, WorkerStream> streams_;  // Last, since they still pass bytes on as they close.

@@ -18,7 +18,7 @@ constexpr std::size_t kLongestQuote = 120;
 constexpr std::uint64_t kSmallSharedMemory = std::uint64_t{1} << 30;
 
 /// The last line of the worker's error that has one of these, in any case. Empty if there is none.
-std::string line_with(const membership::WorkerFailure& failure, Signs signs) {
+std::string line_with(const protocol::WorkerFailure& failure, Signs signs) {
   const auto lines = split(failure.error, '\n');
   const auto found = std::find_if(lines.rbegin(), lines.rend(), [&](const std::string& line) {
     return std::ranges::any_of(signs, [text = to_lower(line)](std::string_view sign) { return contains(text, sign); });
@@ -270,7 +270,7 @@ constexpr std::array kRules = {
 
 }  // namespace
 
-std::optional<std::uint16_t> busy_port(const membership::WorkerFailure& failure) {
+std::optional<std::uint16_t> busy_port(const protocol::WorkerFailure& failure) {
   return parse_integer<std::uint16_t>(text_after(line_with(failure, kAddressInUse), "port: ", ", "));
 }
 

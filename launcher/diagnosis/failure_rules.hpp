@@ -9,7 +9,7 @@
 
 namespace ddp::launcher {
 
-using membership::Finding;
+using protocol::Finding;
 
 /// What a worker's GPUs went through during the attempt.
 struct GpuEvidence {
@@ -19,7 +19,7 @@ struct GpuEvidence {
 };
 
 struct Evidence {
-  const membership::WorkerFailure& failure;
+  const protocol::WorkerFailure& failure;
   const JobSpec& spec;
   const NodePlan& plan;
   const gpu::WorkerGpu& gpu;
@@ -31,7 +31,7 @@ struct Evidence {
 };
 
 /// The port that a failure's error says is taken.
-std::optional<std::uint16_t> busy_port(const membership::WorkerFailure& failure);
+std::optional<std::uint16_t> busy_port(const protocol::WorkerFailure& failure);
 
 /// At most two findings, those that hardware or the kernel vouch for first. Pure.
 std::vector<Finding> diagnose(const Evidence& evidence);

@@ -7,7 +7,7 @@ namespace ddp::launcher {
 namespace {
 
 using namespace std::chrono_literals;
-using Kind = Concern::Kind;
+using Kind = HangKind::Kind;
 
 constexpr Duration kEarlyLimit = 10s;  // For signs that are stronger than silence.
 constexpr Duration kStartUp = 60s;
@@ -49,7 +49,7 @@ bool HangPolicy::check(const Signs& signs, TimePoint now) {
   return following_ || now - quiet_since_ >= step || std::ranges::any_of(signs.awaited_since, is_worth_a_look);
 }
 
-std::optional<Concern> HangPolicy::judge(const JobView& job, TimePoint now) {
+std::optional<HangKind> HangPolicy::judge(const JobView& job, TimePoint now) {
   notice_suspension(now);
   if (!job.missing_nodes().empty()) paused_at_ = now;
   for (const auto& node : job.nodes) {
@@ -69,20 +69,20 @@ std::optional<Concern> HangPolicy::judge(const JobView& job, TimePoint now) {
   }
 
   if (const auto timeout = limits_.timeout; timeout && now - paused_at_ >= *timeout) {
-    if (now - quiet_since_ >= *timeout) return Concern{Kind::quiet, *timeout, true};
-    if (halted_for >= *timeout) return Concern{Kind::halted, *timeout, true};
+    if (now - quiet_since_ >= *timeout) return HangKind{Kind::quiet, *timeout, true};
+    if (halted_for >= *timeout) return HangKind{Kind::halted, *timeout, true};
   }
   if (!warn_after_) return std::nullopt;
-  if (!quiet_reported_ && now - quiet_since_ >= *warn_after_) return Concern{Kind::quiet, *warn_after_};
-  if (unreported_for >= early_limit()) return Concern{Kind::halted, early_limit()};
+  if (!quiet_reported_ && now - quiet_since_ >= *warn_after_) return HangKind{Kind::quiet, *warn_after_};
+  if (unreported_for >= early_limit()) return HangKind{Kind::halted, early_limit()};
   // A wait is first seen up to an interval after it began.
   for (const auto& finding : find_absentees(job, early_limit() * 3 / 4)) {
-    if (!rules_reported_.contains(finding.rule)) return Concern{Kind::absent, early_limit()};
+    if (!rules_reported_.contains(finding.rule)) return HangKind{Kind::absent, early_limit()};
   }
   return std::nullopt;
 }
 
-void HangPolicy::reported(const Concern& concern, const JobView& job, TimePoint now) {
+void HangPolicy::reported(const HangKind& concern, const JobView& job, TimePoint now) {
   reported_at_ = now;
   if (concern.fatal) return;
   quiet_reported_ |= now - quiet_since_ >= *warn_after_ - early_limit();

@@ -29,8 +29,8 @@ class HangPolicy {
   /// A node suspects one of its ranks.
   void alert() { following_ = true; }
 
-  std::optional<Concern> judge(const JobView& job, TimePoint now);
-  void reported(const Concern& concern, const JobView& job, TimePoint now);
+  std::optional<HangKind> judge(const JobView& job, TimePoint now);
+  void reported(const HangKind& concern, const JobView& job, TimePoint now);
 
   /// Whether a job that was reported has since shown progress. True once.
   bool take_recovery();

@@ -130,24 +130,24 @@ Finding guess_from_places(const JobView& job) {
           concat("every rank waits in ", call), "run `ddplaunch doctor --collectives` on the same nodes", true};
 }
 
-std::string headline(const JobView& job, const Concern& concern) {
+std::string headline(const JobView& job, const HangKind& concern) {
   const auto ending = concern.fatal ? "; stopping the workers (--hang-timeout)." : ".";
   const auto subject = [](const Ranks& ranks) {
     return concat(name_ranks(ranks), ranks.size() == 1 ? " has" : " have");
   };
   switch (concern.kind) {
-    case Concern::Kind::absent:
+    case HangKind::Kind::absent:
       return concat(subject(select(job, waits)), " waited for others for about ", concern.after, ending);
-    case Concern::Kind::halted:
+    case HangKind::Kind::halted:
       return concat(subject(select(job, &RankView::halted)), " been out of action for ", concern.after, ending);
-    case Concern::Kind::quiet: break;
+    case HangKind::Kind::quiet: break;
   }
   return concat("No progress for ", concern.after, ending);
 }
 
 }  // namespace
 
-HangReport explain_hang(const JobView& job, const Concern& concern) {
+HangReport explain_hang(const JobView& job, const HangKind& concern) {
   HangReport report{headline(job, concern), place_lines(job), detail_lines(job), find_obstacles(job), concern.fatal};
   for (auto& finding : find_absentees(job, {})) report.findings.push_back(std::move(finding));
   if (report.findings.empty() && job.missing_nodes().empty()) {

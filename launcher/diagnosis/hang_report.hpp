@@ -7,12 +7,12 @@
 
 namespace ddp::launcher {
 
-using membership::Finding;
+using protocol::Finding;
 
 /// The exit status of a job that the launcher ended for hanging, as timeout(1) has it.
 inline constexpr int kExitHung = 124;
 
-struct Concern {
+struct HangKind {
   enum class Kind {
     absent,  ///< Ranks wait for others that have not come or have gone.
     halted,  ///< A rank is stopped, or has raised and does not exit.
@@ -38,7 +38,7 @@ std::vector<Finding> find_absentees(const JobView& job, Duration waited);
 /// Whether a rank waits in a process that its worker started, on a node with several workers.
 std::optional<Finding> find_own_workers(const JobView& job);
 
-HangReport explain_hang(const JobView& job, const Concern& concern);
+HangReport explain_hang(const JobView& job, const HangKind& concern);
 
 /// The rank that a hang is held against, or null if no node answered.
 const RankView* odd_one_out(const JobView& job);

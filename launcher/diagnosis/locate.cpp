@@ -93,23 +93,23 @@ RankState state_of(char letter) {
 
 }  // namespace
 
-void locate(const Sighting& sighting, RankView& view) {
-  view.state = state_of(sighting.state);
-  view.place = sighting.name;
+void locate(const RankSample& sample, RankView& view) {
+  view.state = state_of(sample.state);
+  view.place = sample.name;
   view.waiting_in = view.inside = {};
   view.stack.clear();
   view.spawned = false;
-  const auto& python = sighting.python;
-  if (sighting.call && (sighting.call->waiting || !python)) {
-    locate_call(*sighting.call, view);
+  const auto& python = sample.python;
+  if (sample.call && (sample.call->waiting || !python)) {
+    locate_call(*sample.call, view);
   } else if (python && !python->stack.empty()) {
     locate_python(python->stack, view);
   } else if (python && python->exiting) {
     view.inside = "shutting down";
-  } else if (sighting.state == 'R') {
+  } else if (sample.state == 'R') {
     view.inside = "using the CPU";
-  } else if (sighting.state == 'S' || sighting.state == 'D') {
-    view.inside = concat("in system call", sighting.kernel_function.empty() ? "" : " code ", sighting.kernel_function);
+  } else if (sample.state == 'S' || sample.state == 'D') {
+    view.inside = concat("in system call", sample.kernel_function.empty() ? "" : " code ", sample.kernel_function);
   }
   if (python && python->raised && view.state != RankState::debugger) view.state = RankState::raised;
 }

@@ -5,7 +5,7 @@
 
 namespace ddp::launcher {
 
-/// Reads a sighting as a person would, and sets the view's state, place, waiting_in, inside and stack.
-void locate(const Sighting& sighting, RankView& view);
+/// Reads a sample as a person would, and sets the view's state, place, waiting_in, inside and stack.
+void locate(const RankSample& sample, RankView& view);
 
 }  // namespace ddp::launcher

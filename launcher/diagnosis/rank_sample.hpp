@@ -30,7 +30,7 @@ struct PythonAnswer {
 };
 
 /// Of the rank's main process, the one behind any wrappers that does the work, unless said otherwise.
-struct Sighting {
+struct RankSample {
   int pid = 0;  ///< 0 if the rank has no process left.
   std::string name;
   char state = '?';  ///< As /proc has it.

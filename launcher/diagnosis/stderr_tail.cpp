@@ -79,7 +79,7 @@ std::string last_lines(const Lines& lines, std::size_t earliest) {
 
 }  // namespace
 
-void LastWords::append(std::string_view bytes, TimePoint now) {
+void StderrTail::append(std::string_view bytes, TimePoint now) {
   if (bytes.size() > kTailSize) bytes.remove_prefix(bytes.size() - kTailSize);
   if (tail_.size() > 2 * kTailSize) tail_.erase(0, tail_.size() - kTailSize);
   const auto unsearched = tail_.size() - std::min(tail_.size(), kTraceback.size() - 1);
@@ -88,14 +88,14 @@ void LastWords::append(std::string_view bytes, TimePoint now) {
   if (tail_.find(kTraceback, unsearched) != std::string::npos) traceback_at_ = now;
 }
 
-std::optional<TimePoint> LastWords::raised_at(TimePoint now) const {
+std::optional<TimePoint> StderrTail::raised_at(TimePoint now) const {
   if (!traceback_at_ || now - *traceback_at_ > kLongestExit || !ends_with_traceback()) return std::nullopt;
   return traceback_at_;
 }
 
-bool LastWords::ends_with_traceback() const { return traceback_at_ && final_traceback(readable_lines(tail_)); }
+bool StderrTail::ends_with_traceback() const { return traceback_at_ && final_traceback(readable_lines(tail_)); }
 
-std::string LastWords::excerpt() const {
+std::string StderrTail::excerpt() const {
   return traceback_at_ ? launcher::excerpt(tail_) : last_lines(readable_lines(tail_), 0);
 }
 

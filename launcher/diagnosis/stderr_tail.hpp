@@ -8,7 +8,7 @@
 namespace ddp::launcher {
 
 /// The end of a worker's stderr, in bounded memory.
-class LastWords {
+class StderrTail {
  public:
   void append(std::string_view bytes, TimePoint now);
 

@@ -58,7 +58,7 @@ std::string checks_text(const Checks& checks) {
 
 bool has_problem(const Checks& checks) { return std::ranges::count(checks, Check::Level::problem, &Check::level) != 0; }
 
-std::string why_it_failed(const Helper::Result& result, Duration allowed) {
+std::string why_it_failed(const Subprocess::Result& result, Duration allowed) {
   if (!result.status) return concat("it did not finish within ", allowed);
   const auto line = last_line(result.err);
   return line.empty() ? concat("it ended with status ", result.status->shell_status()) : line;

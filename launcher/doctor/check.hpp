@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/time.hpp"
 #include "launcher/process/subprocess.hpp"
 
 namespace ddp::launcher {
@@ -30,6 +31,6 @@ std::string checks_text(const Checks& checks);
 bool has_problem(const Checks& checks);
 
 /// A line on why a helper did not succeed.
-std::string why_it_failed(const Helper::Result& result, Duration allowed);
+std::string why_it_failed(const Subprocess::Result& result, Duration allowed);
 
 }  // namespace ddp::launcher

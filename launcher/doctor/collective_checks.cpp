@@ -18,10 +18,10 @@ constexpr const char* kPeerTimeout = "30";
 
 class Trials {
  public:
-  Trials(Peers& peers, const Environment& environment, std::string helper)
+  Trials(Peers& peers, const Environment& environment, std::string subprocess)
       : peers_(peers),
         environment_(environment),
-        helper_(std::move(helper)),
+        subprocess_(std::move(subprocess)),
         network_(read_network_facts(environment)) {}
 
   /// Two workers on each node by itself.
@@ -33,16 +33,16 @@ class Trials {
     for (const auto& entry : environment_.variables()) {
       if (entry.first.starts_with("PET_")) variables[entry.first] = "";  // They are meant for the real job.
     }
-    Helper helper(command, environment_, variables);
-    return peers_.merge(judge("Shared memory", {helper.await(Clock::now() + kTimeout)}, "",
+    Subprocess subprocess(command, environment_, variables);
+    return peers_.merge(judge("Shared memory", {subprocess.await(Clock::now() + kTimeout)}, "",
                               "see that the nodes have free memory, and allow memfd_create"));
   }
 
   /// One worker on each node.
   Checks gloo() {
-    Helper helper(bench("host"), environment_, on_host("gloo"));
+    Subprocess subprocess(bench("host"), environment_, on_host("gloo"));
     return peers_.merge(
-        judge("Gloo", {helper.await(Clock::now() + kTimeout)}, interface_of("Gloo"),
+        judge("Gloo", {subprocess.await(Clock::now() + kTimeout)}, interface_of("Gloo"),
               "open all TCP ports between the nodes, or set GLOO_SOCKET_IFNAME to a network that joins them"));
   }
 
@@ -55,17 +55,17 @@ class Trials {
       total += parse_integer<int>(count).value_or(0);
     }
     if (total == 0) return {{Level::ok, "NCCL", "not tried, as there is no GPU"}};
-    std::deque<Helper> helpers;
+    std::deque<Subprocess> helpers;
     for (int gpu = 0; gpu < gpus; ++gpu) {
       helpers.emplace_back(
           bench("device"), environment_,
           Environment::Variables{
               {"RANK", concat(first + gpu)}, {"LOCAL_RANK", concat(gpu)}, {"WORLD_SIZE", concat(total)}, timeout()});
     }
-    std::vector<Helper::Result> results;
+    std::vector<Subprocess::Result> results;
     results.reserve(helpers.size());
     const auto deadline = Clock::now() + kTimeout;
-    for (Helper& helper : helpers) results.push_back(helper.await(deadline));
+    for (Subprocess& subprocess : helpers) results.push_back(subprocess.await(deadline));
     return peers_.merge(
         judge("NCCL", results, interface_of("NCCL"),
               "run again with NCCL_DEBUG=WARN, and check NCCL_SOCKET_IFNAME, NCCL_IB_HCA and the firewall"));
@@ -73,8 +73,8 @@ class Trials {
 
  private:
   std::vector<std::string> bench(const char* memory) const {
-    return {helper_, "--collectives", "all_reduce", "--min-bytes", "16M", "--max-bytes",
-            "16M",   "--iterations",  "5",          "--memory",    memory};
+    return {subprocess_, "--collectives", "all_reduce", "--min-bytes", "16M", "--max-bytes",
+            "16M",       "--iterations",  "5",          "--memory",    memory};
   }
 
   Environment::Variables::value_type timeout() const {
@@ -90,8 +90,8 @@ class Trials {
     return peers_.size() == 1 ? "" : " on " + std::ranges::find(picks, library, &InterfacePick::library)->interface;
   }
 
-  static Checks judge(const std::string& subject, const std::vector<Helper::Result>& results, const std::string& where,
-                      const char* fix) {
+  static Checks judge(const std::string& subject, const std::vector<Subprocess::Result>& results,
+                      const std::string& where, const char* fix) {
     for (auto result : results) {
       if (result.success()) continue;
       // Under a launcher of its own, the helper's error is followed by that one's report.
@@ -112,19 +112,19 @@ class Trials {
 
   Peers& peers_;
   const Environment& environment_;
-  std::string helper_;
+  std::string subprocess_;
   NetworkFacts network_;
 };
 
 }  // namespace
 
 Checks check_collectives(Peers& peers, const Environment& environment, const std::string& launcher,
-                         const std::string& helper, int gpus) {
+                         const std::string& subprocess, int gpus) {
   const Check missing{Level::problem, "Collectives", "the helper ddp-bench is neither beside ddplaunch nor on PATH",
                       "install it there; it is built with ddplaunch"};
-  if (auto lacking = peers.merge(helper.empty() ? Checks{missing} : Checks()); !lacking.empty()) return lacking;
+  if (auto lacking = peers.merge(subprocess.empty() ? Checks{missing} : Checks()); !lacking.empty()) return lacking;
 
-  Trials trials(peers, environment, helper);
+  Trials trials(peers, environment, subprocess);
   auto checks = trials.shared_memory(launcher);
   if (peers.size() > 1) std::ranges::move(trials.gloo(), std::back_inserter(checks));
   // Where a scheduler starts a task for each GPU, the first on the machine takes them all.

@@ -39,6 +39,6 @@ Checks check_reach(Peers& peers, const Environment& environment);
 
 /// Has `helper`, which is ddp-bench, time an all-reduce on each back end. `launcher` is our own binary.
 Checks check_collectives(Peers& peers, const Environment& environment, const std::string& launcher,
-                         const std::string& helper, int gpus);
+                         const std::string& subprocess, int gpus);
 
 }  // namespace ddp::launcher

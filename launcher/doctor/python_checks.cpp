@@ -46,10 +46,10 @@ Checks check_python(const Environment& environment, bool has_gpus) {
     return {{environment.non_empty("PYTHON_EXEC") ? Level::problem : Level::warning, "Python", error.what(),
              std::string(kChoose)}};
   }
-  Helper helper({python, "-c", std::string(kDescribePythonSource)}, environment);
-  auto result = helper.await(Clock::now() + kSlow);
+  Subprocess subprocess({python, "-c", std::string(kDescribePythonSource)}, environment);
+  auto result = subprocess.await(Clock::now() + kSlow);
   if (!result.status) std::fprintf(stderr, "ddplaunch: waiting for %s to import torch\n", python.c_str());
-  result = helper.await(Clock::now() + kImportTimeout - kSlow);
+  result = subprocess.await(Clock::now() + kImportTimeout - kSlow);
 
   const auto version = value_after(result.out, "python:");
   if (version.empty())

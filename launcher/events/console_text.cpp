@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 
 std::string how_it_ended(const ExitStatus& status) {
   return status.signal != 0 ? concat("was killed by ", signal_name(status.signal))

@@ -17,7 +17,7 @@ struct JobStarted {
 };
 
 struct AttemptStarted {
-  membership::Assignment assignment;
+  protocol::Assignment assignment;
   int workers = 0;
   std::string binding;
   bool ranks_are_news = true;  ///< It is the first here, or the membership has changed.
@@ -56,7 +56,7 @@ struct HangOver {
 };
 
 struct JobEnded {
-  membership::Verdict verdict;
+  protocol::Verdict verdict;
   Duration lasted{};
   std::string log_folder;  ///< Empty unless it is kept.
   bool was_spare = false;  ///< It started no worker.
@@ -64,6 +64,6 @@ struct JobEnded {
 
 /// A Finding on its own is about something that has not failed.
 using Event = std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived,
-                           membership::AttemptOver, membership::Notice, Finding, HangFound, HangOver, JobEnded>;
+                           protocol::AttemptOver, protocol::Notice, Finding, HangFound, HangOver, JobEnded>;
 
 }  // namespace ddp::launcher

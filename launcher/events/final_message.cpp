@@ -27,22 +27,22 @@ std::string cut_all(const std::vector<std::string>& lines, std::size_t width) {
 
 }  // namespace
 
-Closing Closing::refusal(std::string_view why, std::string_view host) {
+FinalMessage FinalMessage::refusal(std::string_view why, std::string_view host) {
   return {.text = printable(concat("error: ", host, host.empty() ? "" : ": ", why)), .is_cause = true};
 }
 
-std::string encode(const Closing& closing) {
-  return concat(static_cast<int>(closing.level), closing.is_cause ? '1' : '0', closing.text);
+std::string encode(const FinalMessage& final_message) {
+  return concat(static_cast<int>(final_message.level), final_message.is_cause ? '1' : '0', final_message.text);
 }
 
-std::optional<Closing> decode_closing(std::string_view bytes) {
+std::optional<FinalMessage> decode_final_message(std::string_view bytes) {
   const auto level = parse_integer<unsigned>(bytes.substr(0, 1));
   if (bytes.size() < 2 || !level || *level > static_cast<unsigned>(Verbosity::error)) return std::nullopt;
-  return Closing{static_cast<Verbosity>(*level), printable(std::string(bytes.substr(2))), bytes[1] == '1'};
+  return FinalMessage{static_cast<Verbosity>(*level), printable(std::string(bytes.substr(2))), bytes[1] == '1'};
 }
 
-void hand_over(const Closing& closing, int fd) {
-  const auto bytes = encode(closing);
+void hand_over(const FinalMessage& final_message, int fd) {
+  const auto bytes = encode(final_message);
   std::ignore = ::pwrite(fd, bytes.data(), bytes.size(), 0);  // Its reader makes do with the exit status.
 }
 

@@ -1,25 +1,25 @@
 #pragma once
 
-// A launcher's last words, and the places besides the console to which they go.
+// A launcher's final message, and the places besides the console to which it goes.
 
 #include "launcher/spec/job_spec.hpp"
 
 namespace ddp::launcher {
 
 /// The job's report, or the error that kept the launcher from having a job.
-struct Closing {
+struct FinalMessage {
   Verbosity level = Verbosity::error;
   std::string text;       ///< Empty if there is nothing to say.
   bool is_cause = false;  ///< What ended the job happened on this node, so no other can tell more.
 
-  static Closing refusal(std::string_view why, std::string_view host = {});
+  static FinalMessage refusal(std::string_view why, std::string_view host = {});
 };
 
-std::string encode(const Closing& closing);
-std::optional<Closing> decode_closing(std::string_view bytes);
+std::string encode(const FinalMessage& final_message);
+std::optional<FinalMessage> decode_final_message(std::string_view bytes);
 
 /// Writes it, encoded, to a file that another process reads.
-void hand_over(const Closing& closing, int fd);
+void hand_over(const FinalMessage& final_message, int fd);
 
 /// Kubernetes keeps only the end of a longer message, which would lose the headline.
 inline constexpr std::size_t kTerminationLogLimit = 4096;

@@ -9,7 +9,7 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 using Json = nlohmann::json;
 
 /// Workers' bytes need not be UTF-8.

@@ -19,6 +19,6 @@ std::string report_file(const std::string& job, const JobEnded& ended, std::chro
 std::optional<std::string> parse_error_file(std::string_view content);
 
 /// An error file for whatever runs the launcher with TORCHELASTIC_ERROR_FILE set.
-std::string format_error_file(const membership::Verdict& verdict, std::chrono::system_clock::time_point time);
+std::string format_error_file(const protocol::Verdict& verdict, std::chrono::system_clock::time_point time);
 
 }  // namespace ddp::launcher

@@ -11,7 +11,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kTerminationLogPatience = std::chrono::seconds(2);
+constexpr Duration kTerminationLogTimeout = std::chrono::seconds(2);
 
 /// Going through the Console keeps our lines out of the workers' and never blocks.
 class ConsoleSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -53,7 +53,7 @@ Reporter::Reporter(io::EventLoop& loop, Outputs& outputs, const JobSpec& spec)
     : Reporter(outputs, spec.output.verbosity) {
   termination_log_ = spec.output.termination_log;
   if (termination_log_) termination_writer_.emplace(loop);
-  closing_fd_ = spec.output.closing_fd;
+  final_message_fd_ = spec.output.final_message_fd;
   node_name_ = spec.node.name;
   is_first_node_ = spec.node.node_rank.value_or(0) == 0;
 }
@@ -62,24 +62,28 @@ Reporter::~Reporter() = default;
 
 void Reporter::report(const Event& event) {
   if (event_log_) outputs_.files().write(event_log_, event_log_line(event, std::chrono::system_clock::now()));
-  if (const auto* ended = std::get_if<JobEnded>(&event)) return conclude(closing_of(*ended));
+  if (const auto* ended = std::get_if<JobEnded>(&event)) return conclude(final_message_of(*ended));
   auto [level, text] = console_text(event);
   if (is_said_elsewhere(event)) level = Verbosity::debug;
-  const bool is_about_job = std::holds_alternative<membership::AttemptOver>(event) ||
+  const bool is_about_job = std::holds_alternative<protocol::AttemptOver>(event) ||
                             std::holds_alternative<HangFound>(event) || std::holds_alternative<HangOver>(event);
   if (is_relayed() && !is_about_job) text = concat(node_name_, ": ", text);
   logger_->log(level_of(level), spdlog::string_view_t(text));
 }
 
-void Reporter::refuse(const std::string& text) { conclude(Closing::refusal(text, is_relayed() ? node_name_ : "")); }
+void Reporter::refuse(const std::string& text) {
+  conclude(FinalMessage::refusal(text, is_relayed() ? node_name_ : ""));
+}
 
-void Reporter::conclude(const Closing& closing) {
-  if (is_relayed()) return hand_over(closing, *closing_fd_);
-  const auto say = [this, closing] { logger_->log(level_of(closing.level), spdlog::string_view_t(closing.text)); };
+void Reporter::conclude(const FinalMessage& final_message) {
+  if (is_relayed()) return hand_over(final_message, *final_message_fd_);
+  const auto say = [this, final_message] {
+    logger_->log(level_of(final_message.level), spdlog::string_view_t(final_message.text));
+  };
   if (!termination_log_) return say();
   termination_writer_->run(
-      [path = *termination_log_, text = closing.text] { return write_termination_log(path, text); },
-      kTerminationLogPatience,
+      [path = *termination_log_, text = final_message.text] { return write_termination_log(path, text); },
+      kTerminationLogTimeout,
       [this, say](const auto& answer) {
         const auto trouble = answer.value_or(concat("the termination log, ", *termination_log_, ", does not answer"));
         if (trouble) warn(*trouble);
@@ -96,10 +100,10 @@ void Reporter::when_concluded(io::Callback callback) {
 /// The terminal's own ddplaunch tells of signals, and the first host of restarts.
 bool Reporter::is_said_elsewhere(const Event& event) const {
   return is_relayed() && (std::holds_alternative<SignalReceived>(event) ||
-                          (std::holds_alternative<membership::AttemptOver>(event) && !is_first_node_));
+                          (std::holds_alternative<protocol::AttemptOver>(event) && !is_first_node_));
 }
 
-Closing Reporter::closing_of(JobEnded ended) const {
+FinalMessage Reporter::final_message_of(JobEnded ended) const {
   if (is_relayed() && !ended.log_folder.empty()) ended.log_folder = concat(node_name_, ':', ended.log_folder);
   auto [level, text] = console_text(ended);
   const auto& cause = ended.verdict.cause;

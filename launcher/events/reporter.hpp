@@ -28,21 +28,21 @@ class Reporter {
   /// An error that ends the launcher before it has a job.
   void refuse(const std::string& text);
 
-  /// Says the last words, here and in the termination log. A JobEnded and a refusal come this way too.
-  void conclude(const Closing& closing);
+  /// Prints the final message, here and in the termination log. A JobEnded and a refusal come this way too.
+  void conclude(const FinalMessage& final_message);
   /// Calls back when they have been said, which may be at once. The termination log holds them up for seconds at most.
   void when_concluded(io::Callback callback);
 
  private:
-  bool is_relayed() const { return closing_fd_.has_value(); }
+  bool is_relayed() const { return final_message_fd_.has_value(); }
   bool is_said_elsewhere(const Event& event) const;
-  Closing closing_of(JobEnded ended) const;
+  FinalMessage final_message_of(JobEnded ended) const;
 
   Outputs& outputs_;
   std::optional<std::string> termination_log_;
   std::optional<io::Background> termination_writer_;
   std::vector<io::Callback> on_concluded_;
-  std::optional<int> closing_fd_;
+  std::optional<int> final_message_fd_;
   std::string node_name_;
   bool is_first_node_ = true;
   std::unique_ptr<spdlog::logger> logger_;

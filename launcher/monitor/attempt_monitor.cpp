@@ -12,51 +12,51 @@ namespace ddp::launcher {
 namespace {
 
 using namespace std::chrono_literals;
-using membership::Outcome;
-using membership::WorkerFailure;
+using protocol::Outcome;
+using protocol::WorkerFailure;
 
 constexpr Duration kTimeToExit = 1s;  // So that an ordinary failure has nobody look.
 constexpr Duration kScanInterval = 10s;
-constexpr Duration kKernelPatience = 3s;
+constexpr Duration kKernelTimeout = 3s;
 constexpr Duration kAtOnce = 20s;  // Enough to import PyTorch.
 
 }  // namespace
 
-AttemptWatch::AttemptWatch(const Context& context, const membership::Assignment& assignment, GpuWatch& gpus,
-                           Links links)
+AttemptMonitor::AttemptMonitor(const Context& context, const protocol::Assignment& assignment, GpuMonitor& gpus,
+                               Links links)
     : context_(context),
       assignment_(assignment),
       gpus_(gpus),
       links_(std::move(links)),
-      mailbox_(links_.send),
-      observer_(context, assignment, links_.store),
-      census_(context.loop, mailbox_, links_.outline),
-      reports_(context, assignment, observer_, mailbox_),
+      peers_(links_.send),
+      sampler_(context, assignment, links_.store),
+      job_poll_(context.loop, peers_, links_.outline),
+      reports_(context, assignment, sampler_, peers_),
       alert_timer_(context.loop),
       scan_timer_(context.loop),
       scan_(context.loop),
       evidence_(context.loop) {
   if (!context.spec.program.is_python()) scan_for_stopped_processes();
-  gpus_.begin_attempt(assignment.first_rank, [this] { return observer_.root_pids(); });
-  look_out_for_hangs();
+  gpus_.begin_attempt(assignment.first_rank, [this] { return sampler_.root_pids(); });
+  start_hang_detector();
 }
 
-void AttemptWatch::look_out_for_hangs() {
+void AttemptMonitor::start_hang_detector() {
   if (assignment_.node_rank != 0 || stopping_) return;
-  lookout_.emplace(
-      context_, assignment_, observer_, census_,
-      Lookout::Handlers{.on_hang = [this](const HangReport& report, const JobView& job) { on_hang(report, job); },
-                        .on_recovery = [this] { mailbox_.send(Mailbox::To::all, AllClear{}); }});
+  hang_detector_.emplace(
+      context_, assignment_, sampler_, job_poll_,
+      HangDetector::Handlers{.on_hang = [this](const HangReport& report, const JobView& job) { on_hang(report, job); },
+                             .on_recovery = [this] { peers_.send(PeerChannel::To::all, HangCleared{}); }});
 }
 
-AttemptWatch::~AttemptWatch() {
+AttemptMonitor::~AttemptMonitor() {
   gpus_.end_attempt();
-  lookout_.reset();
-  census_.cut_short();
-  observer_.cut_short();
+  hang_detector_.reset();
+  job_poll_.cut_short();
+  sampler_.cut_short();
 }
 
-void AttemptWatch::prepare(io::Callback done) {
+void AttemptMonitor::prepare(io::Callback done) {
   ScratchFolder& scratch = context_.scratch;
   if (context_.spec.python_stacks) keep_python_hook(scratch);
   if (const auto& file = context_.spec.timer_file) {
@@ -69,13 +69,13 @@ void AttemptWatch::prepare(io::Callback done) {
     warn_of_missing_channels();
     one_done();
   }));
-  evidence_.run(read_memory_evidence, kKernelPatience, [this, one_done](std::optional<MemoryEvidence> memory) {
+  evidence_.run(read_memory_evidence, kKernelTimeout, [this, one_done](std::optional<MemoryEvidence> memory) {
     memory_at_start_ = std::move(memory);
     one_done();
   });
 }
 
-void AttemptWatch::warn_of_missing_channels() {
+void AttemptMonitor::warn_of_missing_channels() {
   if (!channels_.answered) return;  // The folder has told of that.
   const auto& folder = context_.scratch.path();
   if (channels_.folder) {
@@ -91,7 +91,7 @@ void AttemptWatch::warn_of_missing_channels() {
   }
 }
 
-Environment::Variables AttemptWatch::variables_for(int worker) const {
+Environment::Variables AttemptMonitor::variables_for(int worker) const {
   const auto& pipe = reports_.pipe_of(worker);
   Environment::Variables variables = {{"DDP_REPORT_FILE", channels_.error(pipe) ? "/dev/null" : pipe}};
   if (context_.spec.python_stacks && has_python_hook(context_.scratch, channels_)) {
@@ -103,25 +103,25 @@ Environment::Variables AttemptWatch::variables_for(int worker) const {
   return variables;
 }
 
-void AttemptWatch::set_paused(bool paused) {
+void AttemptMonitor::set_paused(bool paused) {
   if (paused == paused_) return;
   paused_ = paused;
-  lookout_.reset();
+  hang_detector_.reset();
   if (paused) return;
-  if (assignment_.node_rank == 0 && !hang_.empty()) mailbox_.send(Mailbox::To::all, AllClear{});
-  look_out_for_hangs();
+  if (assignment_.node_rank == 0 && !hang_.empty()) peers_.send(PeerChannel::To::all, HangCleared{});
+  start_hang_detector();
 }
 
-void AttemptWatch::suspect() {
+void AttemptMonitor::suspect() {
   if (stopping_ || paused_ || std::exchange(alert_pending_, true)) return;
   alert_timer_.after(kTimeToExit, [this] {
     alert_pending_ = false;
-    mailbox_.send(Mailbox::To::first_node, Alert{});
+    peers_.send(PeerChannel::To::first_node, Alert{});
   });
 }
 
 /// The keeper hears when its own child is stopped, but not of a program behind a wrapper.
-void AttemptWatch::scan_for_stopped_processes() {
+void AttemptMonitor::scan_for_stopped_processes() {
   const auto limit = context_.spec.hang.shortest();
   if (!limit) return;
   scan_timer_.after(std::clamp(*limit / 2, kTimeToExit, kScanInterval), [this] {
@@ -135,20 +135,20 @@ void AttemptWatch::scan_for_stopped_processes() {
   });
 }
 
-void AttemptWatch::worker_failed(io::Callback done) {
-  evidence_.run(free_shared_memory, kKernelPatience, [this, done = std::move(done)](std::optional<std::uint64_t> free) {
+void AttemptMonitor::worker_failed(io::Callback done) {
+  evidence_.run(free_shared_memory, kKernelTimeout, [this, done = std::move(done)](std::optional<std::uint64_t> free) {
     if (!shm_free_at_failure_) shm_free_at_failure_ = free;
     done();
   });
 }
 
-void AttemptWatch::stopping() {
+void AttemptMonitor::stopping() {
   stopping_ = true;
-  lookout_.reset();
+  hang_detector_.reset();
   alert_timer_.cancel();
 }
 
-void AttemptWatch::conclude(Outcome outcome, bool may_restart, std::function<void(Outcome)> done) {
+void AttemptMonitor::conclude(Outcome outcome, bool may_restart, std::function<void(Outcome)> done) {
   reports_.drain();
   gpus_.end_attempt();
   if (outcome.success()) {
@@ -165,7 +165,7 @@ void AttemptWatch::conclude(Outcome outcome, bool may_restart, std::function<voi
   });
 }
 
-void AttemptWatch::add_findings(Outcome outcome, GpuEvidence gpus, std::function<void(Outcome)> done) {
+void AttemptMonitor::add_findings(Outcome outcome, GpuEvidence gpus, std::function<void(Outcome)> done) {
   struct Seen {
     MemoryEvidence memory;
     std::string port_holder = "another process";
@@ -184,42 +184,42 @@ void AttemptWatch::add_findings(Outcome outcome, GpuEvidence gpus, std::function
     const auto index = static_cast<std::size_t>(failure.rank - assignment_.first_rank);
     failure.findings =
         diagnose({failure, context_.spec, context_.plan, context_.plan.slots.at(index).gpu, context_.environment,
-                  memory, std::move(gpus), port_holder, observer_.ranks().at(index).last_words().text()});
+                  memory, std::move(gpus), port_holder, sampler_.ranks().at(index).stderr_tail().text()});
     if (context_.spec.rules.max_nodes == 1 && !gpus_.lost().empty()) failure.final_because = gpus_.lost();
     done(std::move(outcome));
   };
-  evidence_.run(look, kKernelPatience, std::move(explain));
+  evidence_.run(look, kKernelTimeout, std::move(explain));
 }
 
-void AttemptWatch::note_if_nothing_ran() {
-  const auto store = observer_.store();
+void AttemptMonitor::note_if_nothing_ran() {
+  const auto store = sampler_.store();
   const auto lasted = Clock::now() - started_;
   if (context_.spec.program.is_python() && store && !store->first_client_at && lasted < kAtOnce &&
-      std::ranges::none_of(observer_.ranks(), &Vitals::has_written)) {
+      std::ranges::none_of(sampler_.ranks(), &RankTracker::has_written)) {
     context_.reporter.report(did_nothing(context_.spec.program, lasted));
   }
 }
 
-void AttemptWatch::receive(const membership::Post& post) {
-  auto note = mailbox_.receive(post);
+void AttemptMonitor::receive(const protocol::Post& post) {
+  auto note = peers_.receive(post);
   if (!note) return;
   // A scheduler puts all nodes' output together, where once is enough.
   const bool is_echo = assignment_.node_rank != 0 && context_.spec.scheduler;
   std::visit(Overloaded{
-                 [&](const Question& question) {
-                   observer_.look(question.depth, [this, number = question.number, asker = post.node](NodeView node) {
-                     mailbox_.send(Mailbox::To::one, Answer{number, std::move(node)}, asker);
+                 [&](const PollRequest& question) {
+                   sampler_.look(question.depth, [this, number = question.number, asker = post.node](NodeView node) {
+                     peers_.send(PeerChannel::To::one, PollReply{number, std::move(node)}, asker);
                    });
                  },
-                 [&](Answer& answer) { census_.receive(std::move(answer)); },
+                 [&](PollReply& answer) { job_poll_.receive(std::move(answer)); },
                  [&](Alert&) {
-                   if (lookout_) lookout_->alert();
+                   if (hang_detector_) hang_detector_->alert();
                  },
                  [&](HangReport& report) {
                    hang_ = report.headline;
                    context_.reporter.report(HangFound{assignment_.attempt, std::move(report), is_echo});
                  },
-                 [&](AllClear&) {
+                 [&](HangCleared&) {
                    hang_.clear();
                    context_.reporter.report(HangOver{assignment_.attempt, is_echo});
                  },
@@ -229,15 +229,15 @@ void AttemptWatch::receive(const membership::Post& post) {
              *note);
 }
 
-void AttemptWatch::look_here(Census::Done done) {
-  observer_.look(Depth::gauges, [job = links_.outline(), done = std::move(done)](NodeView node) mutable {
+void AttemptMonitor::look_here(JobPoll::Done done) {
+  sampler_.look(Depth::gauges, [job = links_.outline(), done = std::move(done)](NodeView node) mutable {
     job.nodes = {std::move(node)};
     done(job);
   });
 }
 
-void AttemptWatch::on_hang(const HangReport& report, const JobView& job) {
-  mailbox_.send(Mailbox::To::all, report);
+void AttemptMonitor::on_hang(const HangReport& report, const JobView& job) {
+  peers_.send(PeerChannel::To::all, report);
   if (const auto file = context_.logs.open(concat("attempt_", assignment_.attempt, "/stacks.txt")))
     context_.outputs.files().write(file, concat(report.headline, '\n', stacks_text(job), '\n'));
   const RankView* odd = odd_one_out(job);
@@ -253,7 +253,7 @@ void AttemptWatch::on_hang(const HangReport& report, const JobView& job) {
          .findings = report.findings});
 }
 
-void AttemptWatch::on_timer_expired(const TimerRequest& request) {
+void AttemptMonitor::on_timer_expired(const TimerRequest& request) {
   if (stopping_ || paused_) return;
   scan_.run([keeper = context_.keeper.pid()] { return ProcessTree::below(keeper); }, kScanInterval,
             [this, request](const std::optional<ProcessTree>& tree) {
@@ -261,8 +261,8 @@ void AttemptWatch::on_timer_expired(const TimerRequest& request) {
             });
 }
 
-void AttemptWatch::enforce_timer(const TimerRequest& request, const ProcessTree& tree) {
-  for (const Vitals& worker : observer_.ranks()) {
+void AttemptMonitor::enforce_timer(const TimerRequest& request, const ProcessTree& tree) {
+  for (const RankTracker& worker : sampler_.ranks()) {
     // Any other pid is a stranger's, or belongs to a process that has ended in time.
     if (std::ranges::count(tree.family_of(worker.root_pid()), request.pid, &ProcessInfo::pid) == 0) continue;
     const auto rank = worker.view(Depth::gauges, Clock::now());
@@ -272,31 +272,31 @@ void AttemptWatch::enforce_timer(const TimerRequest& request, const ProcessTree&
     abort(rank, assignment_.node_rank,
           {.status = {.code = kExitHung},
            .charge = text,
-           .error = worker.last_words().excerpt(),
+           .error = worker.stderr_tail().excerpt(),
            .error_source = "Its last stderr"});
     ::kill(request.pid, request.signal);
   }
 }
 
-void AttemptWatch::on_gpu_lost(std::size_t worker, const std::string& reason) {
-  if (context_.spec.rules.max_nodes > 1) return links_.send(membership::Withdraw{reason});
-  const Vitals& owner = observer_.ranks().at(worker);
+void AttemptMonitor::on_gpu_lost(std::size_t worker, const std::string& reason) {
+  if (context_.spec.rules.max_nodes > 1) return links_.send(protocol::Withdraw{reason});
+  const RankTracker& owner = sampler_.ranks().at(worker);
   abort(owner.view(Depth::gauges, Clock::now()), assignment_.node_rank,
         {.status = {.code = 1},
          .charge = "lost its GPU",
-         .error = owner.last_words().excerpt(),
+         .error = owner.stderr_tail().excerpt(),
          .error_source = "Its last stderr",
          .final_because = reason});
 }
 
-void AttemptWatch::abort(const RankView& rank, int node_rank, WorkerFailure failure) {
+void AttemptMonitor::abort(const RankView& rank, int node_rank, WorkerFailure failure) {
   failure.rank = rank.rank;
   failure.local_rank = rank.local_rank;
   failure.host = rank.host;
   failure.pid = rank.pid;
   failure.gpu = rank.gpu;
   if (failure.final_because.empty()) failure.final_because = context_.spec.why_final(failure.status.code);
-  links_.send(membership::Abort{assignment_.attempt, node_rank, std::move(failure)});
+  links_.send(protocol::Abort{assignment_.attempt, node_rank, std::move(failure)});
 }
 
 }  // namespace ddp::launcher

@@ -14,8 +14,8 @@ using namespace std::chrono_literals;
 
 constexpr Duration kFirstCheck = 2s;
 constexpr Duration kLongestInterval = 60s;
-constexpr Duration kDriverPatience = 3s;
-constexpr Duration kMemoryPatience = 20s;
+constexpr Duration kDriverTimeout = 3s;
+constexpr Duration kMemoryTimeout = 20s;
 constexpr Duration kMemoryPoll = 200ms;
 constexpr Duration kSayAfter = 1s;
 constexpr std::uint64_t kSlack = std::uint64_t{128} << 20;  // Less than any CUDA context takes.
@@ -41,7 +41,7 @@ std::string still_held(const GpuEvidence& seen) {
 
 }  // namespace
 
-GpuWatch::GpuWatch(const Context& context, std::function<void(std::size_t, const std::string&)> on_lost)
+GpuMonitor::GpuMonitor(const Context& context, std::function<void(std::size_t, const std::string&)> on_lost)
     : context_(context),
       devices_(context.plan.devices()),
       on_lost_(std::move(on_lost)),
@@ -52,7 +52,7 @@ GpuWatch::GpuWatch(const Context& context, std::function<void(std::size_t, const
   if (!devices_.empty()) follow_xids();
 }
 
-void GpuWatch::follow_xids() try {
+void GpuMonitor::follow_xids() try {
   const auto on_xid = [this](gpu::Xid xid) {
     const auto is_same = [&](const gpu::Xid& other) { return other.gpu == xid.gpu && other.code == xid.code; };
     if (std::ranges::any_of(evidence_.xids, is_same) || evidence_.xids.size() == kMostXids) return;
@@ -73,7 +73,7 @@ void GpuWatch::follow_xids() try {
   context_.reporter.warn(concat("the driver's Xid events will be missed: ", error.what()));
 }
 
-void GpuWatch::begin_attempt(int first_rank, std::function<std::vector<int>()> pids) {
+void GpuMonitor::begin_attempt(int first_rank, std::function<std::vector<int>()> pids) {
   if (devices_.empty()) return;
   pids_ = std::move(pids);
   first_rank_ = first_rank;
@@ -82,12 +82,12 @@ void GpuWatch::begin_attempt(int first_rank, std::function<std::vector<int>()> p
   check_after(kFirstCheck);
 }
 
-void GpuWatch::end_attempt() {
+void GpuMonitor::end_attempt() {
   pids_ = {};
   next_check_.cancel();
 }
 
-void GpuWatch::check_after(Duration delay) {
+void GpuMonitor::check_after(Duration delay) {
   next_check_.after(delay, [this, delay] {
     check_after(std::clamp(delay * 3 / 2, kFirstCheck, kLongestInterval));
     const auto take_sample = [devices = devices_, keeper = context_.keeper.pid(),
@@ -99,15 +99,15 @@ void GpuWatch::check_after(Duration delay) {
       }
       return sample;
     };
-    check_.run(take_sample, kDriverPatience, [this](const std::optional<Sample>& sample) {
+    check_.run(take_sample, kDriverTimeout, [this](const std::optional<Sample>& sample) {
       if (!sample || !pids_) return;
-      warn_of_trespassers(*sample);
+      warn_of_wrong_gpu(*sample);
       note_lost(sample->usages);
     });
   });
 }
 
-void GpuWatch::warn_of_trespassers(const Sample& sample) {
+void GpuMonitor::warn_of_wrong_gpu(const Sample& sample) {
   if (context_.plan.local_world_size == 1) return;  // A lone worker may well use every GPU.
   for (const auto& [index, usage] : sample.usages) {
     std::vector<int> ranks;
@@ -130,7 +130,7 @@ void GpuWatch::warn_of_trespassers(const Sample& sample) {
   }
 }
 
-void GpuWatch::note_lost(const gpu::Usages& usages) {
+void GpuMonitor::note_lost(const gpu::Usages& usages) {
   for (std::size_t worker = 0; worker < context_.plan.slots.size() && lost_.empty(); ++worker) {
     const auto& device = context_.plan.slots[worker].gpu.device;
     const auto usage = device ? usages.find(device->index) : usages.end();
@@ -140,13 +140,13 @@ void GpuWatch::note_lost(const gpu::Usages& usages) {
   }
 }
 
-void GpuWatch::collect(bool await_memory, std::function<void(GpuEvidence)> done) {
+void GpuMonitor::collect(bool await_memory, std::function<void(GpuEvidence)> done) {
   if (devices_.empty()) return done({});
-  give_up_at_ = await_memory ? Clock::now() + kMemoryPatience : TimePoint::min();
+  give_up_at_ = await_memory ? Clock::now() + kMemoryTimeout : TimePoint::min();
   await_free_memory(Clock::now(), false, std::move(done));
 }
 
-void GpuWatch::await_free_memory(TimePoint since, bool announced, std::function<void(GpuEvidence)> done) {
+void GpuMonitor::await_free_memory(TimePoint since, bool announced, std::function<void(GpuEvidence)> done) {
   const auto on_usage = [this, since, announced, done = std::move(done)](const std::optional<gpu::Usages>& usages) {
     evidence_.at_end = usages.value_or(gpu::Usages());
     note_lost(evidence_.at_end);
@@ -155,8 +155,8 @@ void GpuWatch::await_free_memory(TimePoint since, bool announced, std::function<
     if (!held.empty() && now < give_up_at_) {
       const bool announce = !announced && now - since >= kSayAfter;
       if (announce) {
-        context_.reporter.report(Notice{Notice::Level::waiting,
-                                        concat("waiting up to ", kMemoryPatience, " for the driver to free ", held)});
+        context_.reporter.report(
+            Notice{Notice::Level::waiting, concat("waiting up to ", kMemoryTimeout, " for the driver to free ", held)});
       }
       next_check_.after(kMemoryPoll,
                         [this, since, said = announced || announce, done] { await_free_memory(since, said, done); });
@@ -172,7 +172,7 @@ void GpuWatch::await_free_memory(TimePoint since, bool announced, std::function<
     }
     done(std::move(evidence));
   };
-  last_look_.run([devices = devices_] { return gpu::query_usage(devices); }, kDriverPatience, on_usage);
+  last_look_.run([devices = devices_] { return gpu::query_usage(devices); }, kDriverTimeout, on_usage);
 }
 
 }  // namespace ddp::launcher

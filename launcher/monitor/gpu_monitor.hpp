@@ -7,10 +7,10 @@
 namespace ddp::launcher {
 
 /// Follows the health of this node's GPUs through all attempts. Without GPUs it does nothing.
-class GpuWatch {
+class GpuMonitor {
  public:
   /// `on_lost` is called once, with the first worker whose GPU can no longer be used.
-  GpuWatch(const Context& context, std::function<void(std::size_t worker, const std::string& reason)> on_lost);
+  GpuMonitor(const Context& context, std::function<void(std::size_t worker, const std::string& reason)> on_lost);
 
   /// `pids` gives the workers' at any time until end_attempt().
   void begin_attempt(int first_rank, std::function<std::vector<int>()> pids);
@@ -31,7 +31,7 @@ class GpuWatch {
 
   void follow_xids();
   void check_after(Duration delay);
-  void warn_of_trespassers(const Sample& sample);
+  void warn_of_wrong_gpu(const Sample& sample);
   void note_lost(const gpu::Usages& usages);
   void await_free_memory(TimePoint since, bool announced, std::function<void(GpuEvidence)> done);
 

@@ -4,10 +4,10 @@
 
 namespace ddp::launcher {
 
-Lookout::Lookout(const Context& context, const membership::Assignment& assignment, Observer& observer, Census& census,
-                 Handlers handlers)
-    : observer_(observer),
-      census_(census),
+HangDetector::HangDetector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler,
+                           JobPoll& job_poll, Handlers handlers)
+    : sampler_(sampler),
+      job_poll_(job_poll),
       handlers_(std::move(handlers)),
       world_size_(assignment.world_size),
       policy_(context.spec.hang, assignment.node_count, Clock::now()),
@@ -15,9 +15,9 @@ Lookout::Lookout(const Context& context, const membership::Assignment& assignmen
   timer_.at(policy_.next_check(), [this] { check(); });
 }
 
-void Lookout::check() {
-  HangPolicy::Signs signs{.last_progress = observer_.progressed_at()};
-  if (const auto store = observer_.store()) {
+void HangDetector::check() {
+  HangPolicy::Signs signs{.last_progress = sampler_.progressed_at()};
+  if (const auto store = sampler_.store()) {
     if (std::cmp_less(store->clients, world_size_) && store->first_client_at)
       signs.awaited_since.push_back(*store->first_client_at);
     for (const auto& wait : store->waits) signs.awaited_since.push_back(wait.since);
@@ -27,15 +27,15 @@ void Lookout::check() {
   timer_.at(policy_.next_check(), [this] { check(); });
 }
 
-void Lookout::look(Depth depth) {
+void HangDetector::look(Depth depth) {
   looking_ = true;
-  census_.take(depth, [this, depth, alive = std::weak_ptr(alive_)](const JobView& job) {
+  job_poll_.take(depth, [this, depth, alive = std::weak_ptr(alive_)](const JobView& job) {
     if (!alive.expired()) judge(job, depth);
   });
 }
 
 /// A concern must hold in a second, deeper look before anything is said.
-void Lookout::judge(const JobView& job, Depth depth) {
+void HangDetector::judge(const JobView& job, Depth depth) {
   looking_ = false;
   const auto concern = policy_.judge(job, Clock::now());
   if (!concern) return;

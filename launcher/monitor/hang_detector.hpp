@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 
 /// Carries out the HangPolicy, on node rank 0, while the workers run.
-class Lookout {
+class HangDetector {
  public:
   struct Handlers {
     /// With the full view that the report came from.
@@ -15,8 +15,8 @@ class Lookout {
     std::function<void()> on_recovery;
   };
 
-  Lookout(const Context& context, const membership::Assignment& assignment, Observer& observer, Census& census,
-          Handlers handlers);
+  HangDetector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler, JobPoll& job_poll,
+               Handlers handlers);
 
   void alert() { policy_.alert(); }
 
@@ -25,14 +25,14 @@ class Lookout {
   void look(Depth depth);
   void judge(const JobView& job, Depth depth);
 
-  Observer& observer_;
-  Census& census_;
+  NodeSampler& sampler_;
+  JobPoll& job_poll_;
   Handlers handlers_;
   int world_size_;
   HangPolicy policy_;
   io::Timer timer_;
   bool looking_ = false;
-  std::shared_ptr<int> alive_ = std::make_shared<int>();  // A census can outlast us.
+  std::shared_ptr<int> alive_ = std::make_shared<int>();  // A poll can outlast us.
 };
 
 }  // namespace ddp::launcher

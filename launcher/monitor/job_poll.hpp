@@ -6,17 +6,17 @@
 namespace ddp::launcher {
 
 /// Asks every node of the attempt for its view, this one included, and puts the answers together.
-class Census {
+class JobPoll {
  public:
   using Done = std::function<void(JobView)>;
 
   /// `outline` gives the job's view without its nodes.
-  Census(io::EventLoop& loop, const Mailbox& mailbox, std::function<JobView()> outline)
-      : loop_(loop), mailbox_(mailbox), outline_(std::move(outline)) {}
+  JobPoll(io::EventLoop& loop, const PeerChannel& peers, std::function<JobView()> outline)
+      : loop_(loop), peers_(peers), outline_(std::move(outline)) {}
 
   /// Calls back when all have answered, or with fewer after some seconds.
   void take(Depth depth, const Done& done);
-  void receive(Answer answer);
+  void receive(PollReply answer);
 
   /// Calls every caller back with what there is.
   void cut_short();
@@ -33,7 +33,7 @@ class Census {
   void finish(int number);
 
   io::EventLoop& loop_;
-  const Mailbox& mailbox_;
+  const PeerChannel& peers_;
   std::function<JobView()> outline_;
   std::map<int, Open> open_;
   int next_number_ = 0;

@@ -9,7 +9,7 @@ namespace ddp::launcher {
 namespace {
 
 constexpr std::uint16_t kDefaultPort = 28028;
-constexpr Duration kTimeout = std::chrono::seconds(4);
+constexpr Duration kRasTimeout = std::chrono::seconds(4);
 constexpr std::string_view kRequest = "timeout 1\nstatus\n";  // RAS allows a few seconds on top of its timeout.
 constexpr std::size_t kLongestReport = std::size_t{64} * 1024;
 constexpr std::size_t kMostLines = 8;
@@ -23,7 +23,7 @@ std::uint16_t nccl_ras_port(const Environment& environment) {
 
 std::string ask_nccl_ras(const net::Address& address) {
   try {
-    return net::exchange(net::begin_connect(address).get(), kRequest, kLongestReport, Clock::now() + kTimeout);
+    return net::exchange(net::begin_connect(address).get(), kRequest, kLongestReport, Clock::now() + kRasTimeout);
   } catch (const std::system_error&) {
     return {};
   }

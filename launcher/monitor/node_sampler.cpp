@@ -10,13 +10,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kGpuPatience = 2s;
-constexpr Duration kProbePatience = 4s;
-constexpr Duration kFullProbePatience = 8s;
+constexpr Duration kGpuTimeout = 2s;
+constexpr Duration kProbeTimeout = 4s;
+constexpr Duration kFullProbeTimeout = 8s;
 
 }  // namespace
 
-Observer::Observer(const Context& context, const membership::Assignment& assignment, FindStore store)
+NodeSampler::NodeSampler(const Context& context, const protocol::Assignment& assignment, FindStore store)
     : context_(context),
       assignment_(assignment),
       store_(std::move(store)),
@@ -32,48 +32,48 @@ Observer::Observer(const Context& context, const membership::Assignment& assignm
   }
 }
 
-std::vector<int> Observer::root_pids() const {
+std::vector<int> NodeSampler::root_pids() const {
   std::vector<int> pids;
-  std::ranges::transform(ranks_, std::back_inserter(pids), &Vitals::root_pid);
+  std::ranges::transform(ranks_, std::back_inserter(pids), &RankTracker::root_pid);
   return pids;
 }
 
-TimePoint Observer::progressed_at() const {
+TimePoint NodeSampler::progressed_at() const {
   auto latest = store_() != nullptr ? store_()->last_change() : TimePoint::min();
   for (const auto& rank : ranks_) latest = std::max(latest, rank.progressed_at());
   return latest;
 }
 
-void Observer::look(Depth depth, std::function<void(NodeView)> done) {
+void NodeSampler::look(Depth depth, std::function<void(NodeView)> done) {
   requests_.push_back({depth, std::move(done)});
   if (requests_.size() == 1) start_look();
 }
 
-void Observer::cut_short() {
+void NodeSampler::cut_short() {
   for (const auto& request : std::exchange(requests_, {})) request.done(view(request.depth, {}));
 }
 
 /// One look serves all that wait, so that no number of askers costs the workers more than one.
-void Observer::start_look() {
+void NodeSampler::start_look() {
   const auto [least, most] = std::ranges::minmax_element(requests_, {}, &Request::depth);
   const auto depth = least->depth == most->depth ? most->depth : std::max(most->depth, Depth::status);
   const auto look_at_processes = [this, depth, requests = requests_.size()](const std::optional<gpu::Usages>& gpus) {
     const bool asks_ras = depth == Depth::full && assignment_.node_rank == 0;  // Any node's has the whole job.
     const ProbeOrder order{context_.keeper.pid(), root_pids(), depth, assignment_.store_port,
                            asks_ras ? nccl_ras_port(context_.environment) : std::uint16_t{0}};
-    probe_.run([order] { return probe(order); }, depth == Depth::full ? kFullProbePatience : kProbePatience,
+    probe_.run([order] { return probe(order); }, depth == Depth::full ? kFullProbeTimeout : kProbeTimeout,
                [this, depth, requests, gpus](const std::optional<ProbeResult>& result) {
                  finish_look(depth, requests, result.value_or(ProbeResult()), gpus.value_or(gpu::Usages()));
                });
   };
   auto devices = context_.plan.devices();
   if (depth == Depth::pulse || devices.empty()) return look_at_processes({});
-  gpu_query_.run([devices = std::move(devices)] { return gpu::query_usage(devices); }, kGpuPatience, look_at_processes);
+  gpu_query_.run([devices = std::move(devices)] { return gpu::query_usage(devices); }, kGpuTimeout, look_at_processes);
 }
 
-void Observer::finish_look(Depth depth, std::size_t requests, const ProbeResult& result, const gpu::Usages& gpus) {
+void NodeSampler::finish_look(Depth depth, std::size_t requests, const ProbeResult& result, const gpu::Usages& gpus) {
   for (std::size_t index = 0; index < result.ranks.size(); ++index)
-    ranks_[index].sighted(result.ranks[index], depth, Clock::now());
+    ranks_[index].sampled(result.ranks[index], depth, Clock::now());
   const auto served_end = requests_.begin() + static_cast<std::ptrdiff_t>(requests);
   const std::vector<Request> served(requests_.begin(), served_end);
   requests_.erase(requests_.begin(), served_end);
@@ -85,13 +85,13 @@ void Observer::finish_look(Depth depth, std::size_t requests, const ProbeResult&
   }
 }
 
-NodeView Observer::view(Depth depth, const gpu::Usages& gpus) const {
+NodeView NodeSampler::view(Depth depth, const gpu::Usages& gpus) const {
   const auto now = Clock::now();
   NodeView node{.node_rank = assignment_.node_rank,
                 .name = context_.spec.node.name,
                 .pid = ::getpid(),
                 .quiet_for = to_seconds(now - progressed_at()),
-                .output_blocked = std::ranges::any_of(context_.outputs.outflows(), &Outflow::congested)};
+                .output_blocked = std::ranges::any_of(context_.outputs.writers(), &BoundedWriter::congested)};
   for (const auto& wait : store().value_or(store::Activity()).waits)
     node.store_waits.push_back({wait.client, wait.key, to_seconds(now - wait.since)});
   for (std::size_t index = 0; index < ranks_.size(); ++index) {

@@ -10,14 +10,14 @@
 namespace ddp::launcher {
 
 /// This node's ranks in one attempt, and how they look now. It outlasts them, since other nodes may still ask.
-class Observer {
+class NodeSampler {
  public:
   /// Gives null unless the store is open here.
   using FindStore = std::function<const store::Service*()>;
 
-  Observer(const Context& context, const membership::Assignment& assignment, FindStore store);
+  NodeSampler(const Context& context, const protocol::Assignment& assignment, FindStore store);
 
-  std::deque<Vitals>& ranks() { return ranks_; }
+  std::deque<RankTracker>& ranks() { return ranks_; }
   std::vector<int> root_pids() const;
   std::optional<store::Activity> store() const {
     return store_() != nullptr ? std::optional(store_()->activity()) : std::nullopt;
@@ -43,9 +43,9 @@ class Observer {
   NodeView view(Depth depth, const gpu::Usages& gpus) const;
 
   const Context& context_;
-  membership::Assignment assignment_;
+  protocol::Assignment assignment_;
   FindStore store_;
-  std::deque<Vitals> ranks_;
+  std::deque<RankTracker> ranks_;
   std::deque<Request> requests_;
   io::Background gpu_query_;
   io::Background probe_;

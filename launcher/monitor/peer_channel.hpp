@@ -8,16 +8,16 @@
 namespace ddp::launcher {
 
 /// Carries Notes in Posts, in as many pieces as the limit on a message's size calls for.
-class Mailbox {
+class PeerChannel {
  public:
-  using To = membership::Post::To;
+  using To = protocol::Post::To;
 
-  explicit Mailbox(std::function<void(membership::Message)> send) : send_(std::move(send)) {}
+  explicit PeerChannel(std::function<void(protocol::Message)> send) : send_(std::move(send)) {}
 
-  void send(To to, const Note& note, membership::NodeId node = 0) const;
+  void send(To to, const PeerMessage& note, protocol::NodeId node = 0) const;
 
   /// The note, once its last piece has come. One that has lost a piece is dropped.
-  std::optional<Note> receive(const membership::Post& post);
+  std::optional<PeerMessage> receive(const protocol::Post& post);
 
  private:
   struct Unfinished {
@@ -25,8 +25,8 @@ class Mailbox {
     int pieces = 0;
   };
 
-  std::function<void(membership::Message)> send_;
-  std::map<membership::NodeId, Unfinished> unfinished_;
+  std::function<void(protocol::Message)> send_;
+  std::map<protocol::NodeId, Unfinished> unfinished_;
 };
 
 }  // namespace ddp::launcher

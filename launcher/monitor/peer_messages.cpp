@@ -24,8 +24,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, 
                                                 store_waits, ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, number, depth)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, number, node)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
@@ -37,12 +37,14 @@ std::string dump(const json& value) { return value.dump(-1, ' ', true, json::err
 
 }  // namespace
 
-std::string encode_note(const Note& note) { return dump(variant_to_json(note, {{"kind", note.index()}})); }
+std::string encode_peer_message(const PeerMessage& note) {
+  return dump(variant_to_json(note, {{"kind", note.index()}}));
+}
 
-std::optional<Note> decode_note(std::string_view text) {
+std::optional<PeerMessage> decode_peer_message(std::string_view text) {
   try {
     const auto object = json::parse(text);
-    return variant_from_json<Note>(object.at("kind"), object);
+    return variant_from_json<PeerMessage>(object.at("kind"), object);
   } catch (const json::exception&) {
     return std::nullopt;
   }

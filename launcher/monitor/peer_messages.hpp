@@ -11,18 +11,18 @@
 namespace ddp::launcher {
 
 /// To all.
-struct Question {
+struct PollRequest {
   int number = 0;
   Depth depth = Depth::pulse;
 };
-struct Answer {
+struct PollReply {
   int number = 0;
   NodeView node;
 };
 /// To node rank 0: a rank here was stopped or has printed a traceback.
 struct Alert {};
 /// To all: a hang that was reported is over.
-struct AllClear {};
+struct HangCleared {};
 /// To node rank 0.
 struct Reports {
   std::vector<Report> reports;
@@ -36,13 +36,13 @@ struct ReportsTaken {
 };
 
 /// A HangReport goes to all.
-using Note = std::variant<Question, Answer, Alert, HangReport, AllClear, Reports, ReportsTaken>;
+using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken>;
 
 inline constexpr int kStatusVersion = 1;
 
 /// Both are one line of ASCII. Their readers give nothing for text that they do not understand.
-std::string encode_note(const Note& note);
-std::optional<Note> decode_note(std::string_view text);
+std::string encode_peer_message(const PeerMessage& note);
+std::optional<PeerMessage> decode_peer_message(std::string_view text);
 std::string encode_view(const JobView& job);
 std::optional<JobView> decode_view(std::string_view text);
 

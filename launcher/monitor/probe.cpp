@@ -33,8 +33,8 @@ class Subject {
       auto link = read_link(file);
       if (link.starts_with("socket:")) {
         sockets_.insert(std::move(link));
-      } else if (link.starts_with(concat("/memfd:", kCallBoardName, ' '))) {
-        call_ = CallBoard::read(read_file(file));
+      } else if (link.starts_with(concat("/memfd:", kCallPageName, ' '))) {
+        call_ = CallPage::read(read_file(file));
       } else if (PythonProbe::is_hook_file(process_, link) && depth != Depth::gauges && !halted()) {
         question_.emplace(process_, file, depth == Depth::full);
       }
@@ -59,24 +59,24 @@ class Subject {
   }
 
   /// A helper counts only with real work, or a monitor that wakes now and then would hide every hang.
-  void add_to(Sighting& sighting) const {
-    sighting.cpu_percent += cpu_percent_;
-    sighting.memory += process_.memory;
-    sighting.moving |= python_ && python_->moving;
+  void add_to(RankSample& sample) const {
+    sample.cpu_percent += cpu_percent_;
+    sample.memory += process_.memory;
+    sample.moving |= python_ && python_->moving;
     const auto io = read_file(path(concat("task/", process_.proc_id, "/io")));
     // The last also has what is paged in, as while a large library loads.
     for (const char* key : {"rchar:", "wchar:", "read_bytes:"})
-      sighting.bytes_moved[process_.pid] += parse_integer<std::uint64_t>(value_after(io, key)).value_or(0);
+      sample.bytes_moved[process_.pid] += parse_integer<std::uint64_t>(value_after(io, key)).value_or(0);
   }
 
-  void describe_as_main(Sighting& sighting) const {
-    sighting.pid = process_.pid;
-    sighting.name = process_.name;
-    sighting.state = process_.state;
-    sighting.python = python_;
-    sighting.call = call_;
-    if (const auto function = read_file(path("wchan")); function != "0") sighting.kernel_function = function;
-    sighting.position = position();
+  void describe_as_main(RankSample& sample) const {
+    sample.pid = process_.pid;
+    sample.name = process_.name;
+    sample.state = process_.state;
+    sample.python = python_;
+    sample.call = call_;
+    if (const auto function = read_file(path("wchan")); function != "0") sample.kernel_function = function;
+    sample.position = position();
   }
 
  private:
@@ -141,21 +141,21 @@ ProbeResult probe(const ProbeOrder& order) {
   ProbeResult result;
   std::optional<net::Address> ras;  // Only if it is the job's own: another job's may have the port.
   for (auto& subjects : ranks) {
-    Sighting& sighting = result.ranks.emplace_back();
+    RankSample& sample = result.ranks.emplace_back();
     for (Subject& subject : subjects) {
       subject.finish();
-      subject.add_to(sighting);
+      subject.add_to(sample);
       for (const auto& link : subject.sockets()) {
         const auto socket = sockets.find(link);
         if (socket == sockets.end()) continue;
         if (socket->second.listening) {
           ras = socket->second.local;
         } else {
-          sighting.store_sockets.push_back(socket->second.local.text());
+          sample.store_sockets.push_back(socket->second.local.text());
         }
       }
     }
-    if (!subjects.empty()) std::ranges::max_element(subjects, {}, &Subject::standing)->describe_as_main(sighting);
+    if (!subjects.empty()) std::ranges::max_element(subjects, {}, &Subject::standing)->describe_as_main(sample);
   }
   if (ras) result.ras = ask_nccl_ras(*ras);
   return result;

@@ -21,7 +21,7 @@ struct ProbeOrder {
 };
 
 struct ProbeResult {
-  std::vector<Sighting> ranks;
+  std::vector<RankSample> ranks;
   std::string ras;
 };
 

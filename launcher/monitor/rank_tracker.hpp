@@ -9,22 +9,22 @@
 namespace ddp::launcher {
 
 /// All that is known of one rank in one attempt, and when it last made progress. Pure.
-class Vitals {
+class RankTracker {
  public:
   /// `identity` has its ranks, host and GPU.
-  Vitals(RankView identity, TimePoint now) : view_(std::move(identity)), progressed_at_(now) {}
+  RankTracker(RankView identity, TimePoint now) : view_(std::move(identity)), progressed_at_(now) {}
 
   void started(int pid) { view_.pid = root_pid_ = pid; }
   void wrote(Stream stream, std::string_view bytes, TimePoint now);
   void reported(std::optional<std::int64_t> step, TimePoint now);
   void exited(int status, TimePoint now);
-  void sighted(const Sighting& sighting, Depth depth, TimePoint now);
+  void sampled(const RankSample& sample, Depth depth, TimePoint now);
 
   /// Of the process that the launcher started; 0 before that and after its exit.
   int root_pid() const { return root_pid_; }
   TimePoint progressed_at() const { return progressed_at_; }
   bool has_written() const { return wrote_at_.has_value(); }
-  const LastWords& last_words() const { return last_words_; }
+  const StderrTail& stderr_tail() const { return stderr_tail_; }
 
   RankView view(Depth depth, TimePoint now) const;
 
@@ -41,9 +41,9 @@ class Vitals {
   TimePoint progressed_at_;
   std::optional<TimePoint> wrote_at_;
   std::string output_tail_;
-  LastWords last_words_;
+  StderrTail stderr_tail_;
 
-  std::optional<TimePoint> sighted_at_;
+  std::optional<TimePoint> sampled_at_;
   TimePoint still_since_;
   std::string position_;
   std::map<int, std::uint64_t> bytes_moved_;

@@ -15,12 +15,12 @@ constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above wh
 
 }  // namespace
 
-ReportFlow::ReportFlow(const Context& context, const membership::Assignment& assignment, Observer& observer,
-                       const Mailbox& mailbox)
+ReportCollector::ReportCollector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler,
+                                 const PeerChannel& peers)
     : context_(context),
       assignment_(assignment),
-      observer_(observer),
-      mailbox_(mailbox),
+      sampler_(sampler),
+      peers_(peers),
       batch_timer_(context.loop),
       resend_timer_(context.loop),
       merger_(assignment.world_size),
@@ -31,7 +31,7 @@ ReportFlow::ReportFlow(const Context& context, const membership::Assignment& ass
   }
 }
 
-void ReportFlow::on_line(int worker, std::string_view line) {
+void ReportCollector::on_line(int worker, std::string_view line) {
   if (trim(line).empty()) return;
   const int rank = assignment_.first_rank + worker;
   Report report;
@@ -42,7 +42,7 @@ void ReportFlow::on_line(int worker, std::string_view line) {
                             R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
   }
   report.rank = rank;
-  observer_.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
+  sampler_.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
   if (report.metrics.empty()) return;
   if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(assignment_.node_count), kSmallestBatch))
     return warn_once("workers report faster than node rank 0 can merge, so metrics.jsonl has gaps; report less often");
@@ -51,49 +51,49 @@ void ReportFlow::on_line(int worker, std::string_view line) {
   batch_bytes_ += line.size();
 }
 
-void ReportFlow::on_batches_taken(const ReportsTaken& taken) {
+void ReportCollector::on_batches_taken(const ReportsTaken& taken) {
   std::erase_if(under_way_, [&](const Reports& batch) { return batch.number < taken.count; });
   if (!under_way_.empty()) return;
   resend_timer_.cancel();
   if (!batch_.reports.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
 }
 
-void ReportFlow::drain() {
+void ReportCollector::drain() {
   for (LinePipe& pipe : pipes_) pipe.drain();
   send_batch();
 }
 
-void ReportFlow::send_batch() {
+void ReportCollector::send_batch() {
   if (batch_.reports.empty()) return;
   batch_.node_rank = assignment_.node_rank;
   batch_.number = batches_sent_;
   ++batches_sent_;
   under_way_.push_back(std::exchange(batch_, {}));
   batch_bytes_ = 0;
-  mailbox_.send(Mailbox::To::first_node, under_way_.back());
+  peers_.send(PeerChannel::To::first_node, under_way_.back());
   send_again_after(kFirstResend);
 }
 
 /// A batch or its answer is lost when a link breaks.
-void ReportFlow::send_again_after(Duration delay) {
+void ReportCollector::send_again_after(Duration delay) {
   resend_timer_.after(delay, [this, delay] {
-    for (const auto& batch : under_way_) mailbox_.send(Mailbox::To::first_node, batch);
+    for (const auto& batch : under_way_) peers_.send(PeerChannel::To::first_node, batch);
     send_again_after(std::min(2 * delay, kLongestResend));
   });
 }
 
-void ReportFlow::merge(const Reports& batch, membership::NodeId sender) {
+void ReportCollector::merge(const Reports& batch, protocol::NodeId sender) {
   int& merged = batches_merged_[batch.node_rank];
   const bool is_next = batch.number == merged;
   if (is_next) ++merged;
-  mailbox_.send(Mailbox::To::one, ReportsTaken{merged}, sender);
+  peers_.send(PeerChannel::To::one, ReportsTaken{merged}, sender);
   if (!is_next) return;
   const auto now = Clock::now();
   for (const auto& report : batch.reports) merger_.add(report, now);
   write_rows(now);
 }
 
-void ReportFlow::write_rows(TimePoint now) {
+void ReportCollector::write_rows(TimePoint now) {
   std::string lines;
   for (const auto& row : merger_.take_due(now))
     lines += metrics_line(row, assignment_.attempt, std::chrono::system_clock::now());
@@ -107,7 +107,7 @@ void ReportFlow::write_rows(TimePoint now) {
   }
 }
 
-void ReportFlow::warn_once(const std::string& text) {
+void ReportCollector::warn_once(const std::string& text) {
   if (!std::exchange(warned_, true)) context_.reporter.warn(text);
 }
 

@@ -8,14 +8,14 @@ namespace ddp::launcher {
 
 /// Workers' reports in one attempt: from their pipes, through node rank 0, into its metrics.jsonl.
 /// Each node has one batch under way at a time, so that a flood cannot hold up the messages that keep it in the job.
-class ReportFlow {
+class ReportCollector {
  public:
-  ReportFlow(const Context& context, const membership::Assignment& assignment, Observer& observer,
-             const Mailbox& mailbox);
-  ReportFlow(const ReportFlow&) = delete;
-  ReportFlow& operator=(const ReportFlow&) = delete;
+  ReportCollector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler,
+                  const PeerChannel& peers);
+  ReportCollector(const ReportCollector&) = delete;
+  ReportCollector& operator=(const ReportCollector&) = delete;
   /// Writes the rows that are still open.
-  ~ReportFlow() { write_rows(kNever); }
+  ~ReportCollector() { write_rows(kNever); }
 
   /// It is there after the scratch folder's next make().
   const std::string& pipe_of(int worker) const { return pipes_.at(static_cast<std::size_t>(worker)).path(); }
@@ -23,7 +23,7 @@ class ReportFlow {
   /// Sends on all that the workers have written.
   void drain();
 
-  void merge(const Reports& batch, membership::NodeId sender);
+  void merge(const Reports& batch, protocol::NodeId sender);
   void on_batches_taken(const ReportsTaken& taken);
 
  private:
@@ -34,9 +34,9 @@ class ReportFlow {
   void warn_once(const std::string& text);
 
   const Context& context_;
-  membership::Assignment assignment_;
-  Observer& observer_;
-  const Mailbox& mailbox_;
+  protocol::Assignment assignment_;
+  NodeSampler& sampler_;
+  const PeerChannel& peers_;
   std::deque<LinePipe> pipes_;
   Reports batch_;
   std::size_t batch_bytes_ = 0;

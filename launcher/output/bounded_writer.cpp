@@ -17,7 +17,7 @@ constexpr std::size_t kSmallWrite = 4 * kKiB;  // Such as the failure report, fo
 
 }  // namespace
 
-Outflow::Outflow(io::EventLoop& loop, Handlers handlers)
+BoundedWriter::BoundedWriter(io::EventLoop& loop, Handlers handlers)
     : handlers_(std::move(handlers)),
       writer_(loop,
               [this](const std::string& name, int error) {
@@ -27,18 +27,18 @@ Outflow::Outflow(io::EventLoop& loop, Handlers handlers)
               }),
       stall_(loop) {}
 
-void Outflow::allow_dropping(int workers) {
-  // What was queued while nothing could be dropped must not crowd out the workers' last words.
+void BoundedWriter::allow_dropping(int workers) {
+  // What was queued while nothing could be dropped must not crowd out the workers' final output.
   if (!limit_) limit_ = writer_.backlog() + kBaseLimit + kLimitPerWorker * static_cast<std::size_t>(workers);
   limit_expires_ = false;
 }
 
-void Outflow::forbid_dropping() {
+void BoundedWriter::forbid_dropping() {
   limit_expires_ = true;
   if (!congested_) limit_.reset();
 }
 
-void Outflow::write(const std::shared_ptr<const Destination>& destination, std::string bytes) {
+void BoundedWriter::write(const std::shared_ptr<const Destination>& destination, std::string bytes) {
   if (bytes.empty()) return;
   name_ = destination->name;
   const auto backlog = writer_.backlog() + bytes.size();
@@ -57,33 +57,33 @@ void Outflow::write(const std::shared_ptr<const Destination>& destination, std::
   });
 }
 
-void Outflow::flush(Duration patience, io::Callback done) {
+void BoundedWriter::flush(Duration timeout, io::Callback done) {
   report_dropped();
   on_flushed_ = std::move(done);
-  watch_progress(patience, {});
+  watch_progress(timeout, {});
   writer_.when_backlog_within(0, [this] {
     stall_.cancel();
     if (on_flushed_) std::exchange(on_flushed_, {})();
   });
 }
 
-void Outflow::watch_progress(Duration patience, Duration stalled_for) {
-  const auto step = std::min(stalled_for + kFirstWaitReport, patience - stalled_for);
-  stall_.after(step, [this, patience, stalled = stalled_for + step, before = writer_.progress()] {
+void BoundedWriter::watch_progress(Duration timeout, Duration stalled_for) {
+  const auto step = std::min(stalled_for + kFirstWaitReport, timeout - stalled_for);
+  stall_.after(step, [this, timeout, stalled = stalled_for + step, before = writer_.progress()] {
     if (writer_.progress() != before) {
-      watch_progress(patience, {});
-    } else if (stalled < patience) {
+      watch_progress(timeout, {});
+    } else if (stalled < timeout) {
       handlers_.on_trouble(concat("waiting for ", name_, " to take its last ", writer_.backlog(), " bytes"));
-      watch_progress(patience, stalled);
+      watch_progress(timeout, stalled);
     } else {
       handlers_.on_trouble(
-          concat(name_, " took nothing for ", patience, "; its last ", writer_.backlog(), " bytes are lost"));
+          concat(name_, " took nothing for ", timeout, "; its last ", writer_.backlog(), " bytes are lost"));
       std::exchange(on_flushed_, {})();
     }
   });
 }
 
-void Outflow::report_dropped() {
+void BoundedWriter::report_dropped() {
   if (const auto dropped = std::exchange(dropped_, 0); dropped > 0) {
     handlers_.on_trouble(
         concat(name_, " was too slow while workers were stopping; ", dropped, " bytes of output are lost"));

@@ -9,14 +9,14 @@ namespace ddp::launcher {
 /// An AsyncWriter with a bounded backlog. Above one mark it is congested, and streams should stop
 /// reading, which makes workers wait as they would on a pipe. Stopping workers cannot be made to wait,
 /// so for them it can be told to drop bytes above a higher mark, and to say so.
-class Outflow {
+class BoundedWriter {
  public:
   struct Handlers {
     std::function<void()> on_room;                       ///< No longer congested.
     std::function<void(const std::string&)> on_trouble;  ///< Also told of a long wait in flush().
   };
 
-  Outflow(io::EventLoop& loop, Handlers handlers);
+  BoundedWriter(io::EventLoop& loop, Handlers handlers);
 
   /// Drops what exceeds all that this many workers can have left in their pipes.
   void allow_dropping(int workers);
@@ -28,11 +28,11 @@ class Outflow {
   std::size_t backlog() const { return writer_.backlog(); }
   bool congested() const { return congested_; }
 
-  /// Calls `done` once all is written, or when nothing could be for `patience`.
-  void flush(Duration patience, io::Callback done);
+  /// Calls `done` once all is written, or when nothing could be for `timeout`.
+  void flush(Duration timeout, io::Callback done);
 
  private:
-  void watch_progress(Duration patience, Duration stalled_for);
+  void watch_progress(Duration timeout, Duration stalled_for);
   void report_dropped();
 
   Handlers handlers_;

@@ -5,19 +5,19 @@
 
 namespace ddp::launcher {
 
-Console::Console(io::EventLoop& loop, int fd, std::string name, Outflow::Handlers handlers)
+Console::Console(io::EventLoop& loop, int fd, std::string name, BoundedWriter::Handlers handlers)
     : destination_(
           std::make_shared<Destination>(Destination{UniqueFd(::fcntl(fd, F_DUPFD_CLOEXEC, 3)), std::move(name)})),
       terminal_(::isatty(fd) == 1),
       on_room_(std::move(handlers.on_room)),
       mux_(terminal_),
-      outflow_(loop, {.on_room =
-                          [this] {
-                            time_congested_ += Clock::now() - std::exchange(congested_since_, kNever);
-                            drain();
-                            on_room_();
-                          },
-                      .on_trouble = std::move(handlers.on_trouble)}),
+      writer_(loop, {.on_room =
+                         [this] {
+                           time_congested_ += Clock::now() - std::exchange(congested_since_, kNever);
+                           drain();
+                           on_room_();
+                         },
+                     .on_trouble = std::move(handlers.on_trouble)}),
       timer_(loop) {}
 
 void Console::write(LineMux::SourceId source, std::string_view bytes) {
@@ -33,16 +33,16 @@ void Console::close(LineMux::SourceId source) {
 
 void Console::say(std::string_view lines) {
   mux_.interject(lines);
-  outflow_.write(destination_, mux_.take_output());
+  writer_.write(destination_, mux_.take_output());
   mux_.advance(mux_time());
   drain();
 }
 
 void Console::drain() {
-  outflow_.write(destination_, mux_.take_output());
-  if (outflow_.congested()) congested_since_ = std::min(congested_since_, Clock::now());
+  writer_.write(destination_, mux_.take_output());
+  if (writer_.congested()) congested_since_ = std::min(congested_since_, Clock::now());
   const auto due = mux_.next_deadline();
-  timer_.at(due == kNever || outflow_.congested() ? kNever : due + time_congested_, [this] {
+  timer_.at(due == kNever || writer_.congested() ? kNever : due + time_congested_, [this] {
     mux_.advance(mux_time());
     drain();
   });

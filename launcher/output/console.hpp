@@ -9,16 +9,16 @@ namespace ddp::launcher {
 class Console {
  public:
   /// `on_room` also tells that a source which was backed up may be fed again.
-  Console(io::EventLoop& loop, int fd, std::string name, Outflow::Handlers handlers);
+  Console(io::EventLoop& loop, int fd, std::string name, BoundedWriter::Handlers handlers);
 
   bool is_terminal() const { return terminal_; }
   int fd() const { return destination_->fd.get(); }
-  Outflow& outflow() { return outflow_; }
+  BoundedWriter& writer() { return writer_; }
 
   LineMux::SourceId open(std::string prefix) { return mux_.open(std::move(prefix)); }
   void write(LineMux::SourceId source, std::string_view bytes);
   void close(LineMux::SourceId source);
-  bool has_room_for(LineMux::SourceId source) const { return !outflow_.congested() && !mux_.backed_up(source); }
+  bool has_room_for(LineMux::SourceId source) const { return !writer_.congested() && !mux_.backed_up(source); }
 
   /// The launcher's own whole lines.
   void say(std::string_view lines);
@@ -31,7 +31,7 @@ class Console {
   bool terminal_;
   std::function<void()> on_room_;
   LineMux mux_;
-  Outflow outflow_;
+  BoundedWriter writer_;
   io::Timer timer_;
   bool source_backed_up_ = false;
   // The mux's clock stands still during congestion: a line whose end we have not read is not late.

@@ -9,8 +9,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kShowPartialAfter = 30ms;
-constexpr Duration kPatienceOnTerminal = 500ms;
-constexpr Duration kPatienceInFile = 2s;  // A split line costs more there, and a late one less.
+constexpr Duration kTimeoutOnTerminal = 500ms;
+constexpr Duration kTimeoutInFile = 2s;  // A split line costs more there, and a late one less.
 constexpr std::size_t kLongestHeldPartial = std::size_t{64} * 1024;
 constexpr std::size_t kBackedUp = std::size_t{256} * 1024;
 constexpr std::size_t kMostHeld = std::size_t{2} * 1024 * 1024;
@@ -92,7 +92,7 @@ bool LineMux::claim_line(SourceId id, bool for_bar, TimePoint now) {
   contested_since_ = std::min(contested_since_, now);
   const bool owner_gone = !sources_.contains(owner_) || sources_.at(owner_).closed;
   const bool must_wait =
-      !owner_gone && !line_is_bar_ && now < contested_since_ + patience() && sources_.at(id).pending.size() < kMostHeld;
+      !owner_gone && !line_is_bar_ && now < contested_since_ + timeout() && sources_.at(id).pending.size() < kMostHeld;
   if (must_wait) return false;
   break_line(terminal_ && line_is_bar_ && for_bar && !owner_gone);
   return true;
@@ -147,10 +147,10 @@ void LineMux::note_written(std::string_view text) {
   at_margin_ = !line_open_ || text.back() == '\r';
 }
 
-Duration LineMux::patience() const { return terminal_ ? kPatienceOnTerminal : kPatienceInFile; }
+Duration LineMux::timeout() const { return terminal_ ? kTimeoutOnTerminal : kTimeoutInFile; }
 
 TimePoint LineMux::next_deadline() const {
-  if (contested_since_ != kNever) return contested_since_ + patience();
+  if (contested_since_ != kNever) return contested_since_ + timeout();
   TimePoint next = kNever;
   for (const SourceId id : waiting_) next = std::min(next, sources_.at(id).partial_since + kShowPartialAfter);
   return next;

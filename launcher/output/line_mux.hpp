@@ -53,7 +53,7 @@ class LineMux {
   void emit(SourceId id, std::size_t size);
   void emit_prefixed(const std::string& prefix, std::string_view text);
   void note_written(std::string_view text);
-  Duration patience() const;
+  Duration timeout() const;
 
   bool terminal_;
   SourceId next_id_ = 0;

@@ -86,7 +86,7 @@ class LogFolder::Tree {
   bool removed_ = false;
 };
 
-LogFolder::LogFolder(io::EventLoop& loop, Outflow& writer, const JobSpec& spec, const Environment& environment,
+LogFolder::LogFolder(io::EventLoop& loop, BoundedWriter& writer, const JobSpec& spec, const Environment& environment,
                      Handlers handlers)
     : writer_(writer), handlers_(std::move(handlers)), background_(loop), temporary_(!spec.output.log_dir) {
   if (spec.output.log_dir == "/dev/null") return;
@@ -101,7 +101,7 @@ LogFolder::LogFolder(io::EventLoop& loop, Outflow& writer, const JobSpec& spec, 
   tree_ = std::make_shared<Tree>(std::move(folders));
 
   const auto error = std::make_shared<std::error_code>();
-  if (Thread first([tree = tree_, error] { *error = tree->make({}); }); !first.join(Clock::now() + kFilePatience)) {
+  if (Thread first([tree = tree_, error] { *error = tree->make({}); }); !first.join(Clock::now() + kFileTimeout)) {
     // Overdue from the start, so that the first attempt does not wait once more.
     background_.run([tree = tree_] { return tree->make({}); }, Duration::zero(), [](const auto&) {});
     note_stall();
@@ -123,7 +123,7 @@ void LogFolder::keep() {
 void LogFolder::make_folders(std::vector<std::string> relative_paths, std::function<void(bool)> done) {
   if (path_.empty()) return done(false);
   sub_folders_ = std::move(relative_paths);
-  background_.run([tree = tree_, folders = sub_folders_] { return tree->make(folders); }, kFilePatience,
+  background_.run([tree = tree_, folders = sub_folders_] { return tree->make(folders); }, kFileTimeout,
                   [this, done = std::move(done)](const std::optional<std::error_code>& error) {
                     if (!error) note_stall();
                     if (error && *error && !complained_) {
@@ -153,7 +153,7 @@ std::shared_ptr<const Destination> LogFolder::open(const std::string& relative_p
 
 void LogFolder::read(const std::string& relative_path, std::function<void(std::optional<File>)> done) {
   if (path_.empty()) return done(std::nullopt);
-  background_.run([path = concat(path_, '/', relative_path)] { return read_regular_file(path); }, kFilePatience,
+  background_.run([path = concat(path_, '/', relative_path)] { return read_regular_file(path); }, kFileTimeout,
                   [this, done = std::move(done)](std::optional<std::optional<File>> file) {
                     if (!file) note_stall();
                     done(std::move(file).value_or(std::nullopt));
@@ -168,7 +168,7 @@ void LogFolder::settle(io::Callback done) {
     tree->remove();
     return false;
   };
-  background_.run(settle_tree, kFilePatience, [this, done = std::move(done)](std::optional<bool> exists) {
+  background_.run(settle_tree, kFileTimeout, [this, done = std::move(done)](std::optional<bool> exists) {
     if (!exists) note_stall();
     unsettled_ = !exists;
     exists_ = exists.value_or(exists_);

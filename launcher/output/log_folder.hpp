@@ -10,7 +10,7 @@ namespace ddp::launcher {
 /// Without --log-dir it is a temporary one, removed at the end unless keep() is called.
 ///
 /// Only the constructor blocks. Whatever is needed is made anew if a cleaner has removed it. Callbacks come from the
-/// loop within kFilePatience, or at once if there is no folder.
+/// loop within kFileTimeout, or at once if there is no folder.
 class LogFolder {
  public:
   struct Handlers {
@@ -26,7 +26,7 @@ class LogFolder {
   };
 
   /// Throws LaunchError if a --log-dir cannot be made. Later trouble, or a stall, costs only files.
-  LogFolder(io::EventLoop& loop, Outflow& writer, const JobSpec& spec, const Environment& environment,
+  LogFolder(io::EventLoop& loop, BoundedWriter& writer, const JobSpec& spec, const Environment& environment,
             Handlers handlers);
 
   /// Empty if there is no folder, as with --log-dir /dev/null.
@@ -64,7 +64,7 @@ class LogFolder {
 
   void note_stall() const;
 
-  Outflow& writer_;
+  BoundedWriter& writer_;
   Handlers handlers_;
   io::Background background_;
   std::string parent_;

@@ -13,9 +13,9 @@ Outputs::Outputs(io::EventLoop& loop, std::function<void(const std::string&)> on
   if (!same_destination(STDOUT_FILENO, STDERR_FILENO)) out_.emplace(loop, STDOUT_FILENO, "stdout", handlers_);
 }
 
-void Outputs::flush(Duration patience, io::Callback done) {
-  if (!out_) return err_.outflow().flush(patience, std::move(done));
-  out_->outflow().flush(patience, [this, patience, done = std::move(done)] { err_.outflow().flush(patience, done); });
+void Outputs::flush(Duration timeout, io::Callback done) {
+  if (!out_) return err_.writer().flush(timeout, std::move(done));
+  out_->writer().flush(timeout, [this, timeout, done = std::move(done)] { err_.writer().flush(timeout, done); });
 }
 
 }  // namespace ddp::launcher

@@ -9,13 +9,13 @@
 namespace ddp::launcher {
 
 /// How long, at the very end, a console that takes nothing is waited for.
-namespace flush_patience {
+namespace flush_timeout {
 inline constexpr Duration kWhenStopped = std::chrono::seconds(1);
 inline constexpr Duration kOnSuccess = std::chrono::hours(1);  // Somebody may be reading in a pager.
 inline Duration on_failure(const JobSpec& spec) {
   return std::max<Duration>(spec.shutdown_timeout, std::chrono::seconds(5));
 }
-}  // namespace flush_patience
+}  // namespace flush_timeout
 
 /// Everywhere that the launcher writes: its stdout, its stderr and its log files.
 class Outputs {
@@ -24,23 +24,23 @@ class Outputs {
 
   /// One console serves both streams when they lead to the same place, so that their lines do not mix either.
   Console& console(Stream stream) { return stream == Stream::out && out_ ? *out_ : err_; }
-  Outflow& files() { return files_; }
+  BoundedWriter& files() { return files_; }
 
   /// Called when any of them has room again. Empty to stop.
   void set_on_room(io::Callback on_room) { on_room_ = std::move(on_room); }
 
   /// Stderr's may be listed twice.
-  std::array<Outflow*, 3> outflows() { return {&console(Stream::out).outflow(), &err_.outflow(), &files_}; }
+  std::array<BoundedWriter*, 3> writers() { return {&console(Stream::out).writer(), &err_.writer(), &files_}; }
 
-  /// The consoles; see Outflow::flush. Stderr comes last, since it carries the news of the others.
-  void flush(Duration patience, io::Callback done);
+  /// The consoles; see BoundedWriter::flush. Stderr comes last, since it carries the news of the others.
+  void flush(Duration timeout, io::Callback done);
 
  private:
   io::Callback on_room_;
-  Outflow::Handlers handlers_;
+  BoundedWriter::Handlers handlers_;
   Console err_;
   std::optional<Console> out_;
-  Outflow files_;
+  BoundedWriter files_;
 };
 
 }  // namespace ddp::launcher

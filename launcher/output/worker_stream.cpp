@@ -18,7 +18,7 @@ constexpr std::size_t kLongestCatchUp = std::size_t{1024} * 1024;
 WorkerStream::WorkerStream(io::EventLoop& loop, Outputs& outputs, Stream stream, Route route, Files files,
                            std::function<void(std::string_view)> on_bytes)
     : console_(outputs.console(stream)),
-      file_outflow_(outputs.files()),
+      file_writer_(outputs.files()),
       route_(std::move(route)),
       files_(std::move(files)),
       on_bytes_(std::move(on_bytes)) {
@@ -75,7 +75,7 @@ std::size_t WorkerStream::read_some() {
 
 void WorkerStream::pass_on(std::string_view bytes) {
   on_bytes_(bytes);
-  if (files_.log) file_outflow_.write(files_.log, std::string(bytes));
+  if (files_.log) file_writer_.write(files_.log, std::string(bytes));
   if (files_.filtered) filter(bytes);
   if (source_) console_.write(*source_, bytes);
 }
@@ -88,7 +88,7 @@ void WorkerStream::filter(std::string_view bytes) {
     bytes.remove_prefix(end + 1);
     const auto line = std::exchange(unfiltered_line_, {});
     if (std::ranges::any_of(route_.filters, [&](const auto& text) { return contains(line, text); })) {
-      file_outflow_.write(files_.filtered, concat(route_.prefix, line, '\n'));
+      file_writer_.write(files_.filtered, concat(route_.prefix, line, '\n'));
     }
   }
 }
@@ -101,7 +101,7 @@ void WorkerStream::finish() {
 
 bool WorkerStream::has_room() const {
   if (!may_pause_) return true;
-  return (!source_ || console_.has_room_for(*source_)) && (!files_.log || !file_outflow_.congested());
+  return (!source_ || console_.has_room_for(*source_)) && (!files_.log || !file_writer_.congested());
 }
 
 }  // namespace ddp::launcher

@@ -41,7 +41,7 @@ class WorkerStream {
   bool has_room() const;
 
   Console& console_;
-  Outflow& file_outflow_;
+  BoundedWriter& file_writer_;
   Route route_;
   Files files_;
   std::function<void(std::string_view)> on_bytes_;

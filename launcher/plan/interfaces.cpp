@@ -112,8 +112,8 @@ std::vector<InterfacePick> interfaces_in_use(const NetworkFacts& facts, const En
           {"NCCL", "NCCL_SOCKET_IFNAME", nccl ? first_allowed(*nccl, facts) : nccls_pick(facts)}};
 }
 
-membership::Welcome offer_default_networks(const NetworkFacts& facts, const Environment& environment) {
-  membership::Welcome offer;
+protocol::Welcome offer_default_networks(const NetworkFacts& facts, const Environment& environment) {
+  protocol::Welcome offer;
   for (const auto& pick : open_picks(facts, environment)) {
     const auto own = std::ranges::find(facts.interfaces, pick.interface, &net::InterfaceAddress::interface);
     if (own != facts.interfaces.end() && !own->address.is_loopback())
@@ -122,7 +122,7 @@ membership::Welcome offer_default_networks(const NetworkFacts& facts, const Envi
   return offer;
 }
 
-std::set<std::string> test_default_networks(const membership::Welcome& offer, const std::string& own_address,
+std::set<std::string> test_default_networks(const protocol::Welcome& offer, const std::string& own_address,
                                             const net::Address& coordinator, const NetworkFacts& facts,
                                             const Environment& environment) {
   std::map<std::string, std::string> source_for = {{coordinator.host(), own_address}};
@@ -136,7 +136,7 @@ std::set<std::string> test_default_networks(const membership::Welcome& offer, co
   return failed;
 }
 
-InterfaceChoice choose_interfaces(const membership::Assignment& assignment, bool address_was_chosen,
+InterfaceChoice choose_interfaces(const protocol::Assignment& assignment, bool address_was_chosen,
                                   const NetworkFacts& facts, const Environment& environment) {
   const auto working = interface_of(assignment.own_address, facts);
   if (working.empty() || working == "lo") return {};

@@ -26,11 +26,11 @@ struct InterfacePick {
 std::vector<InterfacePick> interfaces_in_use(const NetworkFacts& facts, const Environment& environment);
 
 /// On the coordinator's node: its address on the interface that each library would pick.
-membership::Welcome offer_default_networks(const NetworkFacts& facts, const Environment& environment);
+protocol::Welcome offer_default_networks(const NetworkFacts& facts, const Environment& environment);
 
 /// On another node, whose connection to `coordinator` leaves from `own_address`: the libraries whose pick
 /// here does not reach their pick there. It tries, which may block for a second for each.
-std::set<std::string> test_default_networks(const membership::Welcome& offer, const std::string& own_address,
+std::set<std::string> test_default_networks(const protocol::Welcome& offer, const std::string& own_address,
                                             const net::Address& coordinator, const NetworkFacts& facts,
                                             const Environment& environment);
 
@@ -42,7 +42,7 @@ struct InterfaceChoice {
 /// Points the libraries whose default network has failed for some node at the interface of the
 /// assignment's own address, which is known to work. With `address_was_chosen`, it does so for both.
 /// What the user has set stands, and so does NCCL's pick of an InfiniBand interface.
-InterfaceChoice choose_interfaces(const membership::Assignment& assignment, bool address_was_chosen,
+InterfaceChoice choose_interfaces(const protocol::Assignment& assignment, bool address_was_chosen,
                                   const NetworkFacts& facts, const Environment& environment);
 
 }  // namespace ddp::launcher

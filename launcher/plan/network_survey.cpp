@@ -5,7 +5,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kSurveyPatience = std::chrono::seconds(5);
+constexpr Duration kSurveyTimeout = std::chrono::seconds(5);
 constexpr Duration kTestLasts = std::chrono::seconds(10);
 
 }  // namespace
@@ -24,14 +24,14 @@ void NetworkSurvey::with_facts(std::function<void(const NetworkFacts&)> done) {
   if (facts_) return done(*facts_);
   waiting_.push_back(std::move(done));
   if (reading_.awaited()) return;
-  reading_.run([environment = environment_] { return read_network_facts(environment); }, kSurveyPatience,
+  reading_.run([environment = environment_] { return read_network_facts(environment); }, kSurveyTimeout,
                [this](std::optional<NetworkFacts> facts) {
                  facts_ = facts ? std::move(*facts) : NetworkFacts{.interfaces = net::interface_addresses()};
                  for (const auto& callback : std::exchange(waiting_, {})) callback(*facts_);
                });
 }
 
-void NetworkSurvey::test(const membership::Welcome& offer, const std::string& own_address,
+void NetworkSurvey::test(const protocol::Welcome& offer, const std::string& own_address,
                          const net::Address& coordinator, std::function<void(std::set<std::string>)> done) {
   auto route = concat(own_address, ' ', coordinator.text());
   for (const auto& [library, address] : offer.networks) route += concat(' ', library, ' ', address);
@@ -44,7 +44,7 @@ void NetworkSurvey::test(const membership::Welcome& offer, const std::string& ow
       return last->failed;
     };
     // Without an answer, the libraries are pointed at the network that is known to work.
-    testing_.run(try_them, kSurveyPatience, [done](const std::optional<std::set<std::string>>& failed) {
+    testing_.run(try_them, kSurveyTimeout, [done](const std::optional<std::set<std::string>>& failed) {
       done(failed.value_or(std::set<std::string>{"Gloo", "NCCL"}));
     });
   });

@@ -14,7 +14,7 @@ class NetworkSurvey {
   void with_facts(std::function<void(const NetworkFacts&)> done);
 
   /// See test_default_networks.
-  void test(const membership::Welcome& offer, const std::string& own_address, const net::Address& coordinator,
+  void test(const protocol::Welcome& offer, const std::string& own_address, const net::Address& coordinator,
             std::function<void(std::set<std::string>)> done);
 
  private:

@@ -24,7 +24,7 @@ gpu::Inventory await_inventory(const JobSpec& spec, const NoticeSink& tell) {
   Thread query([answer] { *answer = gpu::query_nvml(); });
   for (auto waited = kSignalCheck; !query.join(Clock::now() + kSignalCheck); waited += kSignalCheck) {
     if (const int signal = pending_signal(spec.stop_signals); signal != 0) {
-      const auto verdict = membership::Verdict::stopped_by(signal);
+      const auto verdict = protocol::Verdict::stopped_by(signal);
       throw LaunchError(concat(verdict.reason, " while waiting for the NVIDIA driver"), verdict.exit_status);
     }
     if (waited == kSlowDriver) tell({Notice::Level::waiting, "waiting for the NVIDIA driver to list the GPUs"});

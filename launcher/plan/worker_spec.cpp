@@ -21,7 +21,7 @@ Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan,
   return variables;
 }
 
-WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const membership::Assignment& assignment,
+WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const protocol::Assignment& assignment,
                             int index, const Environment& inherited) {
   const auto& slot = plan.slots.at(static_cast<std::size_t>(index));
   WorkerSpec worker{.rank = assignment.first_rank + index,

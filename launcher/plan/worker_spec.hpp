@@ -20,7 +20,7 @@ Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan,
 
 /// torchrun's contract and our additions, for `plan.slots[index]`. The agent adds the variables that
 /// depend on files and interfaces.
-WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const membership::Assignment& assignment,
+WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const protocol::Assignment& assignment,
                             int index, const Environment& inherited);
 
 Command make_command(const Program& program, const WorkerSpec& worker, const Environment& inherited);

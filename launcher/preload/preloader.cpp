@@ -19,12 +19,12 @@ using namespace std::chrono_literals;
 using Type = Packet::Type;
 
 constexpr Duration kRemarkAfter = 10s;
-constexpr Duration kLongestPatience = 60s;
+constexpr Duration kLongestTimeout = 60s;
 
 }  // namespace
 
 Preloader::Preloader(const Context& context, KeeperChannel& keeper)
-    : context_(context), keeper_(keeper), remark_timer_(context.loop), patience_timer_(context.loop) {
+    : context_(context), keeper_(keeper), remark_timer_(context.loop), timeout_timer_(context.loop) {
   if (context.spec.preload.empty()) return;
   state_ = State::importing;
   context.scratch.keep_file("preload/sitecustomize.py", kWarmProcessSource);
@@ -74,16 +74,16 @@ UniqueFd Preloader::open_stream(Stream stream) {
 void Preloader::when_settled(io::Callback callback) {
   on_settled_ = std::move(callback);
   remark_timer_.cancel();
-  patience_timer_.cancel();
+  timeout_timer_.cancel();
   if (!on_settled_) return;
   const auto importing = [this] { return module_.empty() ? "Python to start" : "the import of " + module_; };
   remark_timer_.after(kRemarkAfter, [this, importing] {
     context_.reporter.report(Notice{Notice::Level::waiting, concat("--preload: waiting for ", importing())});
   });
   // Cold workers that are stuck in the same import are diagnosed like any others, so they start before that is due.
-  const auto patience = std::min(kLongestPatience, context_.spec.hang.shortest().value_or(2 * kLongestPatience) / 2);
-  patience_timer_.after(patience, [this, importing, patience] {
-    context_.reporter.warn(concat("--preload has waited ", patience, " for ", importing(),
+  const auto timeout = std::min(kLongestTimeout, context_.spec.hang.shortest().value_or(2 * kLongestTimeout) / 2);
+  timeout_timer_.after(timeout, [this, importing, timeout] {
+    context_.reporter.warn(concat("--preload has waited ", timeout, " for ", importing(),
                                   ". This attempt's workers start cold, and later ones may start warm."));
     settle(State::importing);
   });
@@ -126,7 +126,7 @@ void Preloader::on_line(std::string_view line) {
 }
 
 void Preloader::on_exit(ExitStatus status) {
-  read_news();  // Its last words explain more than its status.
+  read_news();  // The end of its stderr explains more than its status.
   const auto end =
       status.signal != 0 ? "was killed by " + signal_name(status.signal) : concat("exited with status ", status.code);
   if (is_importing() && module_.empty() && status.success()) {
@@ -150,7 +150,7 @@ void Preloader::go_cold(const std::string& reason) {
 void Preloader::settle(State state) {
   state_ = state;
   remark_timer_.cancel();
-  patience_timer_.at(TimePoint(), [this] {
+  timeout_timer_.at(TimePoint(), [this] {
     if (const auto callback = std::exchange(on_settled_, {})) callback();
   });
 }

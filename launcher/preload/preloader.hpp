@@ -47,7 +47,7 @@ class Preloader {
   std::map<Stream, WorkerStream> streams_;
   io::Callback on_settled_;
   io::Timer remark_timer_;
-  io::Timer patience_timer_;
+  io::Timer timeout_timer_;
   io::Lifetime lifetime_;
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/exit_status.hpp"
+#include "base/time.hpp"
 
 namespace ddp::launcher {
 

@@ -20,7 +20,8 @@ std::string contents(const UniqueFd& file) { return read_file(concat("/proc/self
 
 }  // namespace
 
-Helper::Helper(const std::vector<std::string>& command, const Environment& environment, Environment::Variables changes)
+Subprocess::Subprocess(const std::vector<std::string>& command, const Environment& environment,
+                       Environment::Variables changes)
     : out_(::memfd_create("stdout", MFD_CLOEXEC)), err_(::memfd_create("stderr", MFD_CLOEXEC)) {
   ::signal(SIGCHLD, SIG_DFL);  // An inherited ignore would throw the status away.
   block_signals({SIGCHLD});
@@ -36,13 +37,13 @@ Helper::Helper(const std::vector<std::string>& command, const Environment& envir
   }
 }
 
-Helper::~Helper() {
+Subprocess::~Subprocess() {
   if (status_) return;
   ::kill(-pid_, SIGKILL);
   await_child(pid_, Clock::now() + kTimeToDie);
 }
 
-Helper::Result Helper::await(TimePoint deadline) {
+Subprocess::Result Subprocess::await(TimePoint deadline) {
   if (!status_) status_ = await_child(pid_, deadline);
   return {status_, contents(out_), start_error_ + contents(err_)};
 }

@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 
 /// A short-lived child whose output is kept. It is killed with its process group when this is destroyed.
-class Helper {
+class Subprocess {
  public:
   struct Result {
     std::optional<ExitStatus> status;  ///< Empty if it is still running.
@@ -19,10 +19,11 @@ class Helper {
 
   /// `command` starts with a path. `changes` go on top of `environment`. Blocks SIGCHLD. A program that cannot be
   /// started counts as having failed.
-  Helper(const std::vector<std::string>& command, const Environment& environment, Environment::Variables changes = {});
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-  ~Helper();
+  Subprocess(const std::vector<std::string>& command, const Environment& environment,
+             Environment::Variables changes = {});
+  Subprocess(const Subprocess&) = delete;
+  Subprocess& operator=(const Subprocess&) = delete;
+  ~Subprocess();
 
   /// May be called again after a deadline has passed.
   Result await(TimePoint deadline);

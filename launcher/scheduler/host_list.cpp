@@ -8,7 +8,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr auto kMostNames = static_cast<std::size_t>(membership::kMaxNodes);
+constexpr auto kMostNames = static_cast<std::size_t>(protocol::kMaxNodes);
 constexpr std::size_t kLongestName = 255;
 
 /// "08-10,3" gives 08, 09, 10 and 3.

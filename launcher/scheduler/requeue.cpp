@@ -16,7 +16,7 @@ constexpr Duration kTimeToRequeue = std::chrono::seconds(10);
 std::string run_scontrol(const std::string& job_id, const Environment& environment) {
   const auto scontrol = find_on_path("scontrol", environment);
   if (!scontrol) return "scontrol is not on PATH";
-  const auto result = Helper({*scontrol, "requeue", job_id}, environment).await(Clock::now() + kTimeout);
+  const auto result = Subprocess({*scontrol, "requeue", job_id}, environment).await(Clock::now() + kTimeout);
   if (!result.status) return concat("scontrol did not answer within ", kTimeout);
   // The requeue itself sends SIGTERM to every process of the step, which may catch scontrol on its way out.
   if (result.success() || result.status->signal == SIGTERM) return {};

@@ -51,7 +51,7 @@ std::optional<SlurmStep> detect_slurm_step(const Environment& environment) {
   auto tasks = expand_task_counts(environment.get("SLURM_STEP_TASKS_PER_NODE").value_or(""));
   if (!tasks || tasks->size() != nodes->size()) damaged(environment, "SLURM_STEP_TASKS_PER_NODE");
   const auto task_count = std::accumulate(tasks->begin(), tasks->end(), 0LL);
-  if (task_count > membership::kMaxNodes) damaged(environment, "SLURM_STEP_TASKS_PER_NODE");
+  if (task_count > protocol::kMaxNodes) damaged(environment, "SLURM_STEP_TASKS_PER_NODE");
 
   SlurmStep step{.name = concat(*job_id, '.', *step_id),
                  .nodes = std::move(*nodes),

@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTimeToAnswer = 2s;
-constexpr Duration kWatchAfter = 250ms;  // Closing an inotify takes longer than all of a trivial job.
+constexpr Duration kWatchAfter = 250ms;  // FinalMessage an inotify takes longer than all of a trivial job.
 constexpr Duration kTimeToClean = 20ms;  // A cleaner would fail on a folder that fills as it is emptied.
 constexpr Duration kUnwatchedInterval = 10s;
 
@@ -101,7 +101,7 @@ void ScratchFolder::make(std::function<void(const Result&)> done) {
     }
     return std::pair(result, watched);
   };
-  background_.run(make_all, kFilePatience, [this, done = std::move(done)](const auto& answer) {
+  background_.run(make_all, kFileTimeout, [this, done = std::move(done)](const auto& answer) {
     const auto [result, watched] = answer.value_or(std::pair<Result, bool>());
     if (!answer) handlers_.on_stall(stalled_folder_warning(parent_of(path_)));
     if (!watched || !result.failed.empty()) check_after(watch_ ? kUnwatchedInterval : kWatchAfter);
@@ -133,7 +133,7 @@ void ScratchFolder::remove(io::Callback done) {
     folder->remove();
     return true;
   };
-  background_.run(remove_all, kFilePatience, [done = std::move(done)](const auto&) { done(); });
+  background_.run(remove_all, kFileTimeout, [done = std::move(done)](const auto&) { done(); });
 }
 
 }  // namespace ddp::launcher

@@ -51,10 +51,10 @@ class ScratchFolder {
   /// Has the entry removed.
   void drop(const std::string& path);
 
-  /// Makes all that is missing, and calls back within kFilePatience.
+  /// Makes all that is missing, and calls back within kFileTimeout.
   void make(std::function<void(const Result&)> done);
 
-  /// For good. Calls back within kFilePatience.
+  /// For good. Calls back within kFileTimeout.
   void remove(io::Callback done);
 
  private:

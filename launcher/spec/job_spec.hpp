@@ -13,7 +13,7 @@
 
 namespace ddp::launcher {
 
-using membership::Notice;
+using protocol::Notice;
 
 /// Of a job on several nodes that is given none, as under torchrun.
 inline constexpr std::string_view kDefaultJobId = "none";
@@ -60,7 +60,7 @@ struct OutputSpec {
   Verbosity verbosity = Verbosity::info;
   std::optional<std::string> termination_log;
   /// Under --hosts, where one terminal shows all nodes: the file, not ours to close, that takes the closing words.
-  std::optional<int> closing_fd;
+  std::optional<int> final_message_fd;
 };
 
 inline constexpr int kStdinToNone = -1;
@@ -105,9 +105,9 @@ struct JobSpec {
   GpuSpec gpus;
   std::string role = "default";
 
-  meeting::Endpoint endpoint;  ///< For one node, the host may still be a name.
-  membership::JobRules rules;
-  membership::NodeInfo node;  ///< Its name, ranks and chosen address.
+  transport::Endpoint endpoint;  ///< For one node, the host may still be a name.
+  protocol::JobRules rules;
+  protocol::NodeInfo node;  ///< Its name, ranks and chosen address.
   std::optional<Duration> exit_barrier_timeout;
   std::optional<SchedulerSpec> scheduler;
   std::optional<Requeue> requeue;

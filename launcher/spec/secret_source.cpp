@@ -52,8 +52,8 @@ std::optional<std::string> take_secret_variable() {
   return secret;
 }
 
-std::optional<meeting::Secret> read_secret(const std::optional<std::string>& file,
-                                           const std::optional<std::string>& variable) {
+std::optional<transport::Secret> read_secret(const std::optional<std::string>& file,
+                                             const std::optional<std::string>& variable) {
   if (!file && !variable) return std::nullopt;
   const auto whole = file ? read_private_file(*file) : *variable;
   const auto text = trim(std::string_view(whole).substr(whole.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
@@ -61,7 +61,7 @@ std::optional<meeting::Secret> read_secret(const std::optional<std::string>& fil
     throw LaunchError(concat(file ? "--secret-file: " + *file : kVariable, " is empty. Put a secret in it, or ",
                              file ? "leave the flag out" : "unset it", " to run without one."));
   }
-  return meeting::Secret(text);
+  return transport::Secret(text);
 }
 
 }  // namespace ddp::launcher

@@ -11,7 +11,7 @@ std::optional<std::string> take_secret_variable();
 
 /// From the file if one is named, else from the variable's value. Blanks around the text and a BOM do not count.
 /// Throws LaunchError, never with the text, if it is empty or the file is open to other users.
-std::optional<meeting::Secret> read_secret(const std::optional<std::string>& file,
-                                           const std::optional<std::string>& variable);
+std::optional<transport::Secret> read_secret(const std::optional<std::string>& file,
+                                             const std::optional<std::string>& variable);
 
 }  // namespace ddp::launcher

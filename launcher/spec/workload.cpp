@@ -33,12 +33,12 @@ bool is_interpreter(std::string_view name) {
 
 }  // namespace
 
-membership::Workload describe_workload(const JobSpec& spec) {
+protocol::Workload describe_workload(const JobSpec& spec) {
   const Program& program = spec.program;
-  membership::Workload workload{.user = user_name(),
-                                .program = std::string(base_name(program.name)),
-                                .arguments = stable_hash(join(program.arguments, std::string(1, '\0'))),
-                                .names_job = spec.endpoint.job != kDefaultJobId};
+  protocol::Workload workload{.user = user_name(),
+                              .program = std::string(base_name(program.name)),
+                              .arguments = stable_hash(join(program.arguments, std::string(1, '\0'))),
+                              .names_job = spec.endpoint.job != kDefaultJobId};
   const auto script = std::ranges::find_if(program.arguments, [](const auto& word) { return !word.starts_with('-'); });
   if (is_interpreter(workload.program) && script != program.arguments.end()) {
     // A file may be in another folder on each node.

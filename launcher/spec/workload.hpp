@@ -5,6 +5,6 @@
 namespace ddp::launcher {
 
 /// What the job's other nodes are told of this one's user and command. It may wait a second for the user's name.
-membership::Workload describe_workload(const JobSpec& spec);
+protocol::Workload describe_workload(const JobSpec& spec);
 
 }  // namespace ddp::launcher

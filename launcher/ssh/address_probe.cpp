@@ -7,15 +7,15 @@
 #include "base/net/socket.hpp"
 #include "base/text.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMostAddresses = 32;
 /// How long an address that has answered waits for a better one: enough for one lost packet.
-constexpr Duration kPatienceForBetter = 1500ms;
-constexpr Duration kPatience = 15s;
+constexpr Duration kTimeoutForBetter = 1500ms;
+constexpr Duration kTimeout = 15s;
 
 }  // namespace
 
@@ -38,7 +38,7 @@ std::vector<std::string> addresses_to_offer(const std::vector<net::InterfaceAddr
   return addresses;
 }
 
-Beacon::Beacon(io::EventLoop& loop, std::uint16_t port, std::string token)
+TokenServer::TokenServer(io::EventLoop& loop, std::uint16_t port, std::string token)
     : listener_(
           loop, net::listen_everywhere(port),
           [token = std::move(token)](UniqueFd caller) {
@@ -62,7 +62,7 @@ AddressProbe::AddressProbe(io::EventLoop& loop, const std::vector<std::string>& 
     }
   }
   decision_.after(0s, [this] { decide(false); });
-  deadline_.after(kPatience, [this] { decide(true); });
+  deadline_.after(kTimeout, [this] { decide(true); });
 }
 
 void AddressProbe::read(Call& call) {
@@ -70,7 +70,7 @@ void AddressProbe::read(Call& call) {
   const ssize_t size = ::read(call.socket->fd(), buffer.data(), buffer.size());
   if (size > 0) call.answer.append(buffer.data(), static_cast<std::size_t>(size));
   if (call.answer == token_) {
-    decision_.after(kPatienceForBetter, [this] { decide(true); });
+    decision_.after(kTimeoutForBetter, [this] { decide(true); });
   } else if (size < 0 && errno != EAGAIN && errno != EINTR) {
     call.failure = error_text(errno);
   } else if (size == 0 || !token_.starts_with(call.answer)) {
@@ -93,4 +93,4 @@ void AddressProbe::decide(bool time_is_up) {
   std::exchange(done_, {})({.failures = join(failures, ", ")});
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

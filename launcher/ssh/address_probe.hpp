@@ -9,7 +9,7 @@
 #include "base/net/address.hpp"
 #include "launcher/ssh/pipes.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// A host's addresses, best first: the one that ssh came to, IPv4 ones, IPv6 ones, and last loopback.
 /// `ssh_connection` is the variable that sshd sets.
@@ -17,10 +17,10 @@ std::vector<std::string> addresses_to_offer(const std::vector<net::InterfaceAddr
                                             std::string_view ssh_connection);
 
 /// Answers every caller, on all addresses, with a token. It reads nothing.
-class Beacon {
+class TokenServer {
  public:
   /// Port 0 picks a free one. Throws std::system_error.
-  Beacon(io::EventLoop& loop, std::uint16_t port, std::string token);
+  TokenServer(io::EventLoop& loop, std::uint16_t port, std::string token);
 
   std::uint16_t port() const { return listener_.port(); }
 
@@ -58,4 +58,4 @@ class AddressProbe {
   io::Timer deadline_;
 };
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 constexpr auto kForwarded =
@@ -56,4 +56,4 @@ Environment host_environment(const Environment& login, const Environment::Variab
   return Environment(std::move(variables));
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

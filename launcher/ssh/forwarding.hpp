@@ -6,7 +6,7 @@
 
 #include "base/environment.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// `pattern` is a name, or the start of names and a `*`.
 bool matches(std::string_view pattern, std::string_view name);
@@ -19,4 +19,4 @@ Environment::Variables variables_to_forward(const Environment& environment, cons
 /// The login's variables under the forwarded ones. Search paths keep the login's folders, after the terminal's.
 Environment host_environment(const Environment& login, const Environment::Variables& forwarded);
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

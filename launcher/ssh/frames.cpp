@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 constexpr std::size_t kLongestPiece = std::size_t{64} * 1024 * 1024;
@@ -94,7 +94,7 @@ Frame start_frame(const Request& request) {
 
 Request read_request(const Frame& start) {
   Request request{.hosts = unpack(start.text(0)),
-                  .index = static_cast<std::size_t>(start.number(2, membership::kMaxNodes)),
+                  .index = static_cast<std::size_t>(start.number(2, protocol::kMaxNodes)),
                   .address = start.text(3),
                   .port = static_cast<int>(start.number(4, UINT16_MAX)),
                   .secret = start.text(5),
@@ -109,9 +109,9 @@ Request read_request(const Frame& start) {
                   .time_to_stop = std::chrono::milliseconds(start.number(14, kMostMilliseconds))};
   const Frame counts{.fields = unpack(start.text(1))};
   for (std::size_t index = 0; index < request.hosts.size(); ++index)
-    request.workers.push_back(static_cast<int>(counts.number(index, membership::kMaxWorkersPerNode)));
+    request.workers.push_back(static_cast<int>(counts.number(index, protocol::kMaxWorkersPerNode)));
   if (request.index >= request.hosts.size()) garbled();
   return request;
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -9,7 +9,7 @@
 #include "base/environment.hpp"
 #include "base/time.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// Starts a relay's output, and is followed by its version and a newline. What comes before it is the login's own.
 /// This stays the same in every release, so that a mismatch can be explained.
@@ -41,7 +41,7 @@ struct Frame {
     out = 'O',      ///< Bytes.
     err = 'E',      ///< Bytes.
     input_taken = 'I',
-    end = 'X',  ///< An exit status and an encoded Closing.
+    end = 'X',  ///< An exit status and an encoded FinalMessage.
   };
 
   Type type = Type::pong;
@@ -84,4 +84,4 @@ Frame start_frame(const Request& request);
 /// Throws std::runtime_error.
 Request read_request(const Frame& start);
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -20,7 +20,7 @@
 #include "launcher/spec/launch_error.hpp"
 #include "launcher/ssh/ssh_link.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 using namespace std::chrono_literals;
@@ -55,7 +55,7 @@ std::string read_input() {
 
 class Head {
  public:
-  Head(const JobSpec& spec, const Fleet::Settings& settings, Command ssh, std::string program)
+  Head(const JobSpec& spec, const JobController::Settings& settings, Command ssh, std::string program)
       : spec_(spec),
         names_(settings.request.hosts),
         input_host_(settings.input_host),
@@ -63,7 +63,7 @@ class Head {
         program_(std::move(program)),
         outputs_(loop_, [this](const std::string& text) { reporter_.warn(text); }),
         reporter_(loop_, outputs_, spec),
-        fleet_(settings, Clock::now()),
+        controller_(settings, Clock::now()),
         hosts_(names_.size()),
         signals_(loop_, watched_signals(spec), [this](int signal) { on_signal(signal); }) {
     outputs_.set_on_room([this] { pace_all(); });
@@ -95,23 +95,23 @@ class Head {
   void pump() {
     const auto now = Clock::now();
     for (std::size_t index = 0; index < hosts_.size(); ++index) {
-      if (hosts_[index].paused) fleet_.excuse_silence(index, now);
+      if (hosts_[index].paused) controller_.excuse_silence(index, now);
     }
-    fleet_.advance(now);
-    for (auto actions = fleet_.take_actions(); !actions.empty(); actions = fleet_.take_actions()) {
+    controller_.advance(now);
+    for (auto actions = controller_.take_actions(); !actions.empty(); actions = controller_.take_actions()) {
       for (const auto& action : actions) perform(action);
     }
-    timer_.at(fleet_.next_deadline(), [this] { pump(); });
+    timer_.at(controller_.next_deadline(), [this] { pump(); });
   }
 
-  void perform(const Fleet::Action& action) {
+  void perform(const JobController::Action& action) {
     std::visit(Overloaded{
-                   [&](const Fleet::Connect& order) { connect(order.host); },
-                   [&](const Fleet::Send& order) {
+                   [&](const JobController::Connect& order) { connect(order.host); },
+                   [&](const JobController::Send& order) {
                      if (auto& link = hosts_[order.host].link) link->send(order.frame);
                    },
-                   [&](const Fleet::Disconnect& order) { disconnect(hosts_[order.host], order.in_good_order); },
-                   [&](const Fleet::Started&) { ask_for_input(); },
+                   [&](const JobController::Disconnect& order) { disconnect(hosts_[order.host], order.in_good_order); },
+                   [&](const JobController::Started&) { ask_for_input(); },
                    [&](const Notice& notice) { reporter_.report(notice); },
                    [&](const Ending& ending) { finish(ending); },
                },
@@ -124,7 +124,7 @@ class Head {
         .on_frame = [this, index](const Frame& frame) { on_frame(index, frame); },
         .on_lost =
             [this, index](Ending why) {
-              fleet_.lost(index, std::move(why), Clock::now());
+              controller_.lost(index, std::move(why), Clock::now());
               pump_soon();
             }};
     Host& host = hosts_[index];
@@ -133,7 +133,7 @@ class Head {
       for (const Stream stream : {Stream::out, Stream::err}) host.sources[stream] = outputs_.console(stream).open("");
     } catch (const std::system_error& error) {
       const auto why = concat("cannot run ", ssh_.executable, " for ", names_[index], ": ", error.code().message());
-      fleet_.lost(index, {1, Closing::refusal(why)}, Clock::now());
+      controller_.lost(index, {1, FinalMessage::refusal(why)}, Clock::now());
     }
     check_exits();  // Starting a process discards a pending SIGCHLD.
   }
@@ -151,13 +151,13 @@ class Head {
       if (!trim(line).empty() && noise_.insert(line).second)
         reporter_.report(Notice{Notice::Level::info, concat(names_[index], ": ", trim(line))});
     }
-    fleet_.greeted(index, version, Clock::now());
+    controller_.greeted(index, version, Clock::now());
     send_window_size(hosts_[index]);
     pump_soon();
   }
 
   void on_frame(std::size_t index, const Frame& frame) {
-    fleet_.receive(index, frame, Clock::now());
+    controller_.receive(index, frame, Clock::now());
     Host& host = hosts_[index];
     if (frame.type == Type::out && spec_.dry_run) {
       host.plan += frame.text(0);
@@ -175,7 +175,7 @@ class Head {
   /// A host is not read while the console has no room for it, so its workers wait and nothing is lost.
   void pace(std::size_t index) {
     Host& host = hosts_[index];
-    if (host.paused) fleet_.excuse_silence(index, Clock::now());
+    if (host.paused) controller_.excuse_silence(index, Clock::now());
     host.paused = !stopping_ && std::ranges::any_of(host.sources, [this](const auto& entry) {
       return !outputs_.console(entry.first).has_room_for(entry.second);
     });
@@ -217,7 +217,7 @@ class Head {
     } else if (signal == SIGWINCH) {
       for (Host& host : hosts_) send_window_size(host);
     } else {
-      fleet_.forward(signal);
+      controller_.forward(signal);
     }
     pump_soon();
   }
@@ -226,12 +226,12 @@ class Head {
   void stop(int signal) {
     if (ending_) {
       return reporter_.when_concluded(
-          [this] { cut_short_.after(flush_patience::kWhenStopped, [this] { loop_.stop(); }); });
+          [this] { cut_short_.after(flush_timeout::kWhenStopped, [this] { loop_.stop(); }); });
     }
     stopping_ = true;
-    for (Outflow* outflow : outputs_.outflows()) outflow->allow_dropping(static_cast<int>(hosts_.size()));
+    for (BoundedWriter* writer : outputs_.writers()) writer->allow_dropping(static_cast<int>(hosts_.size()));
     pace_all();
-    fleet_.stop(signal, Clock::now());
+    controller_.stop(signal, Clock::now());
   }
 
   void finish(const Ending& ending) {
@@ -240,11 +240,11 @@ class Head {
       const auto& plan = hosts_[index].plan;
       if (!plan.empty()) outputs_.console(Stream::out).say(concat("\n# On ", names_[index], ":\n", plan));
     }
-    if (!ending.closing.text.empty()) reporter_.conclude(ending.closing);
-    const auto patience = stopping_            ? flush_patience::kWhenStopped
-                          : ending.status == 0 ? flush_patience::kOnSuccess
-                                               : flush_patience::on_failure(spec_);
-    reporter_.when_concluded([this, patience] { outputs_.flush(patience, [this] { loop_.stop(); }); });
+    if (!ending.final_message.text.empty()) reporter_.conclude(ending.final_message);
+    const auto timeout = stopping_            ? flush_timeout::kWhenStopped
+                         : ending.status == 0 ? flush_timeout::kOnSuccess
+                                              : flush_timeout::on_failure(spec_);
+    reporter_.when_concluded([this, timeout] { outputs_.flush(timeout, [this] { loop_.stop(); }); });
   }
 
   const JobSpec& spec_;
@@ -255,7 +255,7 @@ class Head {
   io::EventLoop loop_;
   Outputs outputs_;
   Reporter reporter_;
-  Fleet fleet_;
+  JobController controller_;
   std::deque<Host> hosts_;
   SignalWatcher signals_;
   io::Timer timer_{loop_};
@@ -268,7 +268,7 @@ class Head {
 
 }  // namespace
 
-int run_head(const JobSpec& spec, Fleet::Settings settings, const Environment& environment) {
+int run_head(const JobSpec& spec, JobController::Settings settings, const Environment& environment) {
   const auto path = find_on_path("ssh", environment);
   if (!path) throw LaunchError("ssh is not on PATH; install OpenSSH's client", kExitNotFound);
   Command ssh{.executable = *path};
@@ -286,4 +286,4 @@ int run_head(const JobSpec& spec, Fleet::Settings settings, const Environment& e
   return Head(spec, settings, std::move(ssh), own_path(environment)).run();
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

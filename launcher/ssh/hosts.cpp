@@ -10,10 +10,10 @@
 #include "launcher/spec/launch_error.hpp"
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
-using membership::kMaxWorkersPerNode;
+using protocol::kMaxWorkersPerNode;
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kScheme = "ssh://";
@@ -156,7 +156,7 @@ class HostTable {
       const auto [known, is_new] = index_.try_emplace(host.destination, hosts_.size());
       if (is_new) {
         hosts_.push_back(host);
-        if (std::ssize(hosts_) > membership::kMaxNodes) reader.reject("makes more hosts than a job can have");
+        if (std::ssize(hosts_) > protocol::kMaxNodes) reader.reject("makes more hosts than a job can have");
         continue;
       }
       Host& first = hosts_[known->second];
@@ -214,4 +214,4 @@ std::vector<Host> parse_hostfile(std::string_view text, std::string_view path) {
   return table.take(path);
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 struct Host {
   std::string destination;  ///< As ssh takes it. It cannot pass for an option, and has nothing that a shell acts on.
@@ -26,4 +26,4 @@ std::vector<Host> parse_host_list(std::string_view text, std::string_view source
 /// An entry on each line, with `#` for comments. Throws LaunchError, naming `path` and the line.
 std::vector<Host> parse_hostfile(std::string_view text, std::string_view path);
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

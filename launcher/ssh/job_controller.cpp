@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "launcher/events/console_text.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 using namespace std::chrono_literals;
@@ -21,7 +21,7 @@ constexpr Duration kTimeForHostsToKill = 7s;
 
 /// Of equals, the first to arrive speaks for the job. Of successes that is the first host, whose logs have the metrics.
 int weight(const Ending& ending, std::size_t host) {
-  return ending.closing.is_cause ? 3 : ending.status != 0 ? 2 : host == 0 ? 1 : 0;
+  return ending.final_message.is_cause ? 3 : ending.status != 0 ? 2 : host == 0 ? 1 : 0;
 }
 
 std::string abridged(std::vector<std::string> names) {
@@ -32,7 +32,7 @@ std::string abridged(std::vector<std::string> names) {
 
 }  // namespace
 
-Fleet::Fleet(Settings settings, TimePoint now)
+JobController::JobController(Settings settings, TimePoint now)
     : settings_(std::move(settings)),
       hosts_(settings_.request.hosts.size()),
       next_ping_(now + settings_.ping_interval) {
@@ -40,7 +40,7 @@ Fleet::Fleet(Settings settings, TimePoint now)
   prepare(now);
 }
 
-void Fleet::greeted(std::size_t host, std::string_view version, TimePoint now) {
+void JobController::greeted(std::size_t host, std::string_view version, TimePoint now) {
   if (hosts_[host].state != State::logging_in) return;
   if (version != settings_.version)
     return end(host, explain_other_version(name(host), version, settings_.version), false, now);
@@ -49,14 +49,14 @@ void Fleet::greeted(std::size_t host, std::string_view version, TimePoint now) {
   prepare(now);
 }
 
-void Fleet::receive(std::size_t host, const Frame& frame, TimePoint now) {
+void JobController::receive(std::size_t host, const Frame& frame, TimePoint now) {
   HostState& sender = hosts_[host];
   sender.heard_at = now;
   if (sender.is_reported_silent) actions_.emplace_back(Notice{Notice::Level::info, concat(name(host), " is back")});
   sender.is_reported_silent = false;
   if (frame.type == Type::end) {
     const auto status = static_cast<int>(frame.number(0, UINT8_MAX));
-    return end(host, {status, decode_closing(frame.text(1)).value_or(Closing{})}, true, now);
+    return end(host, {status, decode_final_message(frame.text(1)).value_or(FinalMessage{})}, true, now);
   }
   if (sender.state != State::asked || frame.type != (host == 0 ? Type::offer : Type::reached)) return;
   if (host == 0) {
@@ -70,7 +70,7 @@ void Fleet::receive(std::size_t host, const Frame& frame, TimePoint now) {
 }
 
 /// Takes each host as far towards the start as it can go.
-void Fleet::prepare(TimePoint now) {
+void JobController::prepare(TimePoint now) {
   const Request& request = settings_.request;
   auto logins = count(State::logging_in);
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
@@ -98,7 +98,7 @@ void Fleet::prepare(TimePoint now) {
   if (count(State::ready) == hosts_.size()) start();
 }
 
-void Fleet::start() {
+void JobController::start() {
   // The first host listens on one address if all use that. Told loopback, it listens on every address.
   const auto& last = hosts_.back().address;
   const bool agreed = std::all_of(hosts_.begin() + 1, hosts_.end(), [&](auto& host) { return host.address == last; });
@@ -116,7 +116,7 @@ void Fleet::start() {
   actions_.emplace_back(Started{});
 }
 
-void Fleet::lost(std::size_t host, Ending why, TimePoint now) {
+void JobController::lost(std::size_t host, Ending why, TimePoint now) {
   if (hosts_[host].state == State::ended) return;
   const bool is_first_trouble = !stop_signal_ && !winding_up_;
   if (started_ && (!is_first_trouble || count(State::running) > 1)) {
@@ -127,7 +127,7 @@ void Fleet::lost(std::size_t host, Ending why, TimePoint now) {
   end(host, stop_signal_ ? stopped_by(*stop_signal_) : std::move(why), false, now);
 }
 
-void Fleet::end(std::size_t host, Ending ending, bool in_good_order, TimePoint now) {
+void JobController::end(std::size_t host, Ending ending, bool in_good_order, TimePoint now) {
   if (std::exchange(hosts_[host].state, State::ended) == State::ended) return;
   actions_.emplace_back(Disconnect{host, in_good_order});
   const bool failed = ending.status != 0;
@@ -142,7 +142,7 @@ void Fleet::end(std::size_t host, Ending ending, bool in_good_order, TimePoint n
   if (!stop_signal_) begin_waiting(now);
 }
 
-void Fleet::stop(int signal, TimePoint now) {
+void JobController::stop(int signal, TimePoint now) {
   if (finished_) return;
   if (!started_) {
     result_ = stopped_by(signal);
@@ -163,9 +163,9 @@ void Fleet::stop(int signal, TimePoint now) {
   }
 }
 
-void Fleet::forward(int signal) { send_to_running({Type::forward, {concat(signal)}}); }
+void JobController::forward(int signal) { send_to_running({Type::forward, {concat(signal)}}); }
 
-void Fleet::advance(TimePoint now) {
+void JobController::advance(TimePoint now) {
   if (const Duration suspension = now - next_ping_; suspension > settings_.ping_interval) {
     for (HostState& host : hosts_) host.heard_at = std::min(host.heard_at + suspension, now);
   }
@@ -180,14 +180,14 @@ void Fleet::advance(TimePoint now) {
   if (!finished_ && now >= next_report_) report_waiting(now);
 }
 
-void Fleet::check_silence(TimePoint now) {
+void JobController::check_silence(TimePoint now) {
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     const State state = hosts_[host].state;
     const auto silence = now - hosts_[host].heard_at;
     if (state == State::logging_in && silence >= settings_.login_timeout) {
       const auto text = concat("could not log in to ", name(host), " within ", settings_.login_timeout,
                                "; see what `ssh -v ", name(host), " true` says");
-      lost(host, {1, Closing::refusal(text)}, now);
+      lost(host, {1, FinalMessage::refusal(text)}, now);
     } else if (state >= State::greeted && (silence >= settings_.silence_limit || now >= give_up_at_)) {
       on_silence(host, now);
     }
@@ -195,7 +195,7 @@ void Fleet::check_silence(TimePoint now) {
 }
 
 /// The job needs no connection to the terminal in order to train, so ending it for silence would gain nothing.
-void Fleet::on_silence(std::size_t host, TimePoint now) {
+void JobController::on_silence(std::size_t host, TimePoint now) {
   HostState& silent = hosts_[host];
   const Duration silence = now - silent.heard_at;
   if (!started_ || stop_signal_ || winding_up_ || now >= others_end_by_) {
@@ -208,11 +208,11 @@ void Fleet::on_silence(std::size_t host, TimePoint now) {
 }
 
 /// Silence is checked with each ping, which is often enough.
-TimePoint Fleet::next_deadline() const {
+TimePoint JobController::next_deadline() const {
   return finished_ ? kNever : std::min({next_ping_, next_report_, give_up_at_, login_deadline()});
 }
 
-TimePoint Fleet::login_deadline() const {
+TimePoint JobController::login_deadline() const {
   TimePoint next = kNever;
   for (const auto& host : hosts_) {
     if (host.state == State::logging_in) next = std::min(next, host.heard_at + settings_.login_timeout);
@@ -220,7 +220,7 @@ TimePoint Fleet::login_deadline() const {
   return next;
 }
 
-void Fleet::finish() {
+void JobController::finish() {
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     const State state = std::exchange(hosts_[host].state, State::ended);
     if (state != State::queued && state != State::ended)
@@ -230,12 +230,12 @@ void Fleet::finish() {
   actions_.emplace_back(*result_);
 }
 
-void Fleet::begin_waiting(TimePoint now) {
+void JobController::begin_waiting(TimePoint now) {
   report_interval_ = kFirstReport;
   next_report_ = now + report_interval_;
 }
 
-void Fleet::report_waiting(TimePoint now) {
+void JobController::report_waiting(TimePoint now) {
   report_interval_ = std::min(report_interval_ * 2, kLongestReportInterval);
   next_report_ = now + report_interval_;
   const State awaited = started_ ? State::running : count(State::logging_in) > 0 ? State::logging_in : State::asked;
@@ -250,16 +250,16 @@ void Fleet::report_waiting(TimePoint now) {
                                                               : concat("waiting for ", who, " to reach ", name(0))});
 }
 
-void Fleet::send_to_running(const Frame& frame) {
+void JobController::send_to_running(const Frame& frame) {
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     if (hosts_[host].state == State::running) actions_.emplace_back(Send{host, frame});
   }
 }
 
-Frame Fleet::ping() const { return {Type::ping, {concat(settings_.silence_limit / 1ms)}}; }
+Frame JobController::ping() const { return {Type::ping, {concat(settings_.silence_limit / 1ms)}}; }
 
-std::size_t Fleet::count(State state) const {
+std::size_t JobController::count(State state) const {
   return static_cast<std::size_t>(std::ranges::count(hosts_, state, &HostState::state));
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -6,14 +6,14 @@
 #include "launcher/ssh/frames.hpp"
 #include "launcher/ssh/ssh.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// The head's decisions. Pure: events and time in, actions out. Hosts are known by their index.
 ///
 /// It logs in to all hosts, has each find an address at which it reaches the first, and only then starts their
 /// launchers, which meet and run the job as any nodes do. When one fails or is lost it winds the others up. It finishes
 /// when all have ended, with the words of the host that was nearest to the cause.
-class Fleet {
+class JobController {
  public:
   struct Settings {
     Request request;  ///< What all hosts have in common. An address or a port in it is the user's choice.
@@ -40,7 +40,7 @@ class Fleet {
   struct Started {};
   using Action = std::variant<Connect, Send, Disconnect, Started, Notice, Ending>;
 
-  Fleet(Settings settings, TimePoint now);
+  JobController(Settings settings, TimePoint now);
 
   void greeted(std::size_t host, std::string_view version, TimePoint now);
   /// Every frame counts as a sign of life. Throws std::runtime_error for a malformed one.
@@ -98,4 +98,4 @@ class Fleet {
   std::vector<Action> actions_;
 };
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

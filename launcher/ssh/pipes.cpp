@@ -3,7 +3,7 @@
 #include <array>
 #include <cerrno>
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 constexpr std::size_t kReadSize = std::size_t{64} * 1024;
@@ -12,20 +12,20 @@ constexpr std::size_t kLongestCatchUp = std::size_t{1024} * 1024;
 
 }  // namespace
 
-Inlet::Inlet(io::EventLoop& loop, UniqueFd fd, Handlers handlers)
+PipeReader::PipeReader(io::EventLoop& loop, UniqueFd fd, Handlers handlers)
     : fd_(std::in_place, loop, std::move(fd)), handlers_(std::move(handlers)) {
   watch();
 }
 
-void Inlet::set_paused(bool paused) {
+void PipeReader::set_paused(bool paused) {
   if (std::exchange(paused_, paused) && !paused) watch();
 }
 
-void Inlet::catch_up() {
+void PipeReader::catch_up() {
   for (std::size_t total = 0, size = 1; size > 0 && total < kLongestCatchUp; total += size) size = read_some();
 }
 
-void Inlet::watch() {
+void PipeReader::watch() {
   if (!fd_ || paused_) return;
   fd_->when_readable([this] {
     if (!paused_) read_some();
@@ -33,7 +33,7 @@ void Inlet::watch() {
   });
 }
 
-std::size_t Inlet::read_some() {
+std::size_t PipeReader::read_some() {
   if (!fd_) return 0;
   std::array<char, kReadSize> buffer;
   const ssize_t size = ::read(fd_->fd(), buffer.data(), buffer.size());
@@ -48,16 +48,16 @@ std::size_t Inlet::read_some() {
   return 0;
 }
 
-Outlet::Outlet(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained)
+PipeWriter::PipeWriter(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained)
     : fd_(loop, std::move(fd)), on_drained_(std::move(on_drained)) {}
 
-void Outlet::write(std::string_view bytes) {
+void PipeWriter::write(std::string_view bytes) {
   const bool was_idle = backlog_.empty();
   backlog_ += bytes;
   if (was_idle) flush();
 }
 
-void Outlet::flush() {
+void PipeWriter::flush() {
   const ssize_t written = ::write(fd_.fd(), backlog_.data(), backlog_.size());
   if (written >= 0) {
     backlog_.erase(0, static_cast<std::size_t>(written));
@@ -71,4 +71,4 @@ void Outlet::flush() {
   });
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

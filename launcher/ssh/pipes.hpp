@@ -7,17 +7,17 @@
 
 #include "base/io/event_loop.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// Reads a pipe or a pseudo-terminal. Its handlers must not destroy it.
-class Inlet {
+class PipeReader {
  public:
   struct Handlers {
     std::function<void(std::string_view)> on_bytes;
     io::Callback on_end;  ///< Optional.
   };
 
-  Inlet(io::EventLoop& loop, UniqueFd fd, Handlers handlers);
+  PipeReader(io::EventLoop& loop, UniqueFd fd, Handlers handlers);
 
   void set_paused(bool paused);
   /// Reads what has been written so far, paused or not.
@@ -36,10 +36,10 @@ class Inlet {
 };
 
 /// Writes to a pipe without blocking. Once nobody reads that, bytes are dropped. SIGPIPE must be blocked.
-class Outlet {
+class PipeWriter {
  public:
   /// `on_drained` runs, on the loop, whenever a backlog has gone.
-  Outlet(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained = {});
+  PipeWriter(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained = {});
 
   void write(std::string_view bytes);
   bool has_backlog() const { return !backlog_.empty(); }
@@ -52,4 +52,4 @@ class Outlet {
   std::string backlog_;
 };
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

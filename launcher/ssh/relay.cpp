@@ -19,7 +19,7 @@
 #include "launcher/ssh/address_probe.hpp"
 #include "launcher/ssh/ssh.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 using namespace std::chrono_literals;
@@ -44,12 +44,12 @@ UniqueFd take_stream(int fd) {
 
 /// In the child of a fork, of which nothing else runs on.
 [[noreturn]] void become_launcher(const Launch& launch, const Request& request, std::array<int, 3> stdio,
-                                  int closing_fd, pid_t relay) {
+                                  int final_message_fd, pid_t relay) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != relay) ::_exit(1);
   for (int target = 0; target < 3; ++target) ::dup2(stdio[static_cast<std::size_t>(target)], target);
   for (const int fd : numbered_entries("/proc/self/fd")) {
-    if (fd > STDERR_FILENO && fd != closing_fd) ::close(fd);
+    if (fd > STDERR_FILENO && fd != final_message_fd) ::close(fd);
   }
   // Until the launcher watches signals, those that stop it should do so, and the others should wait.
   sigset_t waiting;
@@ -58,9 +58,9 @@ UniqueFd take_stream(int fd) {
   ::sigaddset(&waiting, SIGUSR2);
   ::sigprocmask(SIG_SETMASK, &waiting, nullptr);
   try {
-    ::_exit(launch(request, closing_fd));
+    ::_exit(launch(request, final_message_fd));
   } catch (const std::exception& error) {
-    hand_over(Closing::refusal(error.what(), request.hosts[request.index]), closing_fd);
+    hand_over(FinalMessage::refusal(error.what(), request.hosts[request.index]), final_message_fd);
     const auto* launch_error = dynamic_cast<const LaunchError*>(&error);
     ::_exit(launch_error != nullptr ? launch_error->exit_status() : 1);
   }
@@ -85,7 +85,7 @@ class Relay {
     try {
       start(launch);  // Outside the loop's callbacks, which the child must not return to.
     } catch (const std::system_error& error) {
-      end({1, Closing::refusal(concat("cannot start the launcher: ", error.code().message()), name())});
+      end({1, FinalMessage::refusal(concat("cannot start the launcher: ", error.code().message()), name())});
     }
     handle_frames();
     loop_.run();
@@ -150,7 +150,7 @@ class Relay {
       case Type::resize:
         window_.ws_row = static_cast<unsigned short>(frame.number(0, UINT16_MAX));
         window_.ws_col = static_cast<unsigned short>(frame.number(1, UINT16_MAX));
-        for (const Inlet& stream : streams_) ::ioctl(stream.fd(), TIOCSWINSZ, &window_);
+        for (const PipeReader& stream : streams_) ::ioctl(stream.fd(), TIOCSWINSZ, &window_);
         signal_launcher(SIGWINCH);
         break;
       default: break;
@@ -160,13 +160,13 @@ class Relay {
   void listen(const Frame& frame) {
     const auto port = static_cast<std::uint16_t>(frame.number(2, UINT16_MAX));
     try {
-      beacon_.emplace(loop_, port, frame.text(1));
+      token_server_.emplace(loop_, port, frame.text(1));
     } catch (const std::system_error& error) {
       const auto why = concat("cannot listen on port ", port, ": ", error.code().message(), "; choose another");
-      return end({1, Closing::refusal(why, frame.text(0))});
+      return end({1, FinalMessage::refusal(why, frame.text(0))});
     }
     Frame offer{Type::offer, addresses_to_offer(net::interface_addresses(), login_.get("SSH_CONNECTION").value_or(""))};
-    offer.fields.insert(offer.fields.begin(), concat(beacon_->port()));
+    offer.fields.insert(offer.fields.begin(), concat(token_server_->port()));
     send(offer);
   }
 
@@ -174,9 +174,9 @@ class Relay {
     const auto port = static_cast<std::uint16_t>(frame.number(3, UINT16_MAX));
     const auto done = [this, port, own = frame.text(0), first = frame.text(1)](const AddressProbe::Result& result) {
       if (!result.address.empty()) return send({Type::reached, {result.address}});
-      end({1, Closing::refusal(concat(own, " cannot reach ", first, ", the first host, on port ", port, " at ",
-                                      result.failures, "\n  Try: open the ports between the hosts, or name an ",
-                                      "address of the first in --master-addr."))});
+      end({1, FinalMessage::refusal(concat(own, " cannot reach ", first, ", the first host, on port ", port, " at ",
+                                           result.failures, "\n  Try: open the ports between the hosts, or name an ",
+                                           "address of the first in --master-addr."))});
     };
     probe_.emplace(loop_, std::vector(frame.fields.begin() + 4, frame.fields.end()), port, frame.text(2), done);
   }
@@ -188,10 +188,10 @@ class Relay {
   }
 
   void start(const Launch& launch) {
-    beacon_.reset();  // The launcher takes its port.
+    token_server_.reset();  // The launcher takes its port.
     probe_.reset();
-    closing_.reset(::memfd_create("ddp-closing", MFD_CLOEXEC));
-    if (!closing_) throw std::system_error(errno, std::generic_category());
+    final_message_.reset(::memfd_create("ddp-closing", MFD_CLOEXEC));
+    if (!final_message_) throw std::system_error(errno, std::generic_category());
     auto [reading, writing] = open_pipe();
     auto err = open_stream(request_->err_is_terminal);
     auto out = request_->streams_are_one ? StreamEnds{} : open_stream(request_->out_is_terminal);
@@ -200,7 +200,7 @@ class Relay {
     if (child < 0) throw std::system_error(errno, std::generic_category());
     if (child == 0) {
       become_launcher(launch, *request_, {reading.get(), (out.workers ? out : err).workers.get(), err.workers.get()},
-                      closing_.get(), relay);
+                      final_message_.get(), relay);
     }
     launcher_ = child;
     if (request_->gets_input) input_.emplace(loop_, std::move(writing), [this] { send({Type::input_taken}); });
@@ -213,11 +213,11 @@ class Relay {
       send({type, {std::string(bytes)}});
       pace_output();
     };
-    streams_.emplace_back(loop_, std::move(stream), Inlet::Handlers{on_bytes, [this] { end_if_all_gone(); }});
+    streams_.emplace_back(loop_, std::move(stream), PipeReader::Handlers{on_bytes, [this] { end_if_all_gone(); }});
   }
 
   void pace_output() {
-    for (Inlet& stream : streams_) stream.set_paused(to_head_.has_backlog() && !head_is_lost_);
+    for (PipeReader& stream : streams_) stream.set_paused(to_head_.has_backlog() && !head_is_lost_);
   }
 
   void take_input(const std::string& bytes) {
@@ -236,7 +236,7 @@ class Relay {
     if (int status = 0; launcher_lives() && ::waitpid(launcher_, &status, WNOHANG) == launcher_) {
       status_ = decode_wait_status(status);
       deadline_.after(kTimeToCleanUp, [this] {
-        for (Inlet& stream : streams_) stream.catch_up();
+        for (PipeReader& stream : streams_) stream.catch_up();
         end(launchers_ending());
       });
       end_if_all_gone();
@@ -244,7 +244,9 @@ class Relay {
   }
 
   bool launcher_lives() const { return launcher_ != 0 && !status_; }
-  std::optional<Closing> closing() const { return decode_closing(read_file(concat("/proc/self/fd/", closing_.get()))); }
+  std::optional<FinalMessage> final_message() const {
+    return decode_final_message(read_file(concat("/proc/self/fd/", final_message_.get())));
+  }
 
   void signal_launcher(int signal) const {
     if (launcher_lives()) ::kill(launcher_, signal);
@@ -266,7 +268,7 @@ class Relay {
 
   /// A launcher that has said its last is only passing output on, which a signal would cut short.
   void wind_up() {
-    if (!closing()) stop_launcher(SIGTERM);
+    if (!final_message()) stop_launcher(SIGTERM);
   }
 
   void lose_head() {
@@ -277,11 +279,11 @@ class Relay {
   }
 
   void end_if_all_gone() {
-    if (status_ && std::ranges::none_of(streams_, &Inlet::is_open)) end(launchers_ending());
+    if (status_ && std::ranges::none_of(streams_, &PipeReader::is_open)) end(launchers_ending());
   }
 
   Ending launchers_ending() const {
-    if (const auto words = closing(); words && status_->signal == 0) return {status_->code, *words};
+    if (const auto words = final_message(); words && status_->signal == 0) return {status_->code, *words};
     if (status_->success()) return {};
     if (stop_signal_) return stopped_by(*stop_signal_);
     const auto how = status_->signal != 0 ? concat("was killed by ", signal_name(status_->signal))
@@ -293,14 +295,14 @@ class Relay {
   /// The head hangs up once it has this, and so all that came before.
   void end(const Ending& ending) {
     if (std::exchange(ended_, true)) return;
-    send({Type::end, {concat(ending.status), encode(ending.closing)}});
+    send({Type::end, {concat(ending.status), encode(ending.final_message)}});
     if (head_is_lost_) loop_.stop();
   }
 
   const Environment& login_;
   io::EventLoop loop_;
-  Outlet to_head_;
-  Inlet from_head_;
+  PipeWriter to_head_;
+  PipeReader from_head_;
   SignalWatcher signals_;
   io::Timer silence_{loop_};
   io::Timer deadline_{loop_};
@@ -309,15 +311,15 @@ class Relay {
   bool head_is_lost_ = false;
   bool ended_ = false;
 
-  std::optional<Beacon> beacon_;
+  std::optional<TokenServer> token_server_;
   std::optional<AddressProbe> probe_;
   std::optional<Request> request_;
   winsize window_{};
 
   pid_t launcher_ = 0;
-  UniqueFd closing_;
-  std::optional<Outlet> input_;
-  std::list<Inlet> streams_;
+  UniqueFd final_message_;
+  std::optional<PipeWriter> input_;
+  std::list<PipeReader> streams_;
   std::optional<int> stop_signal_;
   std::optional<ExitStatus> status_;
 };
@@ -333,4 +335,4 @@ int run_relay(const Environment& login, std::string_view version, const Launch& 
   return 0;
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -4,7 +4,7 @@
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/spec/launch_error.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 constexpr int kSshFailed = 255;
@@ -15,13 +15,13 @@ std::string quoted(std::string_view said) {
 }
 
 Ending refusal(int status, std::string_view what, std::string_view said, std::string_view remedy) {
-  return {status, Closing::refusal(concat(what, quoted(said), "\n  Try: ", remedy, '.'))};
+  return {status, FinalMessage::refusal(concat(what, quoted(said), "\n  Try: ", remedy, '.'))};
 }
 
 }  // namespace
 
 Ending stopped_by(int signal) {
-  const auto verdict = membership::Verdict::stopped_by(signal);
+  const auto verdict = protocol::Verdict::stopped_by(signal);
   return {verdict.exit_status, {.level = Verbosity::warning, .text = verdict.reason}};
 }
 
@@ -70,4 +70,4 @@ Ending explain_other_version(const std::string& destination, std::string_view th
                  "install the same version on every host");
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

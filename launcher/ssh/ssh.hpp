@@ -4,7 +4,7 @@
 
 #include "launcher/events/final_message.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// The first argument of the ddplaunch that ssh starts.
 inline constexpr std::string_view kAsRelay = "--as-ssh-relay";
@@ -12,7 +12,7 @@ inline constexpr std::string_view kAsRelay = "--as-ssh-relay";
 /// How a host's part in the job ended, or the whole job.
 struct Ending {
   int status = 0;
-  Closing closing;
+  FinalMessage final_message;
 };
 
 Ending stopped_by(int signal);
@@ -29,4 +29,4 @@ Ending explain_lost_connection(const std::string& destination, std::string_view 
 
 Ending explain_other_version(const std::string& destination, std::string_view theirs, std::string_view ours);
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

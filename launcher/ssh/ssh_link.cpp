@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "launcher/output/terminal.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 namespace {
 
 constexpr std::size_t kMostNoise = std::size_t{16} * 1024;
@@ -21,9 +21,9 @@ SshLink::SshLink(io::EventLoop& loop, Command ssh, std::string destination, std:
   auto out = open_pipe();
   auto err = open_pipe();
   in_.emplace(loop, std::move(writing));
-  out_.emplace(loop, std::move(out.ours), Inlet::Handlers{[this](std::string_view bytes) { on_bytes(bytes); }});
+  out_.emplace(loop, std::move(out.ours), PipeReader::Handlers{[this](std::string_view bytes) { on_bytes(bytes); }});
   err_.emplace(loop, std::move(err.ours),
-               Inlet::Handlers{[this](std::string_view bytes) { keep_end(said_ += bytes); }});
+               PipeReader::Handlers{[this](std::string_view bytes) { keep_end(said_ += bytes); }});
   in_->write(contains(program_, "\n") ? "\n" : program_ + '\n');
   ssh.arguments = ssh_arguments(destination_);
   pid_ = spawn(ssh, {reading.get(), out.workers.get(), err.workers.get()});
@@ -100,4 +100,4 @@ void SshLink::await_exit(TimePoint deadline) {
   if (pid_ != 0 && await_child(pid_, deadline)) pid_ = 0;
 }
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

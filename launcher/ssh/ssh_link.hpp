@@ -5,7 +5,7 @@
 #include "launcher/ssh/pipes.hpp"
 #include "launcher/ssh/ssh.hpp"
 
-namespace ddp::launcher::remote {
+namespace ddp::launcher::ssh {
 
 /// The ssh process that leads to one host's relay. It has a session of its own, so that Ctrl-C reaches the head alone,
 /// and it dies with the head. SIGCHLD and SIGPIPE must be blocked. Handlers must not destroy it.
@@ -46,12 +46,12 @@ class SshLink {
   std::string program_;
   Handlers handlers_;
   pid_t pid_ = 0;  // 0 once it is reaped.
-  std::optional<Outlet> in_;
-  std::optional<Inlet> out_;
-  std::optional<Inlet> err_;
+  std::optional<PipeWriter> in_;
+  std::optional<PipeReader> out_;
+  std::optional<PipeReader> err_;
   std::string unread_;
   std::string said_;
   bool greeted_ = false;
 };
 
-}  // namespace ddp::launcher::remote
+}  // namespace ddp::launcher::ssh

@@ -27,7 +27,7 @@ std::string response_text(http::verb method, http::status status, std::string bo
   return text.str();
 }
 
-bool serve(const Window& window, std::string_view bytes, const RequestServer::Reply& reply) {
+bool serve(const StatusSource& source, std::string_view bytes, const RequestServer::Reply& reply) {
   http::request_parser<http::empty_body> parser;
   boost::beast::error_code error;
   parser.put(boost::asio::buffer(bytes), error);
@@ -44,10 +44,10 @@ bool serve(const Window& window, std::string_view bytes, const RequestServer::Re
   } else if (method != http::verb::get && method != http::verb::head) {
     answer(http::status::method_not_allowed, "only GET and HEAD are served\n");
   } else if (path == "/metrics") {
-    window.this_node([answer](const JobView& job) { answer(http::status::ok, prometheus_text(job)); });
+    source.this_node([answer](const JobView& job) { answer(http::status::ok, prometheus_text(job)); });
   } else if (path == "/healthz" || path == "/" || path == "/readyz") {
     // A hang is only a guess, which must not get a container killed, so it shows in readiness alone.
-    const auto job = window.outline();
+    const auto job = source.outline();
     const bool hung = job.phase == "running" && !job.note.empty();
     const bool fine = path != "/readyz" || (job.phase == "running" && !hung);
     answer(fine ? http::status::ok : http::status::service_unavailable, (hung ? "stalled" : job.phase) + '\n');
@@ -59,11 +59,11 @@ bool serve(const Window& window, std::string_view bytes, const RequestServer::Re
 
 }  // namespace
 
-std::unique_ptr<RequestServer> serve_http(io::EventLoop& loop, const ListenPort& port, Window window) {
+std::unique_ptr<RequestServer> serve_http(io::EventLoop& loop, const ListenPort& port, StatusSource source) {
   return std::make_unique<RequestServer>(
-      loop, net::listen_at(port.address, port.port), [window = std::move(window)](int) {
+      loop, net::listen_at(port.address, port.port), [source = std::move(source)](int) {
         return RequestServer::Session{
-            .serve = [&window](std::string_view bytes, const auto& reply) { return serve(window, bytes, reply); }};
+            .serve = [&source](std::string_view bytes, const auto& reply) { return serve(source, bytes, reply); }};
       });
 }
 

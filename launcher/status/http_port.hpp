@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 
 /// Serves /metrics, /healthz and /readyz. Throws std::system_error.
-std::unique_ptr<RequestServer> serve_http(io::EventLoop& loop, const ListenPort& port, Window window);
+std::unique_ptr<RequestServer> serve_http(io::EventLoop& loop, const ListenPort& port, StatusSource source);
 
 /// Prometheus's text format.
 std::string prometheus_text(const JobView& job);

@@ -12,20 +12,20 @@ namespace ddp::launcher {
 namespace {
 
 using namespace std::chrono_literals;
-using meeting::Secret;
+using transport::Secret;
 
 /// In the order of StatusRequest.
 constexpr std::array<std::string_view, 3> kRequests = {"outline", "status", "stacks"};
-constexpr Duration kOutlinePatience = 3s;
-constexpr Duration kPatience = 20s;
+constexpr Duration kOutlineTimeout = 3s;
+constexpr Duration kTimeout = 20s;
 constexpr std::size_t kLongestReply = std::size_t{1} << 30;
 constexpr std::size_t kLongestLine = 256;
 constexpr const char* kSubject = "status";
 
 std::string prefix() { return concat("ddplaunch/status/", ::geteuid(), '/'); }
 
-bool serve(const Window& window, const std::optional<Secret>& secret, const std::string& nonce, std::string_view line,
-           const RequestServer::Reply& reply) {
+bool serve(const StatusSource& source, const std::optional<Secret>& secret, const std::string& nonce,
+           std::string_view line, const RequestServer::Reply& reply) {
   if (!line.ends_with('\n')) return false;
   auto words = split(trim(line), ' ');
   words.resize(3);
@@ -38,23 +38,24 @@ bool serve(const Window& window, const std::optional<Secret>& secret, const std:
     reply(concat(proof, '\n', encode_view(job)));
   };
   if (words[0] == kRequests[1] || words[0] == kRequests[2]) {
-    window.whole_job(words[0] == kRequests[1] ? Depth::status : Depth::full, send);
+    source.whole_job(words[0] == kRequests[1] ? Depth::status : Depth::full, send);
   } else {
-    send(window.outline());
+    send(source.outline());
   }
   return true;
 }
 
 }  // namespace
 
-std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, Window window, const std::optional<Secret>& secret) {
+std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, StatusSource source,
+                                            const std::optional<Secret>& secret) {
   auto socket = net::AbstractName(concat(prefix(), random_name(8), '/', ::getpid())).bind(SOCK_STREAM);
   if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) return nullptr;
-  auto admit = [window = std::move(window), secret](int client) -> std::optional<RequestServer::Session> {
+  auto admit = [source = std::move(source), secret](int client) -> std::optional<RequestServer::Session> {
     if (!net::is_same_user(client)) return std::nullopt;
     const auto nonce = secret ? secret->make_nonce() : "";
-    return RequestServer::Session{nonce + '\n', [&window, &secret, nonce](std::string_view line, const auto& reply) {
-                                    return serve(window, secret, nonce, line, reply);
+    return RequestServer::Session{nonce + '\n', [&source, &secret, nonce](std::string_view line, const auto& reply) {
+                                    return serve(source, secret, nonce, line, reply);
                                   }};
   };
   return std::make_unique<RequestServer>(loop, std::move(socket), std::move(admit));
@@ -65,7 +66,7 @@ std::vector<std::string> find_launchers() { return net::AbstractName::starting_w
 StatusAnswer ask_launcher(const std::string& socket, StatusRequest request, const std::optional<Secret>& secret) {
   const auto connection = net::AbstractName(socket).connect(SOCK_STREAM);
   if (!connection || !net::is_same_user(connection.get())) return {};
-  const auto deadline = Clock::now() + (request == StatusRequest::outline ? kOutlinePatience : kPatience);
+  const auto deadline = Clock::now() + (request == StatusRequest::outline ? kOutlineTimeout : kTimeout);
   const auto challenge = net::read_line(connection.get(), kLongestLine, deadline);
   if (!challenge) return {};
   if (secret.has_value() == challenge->empty()) return {.secrets_differ = true};

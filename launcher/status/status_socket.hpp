@@ -13,8 +13,8 @@
 namespace ddp::launcher {
 
 /// Null if there is no descriptor to be had.
-std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, Window window,
-                                            const std::optional<meeting::Secret>& secret);
+std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, StatusSource source,
+                                            const std::optional<transport::Secret>& secret);
 
 /// The sockets of this user's launchers.
 std::vector<std::string> find_launchers();
@@ -28,7 +28,7 @@ struct StatusAnswer {
 
 /// Blocks for some seconds at most.
 StatusAnswer ask_launcher(const std::string& socket, StatusRequest request,
-                          const std::optional<meeting::Secret>& secret);
+                          const std::optional<transport::Secret>& secret);
 
 /// The pid in a socket's name, as its launcher sees it.
 int launcher_pid(const std::string& socket);

@@ -8,7 +8,7 @@
 namespace ddp::launcher {
 
 /// What those who look in can see of a job. The callbacks may come at once or later.
-struct Window {
+struct StatusSource {
   using Done = std::function<void(JobView)>;
 
   std::function<JobView()> outline;  ///< Without nodes.

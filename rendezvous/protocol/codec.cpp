@@ -28,56 +28,75 @@ struct adl_serializer<ddp::TimePoint> {
 }  // namespace nlohmann
 
 namespace ddp {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitStatus, code, signal)
+
+/// A field's key is its name, except for these, which the protocol's version fixes.
+constexpr const char* wire_key(const char* field) {
+  constexpr std::pair<std::string_view, const char*> kOtherKeys[] = {
+      {"configuration", "charter"},      {"configurations", "charters"},  {"incarnation", "lineage"}, {"term", "reign"},
+      {"crashed_term", "crashed_reign"}, {"ended_terms", "ended_reigns"}, {"listen_port", "door"}};
+  for (const auto& [name, key] : kOtherKeys) {
+    if (name == field) return key;
+  }
+  return field;
 }
 
-namespace ddp::membership {
+#define DDP_WRITE_FIELD(field) out[wire_key(#field)] = value.field;
+#define DDP_READ_FIELD(field) in.at(wire_key(#field)).get_to(value.field);
+#define DDP_WIRE_FIELDS(Type, ...)                                                                                  \
+  inline void to_json(nlohmann::json& out, const Type& value) { NLOHMANN_JSON_PASTE(DDP_WRITE_FIELD, __VA_ARGS__) } \
+  inline void from_json(const nlohmann::json& in, Type& value) { NLOHMANN_JSON_PASTE(DDP_READ_FIELD, __VA_ARGS__) }
+
+DDP_WIRE_FIELDS(ExitStatus, code, signal)
+
+}  // namespace ddp
+
+namespace ddp::protocol {
 
 using nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, user, program, script, arguments, names_job)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeInfo, identity, name, pid, workers, role, workload, node_rank, scheduler_order,
-                                   chosen_address, own_address, dialled_address, failed_networks, door, addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, attempt, restarts, max_restarts, node_rank, node_count, first_rank,
-                                   world_size, first_role_rank, role_size, own_address, failed_networks, store_address,
-                                   store_port, launcher_hosts_store, leased)
+DDP_WIRE_FIELDS(Workload, user, program, script, arguments, names_job)
+DDP_WIRE_FIELDS(NodeInfo, identity, name, pid, workers, role, workload, node_rank, scheduler_order, chosen_address,
+                own_address, dialled_address, failed_networks, listen_port, addresses)
+DDP_WIRE_FIELDS(Assignment, attempt, restarts, max_restarts, node_rank, node_count, first_rank, world_size,
+                first_role_rank, role_size, own_address, failed_networks, store_address, store_port,
+                launcher_hosts_store, leased)
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerFailure, rank, local_rank, host, pid, gpu, status, charge, findings, error,
-                                   error_source, final_because, blames_peer, after_stop, age)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, first_failure, finished, failed, stopped, killed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, kind, exit_status, reason, signal, cause, others, restarts)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobRules, min_nodes, max_nodes, max_restarts, max_restart_delay, join_timeout,
-                                   last_call, keep_alive_interval, keep_alive_attempts, replaceable, elective)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contact, identity, name, address, port, votes, gone)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Charter, lineage, number, author, stage, total_votes, own_votes, contacts, elective,
-                                   rules, next_attempt, restarts, verdict)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, protocol, job, name, nonce)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Challenge, nonce)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Response, proof)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, networks, caller, standalone, confined, proof)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Standing, self, role, leader, lineage, elective, eligible, standalone, training,
-                                   reign, seniority, crashed_reign)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ping, sent, supports_until)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Confirm, charter, stage)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Admit, addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OtherJob, job)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Refusal, reason, exit_status)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Done, attempt, outcome)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, node, number, rules, charters, ended_reigns, old_leases_left, is_current,
-                                   has_waited, last, resumes, done)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreOpened, attempt, port, launcher_hosts_store)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failing, attempt, blames_peer)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leave, signal, ends_job)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pong, ping_sent, lease, promise, supports_until, interval, attempt)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, level, text)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenStore, attempt)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, assignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stop, signal, after_failure, await_cause)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttemptOver, attempt, cause, reason, restarts, max_restarts, delay)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(End, verdict)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Abort, attempt, node_rank, failure)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Withdraw, reason)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Post, to, node, text, piece, continues)
+DDP_WIRE_FIELDS(WorkerFailure, rank, local_rank, host, pid, gpu, status, charge, findings, error, error_source,
+                final_because, blames_peer, after_stop, age)
+DDP_WIRE_FIELDS(Outcome, first_failure, finished, failed, stopped, killed)
+DDP_WIRE_FIELDS(Verdict, kind, exit_status, reason, signal, cause, others, restarts)
+DDP_WIRE_FIELDS(JobRules, min_nodes, max_nodes, max_restarts, max_restart_delay, join_timeout, last_call,
+                keep_alive_interval, keep_alive_attempts, replaceable, elective)
+DDP_WIRE_FIELDS(Contact, identity, name, address, port, votes, gone)
+DDP_WIRE_FIELDS(Configuration, incarnation, number, author, stage, total_votes, own_votes, contacts, elective, rules,
+                next_attempt, restarts, verdict)
+DDP_WIRE_FIELDS(Hello, protocol, job, name, nonce)
+DDP_WIRE_FIELDS(Challenge, nonce)
+DDP_WIRE_FIELDS(Response, proof)
+DDP_WIRE_FIELDS(Welcome, networks, caller, standalone, confined, proof)
+DDP_WIRE_FIELDS(PeerStatus, self, role, leader, incarnation, elective, eligible, standalone, training, term, seniority,
+                crashed_term)
+DDP_WIRE_FIELDS(Ping, sent, supports_until)
+DDP_WIRE_FIELDS(Confirm, configuration, stage)
+DDP_WIRE_FIELDS(Admit, addresses)
+DDP_WIRE_FIELDS(OtherJob, job)
+DDP_WIRE_FIELDS(Refusal, reason, exit_status)
+DDP_WIRE_FIELDS(Done, attempt, outcome)
+DDP_WIRE_FIELDS(Join, node, number, rules, configurations, ended_terms, old_leases_left, is_current, has_waited, last,
+                resumes, done)
+DDP_WIRE_FIELDS(StoreOpened, attempt, port, launcher_hosts_store)
+DDP_WIRE_FIELDS(Failing, attempt, blames_peer)
+DDP_WIRE_FIELDS(Leave, signal, ends_job)
+DDP_WIRE_FIELDS(Pong, ping_sent, lease, promise, supports_until, interval, attempt)
+DDP_WIRE_FIELDS(Notice, level, text)
+DDP_WIRE_FIELDS(OpenStore, attempt)
+DDP_WIRE_FIELDS(Start, assignment)
+DDP_WIRE_FIELDS(Stop, signal, after_failure, await_cause)
+DDP_WIRE_FIELDS(AttemptOver, attempt, cause, reason, restarts, max_restarts, delay)
+DDP_WIRE_FIELDS(End, verdict)
+DDP_WIRE_FIELDS(Abort, attempt, node_rank, failure)
+DDP_WIRE_FIELDS(Withdraw, reason)
+DDP_WIRE_FIELDS(Post, to, node, text, piece, continues)
 
 namespace {
 
@@ -119,13 +138,14 @@ bool is_sane(const Assignment& part) {
 
 bool is_sane(const Start& start) { return is_sane(start.assignment); }
 
-bool is_sane(const Charter& charter) {
+bool is_sane(const Configuration& configuration) {
   const auto has_sane_votes = [](const Contact& contact) { return within(contact.votes, 0, kCastingVotes); };
-  return is_sane(charter.rules) && within(charter.number, 0, kMostCounted) &&
-         within(charter.stage, Charter::Stage::drafted, Charter::Stage::enacted) &&
-         within(charter.next_attempt, 0, kMostCounted) && within(charter.restarts, 0, kMostCounted) &&
-         within(charter.own_votes, 0, kCastingVotes) && within(charter.total_votes, 0, kCastingVotes * kMaxNodes) &&
-         std::ranges::all_of(charter.contacts, has_sane_votes);
+  return is_sane(configuration.rules) && within(configuration.number, 0, kMostCounted) &&
+         within(configuration.stage, Configuration::Stage::drafted, Configuration::Stage::enacted) &&
+         within(configuration.next_attempt, 0, kMostCounted) && within(configuration.restarts, 0, kMostCounted) &&
+         within(configuration.own_votes, 0, kCastingVotes) &&
+         within(configuration.total_votes, 0, kCastingVotes * kMaxNodes) &&
+         std::ranges::all_of(configuration.contacts, has_sane_votes);
 }
 
 bool is_sane(const Done& done) { return within(done.attempt, 0, kMostCounted); }
@@ -133,7 +153,8 @@ bool is_sane(const Done& done) { return within(done.attempt, 0, kMostCounted); }
 bool is_sane(const Join& join) {
   return is_sane(join.rules) && (!join.done || is_sane(*join.done)) &&
          (join.last ? is_sane(*join.last) : !join.resumes) &&
-         std::ranges::all_of(join.charters, [](const Charter& charter) { return is_sane(charter); });
+         std::ranges::all_of(join.configurations,
+                             [](const Configuration& configuration) { return is_sane(configuration); });
 }
 
 }  // namespace
@@ -169,4 +190,4 @@ std::optional<Message> take_frame(std::string& buffer, std::size_t size_limit) {
   }
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

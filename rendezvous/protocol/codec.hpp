@@ -6,7 +6,7 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Its first byte is no c10d opcode, so one port can serve both protocols.
 inline constexpr std::string_view kFrameMagic = "DDPL";
@@ -26,4 +26,4 @@ bool survives_encoding(const std::string& text);
 /// Removes the first frame from `buffer`, if all of it is there. Throws BadMessage.
 std::optional<Message> take_frame(std::string& buffer, std::size_t size_limit = kMaxMessageSize);
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

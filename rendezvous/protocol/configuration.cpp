@@ -5,10 +5,10 @@
 
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
-bool is_binding(const Charter& charter) { return charter.stage != Charter::Stage::drafted; }
+bool is_binding(const Configuration& configuration) { return configuration.stage != Configuration::Stage::drafted; }
 
 }  // namespace
 
@@ -17,59 +17,62 @@ bool goes_before(const Contact& left, const Contact& right) {
   return !natural_less(right.name, left.name) && left.identity < right.identity;
 }
 
-bool Charters::learn(const Charter& charter) {
-  const bool is_enacted = charter.stage == Charter::Stage::enacted;
-  if (!all_.empty() && all_.front().lineage != charter.lineage) {
+bool ConfigurationLog::learn(const Configuration& configuration) {
+  const bool is_enacted = configuration.stage == Configuration::Stage::enacted;
+  if (!all_.empty() && all_.front().incarnation != configuration.incarnation) {
     if (latest() != nullptr && !is_enacted) return false;
     all_.clear();
   }
   bool news = true;
-  if (const auto known = std::ranges::find_if(all_, [&](const Charter& each) { return each.is(charter); });
+  if (const auto known = std::ranges::find_if(all_, [&](const Configuration& each) { return each.is(configuration); });
       known != all_.end()) {
-    news = charter.stage > known->stage;
-    known->stage = std::max(known->stage, charter.stage);
-  } else if (const auto* last = enacted(); last != nullptr && charter.number <= last->number) {
+    news = configuration.stage > known->stage;
+    known->stage = std::max(known->stage, configuration.stage);
+  } else if (const auto* last = enacted(); last != nullptr && configuration.number <= last->number) {
     return false;
   } else {
-    all_.insert(std::ranges::upper_bound(all_, charter.number, {}, &Charter::number), charter);
+    all_.insert(std::ranges::upper_bound(all_, configuration.number, {}, &Configuration::number), configuration);
   }
   if (is_enacted)
-    std::erase_if(all_, [&](const Charter& each) { return each.number <= charter.number && !each.is(charter); });
+    std::erase_if(all_, [&](const Configuration& each) {
+      return each.number <= configuration.number && !each.is(configuration);
+    });
   return news;
 }
 
-void Charters::note_gone(const std::string& identity) {
-  for (auto& charter : all_) {
-    for (auto& contact : charter.contacts) contact.gone |= charter.own_votes > 0 && contact.identity == identity;
+void ConfigurationLog::note_gone(const std::string& identity) {
+  for (auto& configuration : all_) {
+    for (auto& contact : configuration.contacts)
+      contact.gone |= configuration.own_votes > 0 && contact.identity == identity;
   }
 }
 
-const Charter* Charters::find(const Charter& like) const {
-  const auto found = std::ranges::find_if(all_, [&](const Charter& each) { return each.is(like); });
+const Configuration* ConfigurationLog::find(const Configuration& like) const {
+  const auto found = std::ranges::find_if(all_, [&](const Configuration& each) { return each.is(like); });
   return found == all_.end() ? nullptr : &*found;
 }
 
-const Charter* Charters::enacted() const {
-  return !all_.empty() && all_.front().stage == Charter::Stage::enacted ? &all_.front() : nullptr;
+const Configuration* ConfigurationLog::enacted() const {
+  return !all_.empty() && all_.front().stage == Configuration::Stage::enacted ? &all_.front() : nullptr;
 }
 
-const Charter* Charters::base() const {
+const Configuration* ConfigurationLog::base() const {
   const auto found = std::ranges::find_if(all_, is_binding);
   return found == all_.end() ? nullptr : &*found;
 }
 
-const Charter* Charters::latest() const {
+const Configuration* ConfigurationLog::latest() const {
   const auto found = std::find_if(all_.rbegin(), all_.rend(), is_binding);
   return found == all_.rend() ? nullptr : &*found;
 }
 
-const Verdict* Charters::verdict() const {
-  for (const auto& charter : std::views::reverse(all_)) {
-    const auto& verdict = charter.verdict;
-    if (is_binding(charter)) return verdict ? &*verdict : nullptr;
+const Verdict* ConfigurationLog::verdict() const {
+  for (const auto& configuration : std::views::reverse(all_)) {
+    const auto& verdict = configuration.verdict;
+    if (is_binding(configuration)) return verdict ? &*verdict : nullptr;
     if (verdict && verdict->kind == Verdict::Kind::succeeded) return &*verdict;
   }
   return nullptr;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

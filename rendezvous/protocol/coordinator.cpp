@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "rendezvous/protocol/ranking.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 constexpr std::size_t kAddressesPerMessage = 2000;
@@ -24,8 +24,8 @@ Coordinator::Coordinator(Settings settings, TimePoint now)
       identity_(std::move(settings.identity)),
       standalone_(settings.standalone),
       hears_from_past_by_(settings.hears_from_past_by),
-      roster_(rules_),
-      mandate_(identity_, standalone_, now),
+      nodes_(rules_),
+      quorum_(identity_, standalone_, now),
       succession_(identity_),
       suspension_(rules_.ping_interval(), now),
       restarts_(rules_.max_restarts, rules_.max_restart_delay),
@@ -33,9 +33,9 @@ Coordinator::Coordinator(Settings settings, TimePoint now)
   settle();
 }
 
-void Coordinator::receive(NodeId link, const Message& message, TimePoint now) {
+void Coordinator::receive(LinkId link, const Message& message, TimePoint now) {
   catch_up(now);
-  const auto from = roster_.on_link(link);
+  const auto from = nodes_.on_link(link);
   if (!from) {
     if (const auto* join = std::get_if<Join>(&message)) on_join(link, *join);
   } else if (phase_ != Phase::ended && !dismissed_.contains(*from)) {
@@ -75,21 +75,21 @@ void Coordinator::on_message(NodeId from, const Message& message) {
              message);
 }
 
-void Coordinator::disconnected(NodeId link, LinkEnd how, TimePoint now) {
+void Coordinator::disconnected(LinkId link, LinkEnd how, TimePoint now) {
   catch_up(now);
-  const auto id = roster_.on_link(link);
+  const auto id = nodes_.on_link(link);
   if (!id) return;
   if (how == LinkEnd::closed) {
     lose(*id, "closed its connection", true);
   } else {
-    roster_.detach(*id);
+    nodes_.detach(*id);
   }
   settle();
 }
 
-void Coordinator::note_deaths(const Charters& charters, TimePoint now) {
+void Coordinator::note_deaths(const ConfigurationLog& configurations, TimePoint now) {
   catch_up(now);
-  for (const auto& charter : charters.all()) mandate_.note_deaths(charter);
+  for (const auto& configuration : configurations.all()) quorum_.note_deaths(configuration);
   settle();
 }
 
@@ -101,19 +101,19 @@ void Coordinator::abandon(Verdict verdict, TimePoint now) {
 }
 
 bool Coordinator::may_step_down(TimePoint now) const {
-  if (charters().latest() == nullptr) return phase_ == Phase::gathering;
-  return !is_in_charge(now) && now >= roster_.leases_end();
+  if (configurations().latest() == nullptr) return phase_ == Phase::gathering;
+  return !is_in_charge(now) && now >= nodes_.leases_end();
 }
 
 int Coordinator::seniority() const {
-  const auto* latest = charters().latest();
+  const auto* latest = configurations().latest();
   if (latest == nullptr) return 0;
   return std::min(latest->number, kMostSeniority) * 2 + (latest->author == identity_ ? 1 : 0);
 }
 
 void Coordinator::advance(TimePoint now) {
   catch_up(now);
-  const auto silent = roster_.advance(now_);
+  const auto silent = nodes_.advance(now_);
   settle();
   for (const NodeId id : silent) report_silence(id);
 }
@@ -121,15 +121,15 @@ void Coordinator::advance(TimePoint now) {
 TimePoint Coordinator::next_deadline() const {
   if (phase_ == Phase::ended) return kNever;
   const auto if_ahead = [this](TimePoint when) { return when > now_ ? when : kNever; };
-  return std::min({roster_.next_deadline(), if_ahead(not_before_), if_ahead(give_up_at_), if_ahead(last_call_ends_),
-                   if_ahead(mandate_.lasts_until()), if_ahead(mandate_.clear_from()), if_ahead(redials_end_),
-                   if_ahead(next_give_up_), keeps_charters() ? suspension_.next_check() : kNever});
+  return std::min({nodes_.next_deadline(), if_ahead(not_before_), if_ahead(give_up_at_), if_ahead(last_call_ends_),
+                   if_ahead(quorum_.lasts_until()), if_ahead(quorum_.clear_from()), if_ahead(redials_end_),
+                   if_ahead(next_give_up_), keeps_configurations() ? suspension_.next_check() : kNever});
 }
 
 void Coordinator::on_store_opened(const StoreOpened& store) {
   std::vector<NodeInfo> nodes;
   nodes.reserve(group_.size());
-  for (const NodeId id : group_) nodes.push_back(roster_.info(id));
+  for (const NodeId id : group_) nodes.push_back(nodes_.info(id));
   round_.assignments = assign(nodes, {.attempt = attempt_,
                                       .restarts = restarts_.used(),
                                       .max_restarts = rules_.max_restarts,
@@ -183,7 +183,7 @@ void Coordinator::relay(NodeId from, Post post) {
   if (!attempt_live()) return;
   const NodeId named = std::exchange(post.node, from);
   const auto deliver = [&](NodeId id) {
-    if (round_.members.contains(id) && roster_.contains(id)) send(id, post);
+    if (round_.members.contains(id) && nodes_.contains(id)) send(id, post);
   };
   if (post.to == Post::To::all) {
     std::ranges::for_each(group_, deliver);
@@ -209,8 +209,8 @@ void Coordinator::settle() {
   }
 
   // A predecessor may have told some nodes its verdict, so all must get the same.
-  if (const auto* verdict = charters().verdict()) verdict_ = *verdict;
-  if (phase_ == Phase::voting && (!verdict_ || ballot_->charter.verdict)) advance_ballot();
+  if (const auto* verdict = configurations().verdict()) verdict_ = *verdict;
+  if (phase_ == Phase::voting && (!verdict_ || ballot_->configuration.verdict)) advance_ballot();
   if (phase_ == Phase::gathering && !verdict_) gather();
   if (phase_ != Phase::ended && verdict_) close_job();
 }
@@ -221,15 +221,15 @@ void Coordinator::gather() {
     give_up_at_ = kNever;
     return;
   }
-  const auto& available = roster_.available();
+  const auto& available = nodes_.available();
   const auto here = std::ssize(available);
   if (hand_over_ && !can_hand_over()) {
-    verdict_ = Verdict::stopped_by(hand_over_->signal, roster_.info(*host_).name);
+    verdict_ = Verdict::stopped_by(hand_over_->signal, nodes_.info(*host_).name);
     return;
   }
-  const bool has_run = !group_.empty() || charters().enacted() != nullptr;
+  const bool has_run = !group_.empty() || configurations().enacted() != nullptr;
   // While the job waits, a majority of those that are here must be enough to carry it on.
-  if (hand_over_ || (here < rules_.min_nodes && has_run && charter_is_stale_ && is_elective())) {
+  if (hand_over_ || (here < rules_.min_nodes && has_run && configuration_is_stale_ && is_elective())) {
     open_ballot({available.begin(), available.end()}, false);
     return;
   }
@@ -237,7 +237,7 @@ void Coordinator::gather() {
     last_call_ends_ = kNever;
     if (give_up_at_ == kNever) give_up_at_ = now_ + rules_.join_timeout;
     if (now_ >= give_up_at_) {
-      decide(Verdict::abandoned(concat("gave up after ", rules_.join_timeout, " with ", roster_.describe_attendance(),
+      decide(Verdict::abandoned(concat("gave up after ", rules_.join_timeout, " with ", nodes_.describe_attendance(),
                                        ". Start the other nodes, or raise join_timeout in --rdzv-conf.")));
     }
     return;
@@ -252,7 +252,7 @@ void Coordinator::gather() {
 
 /// Training goes on through the last call, so that nodes which arrive together cost one interruption.
 void Coordinator::consider_growing() {
-  const auto here = roster_.responsive();
+  const auto here = nodes_.responsive();
   const auto running = std::ssize(group_);
   if (!is_in_charge(now_) || here <= running || running >= rules_.max_nodes || !round_.finished.empty()) {
     last_call_ends_ = kNever;
@@ -260,9 +260,9 @@ void Coordinator::consider_growing() {
   }
   if (last_call_ends_ == kNever) last_call_ends_ = now_ + rules_.last_call;
   if (here < rules_.max_nodes && now_ < last_call_ends_) return;
-  auto newcomers = roster_.available();
+  auto newcomers = nodes_.available();
   std::erase_if(newcomers, [this](NodeId id) { return round_.members.contains(id); });
-  round_.change = concat(roster_.names(newcomers), " joined");
+  round_.change = concat(nodes_.names(newcomers), " joined");
   stop_attempt({.signal = SIGTERM});
 }
 
@@ -270,7 +270,7 @@ void Coordinator::form_group() {
   // The survivors are those of the last attempt that any node here has had a part in, in the order that they had.
   std::map<std::pair<int, int>, NodeId> by_place;
   for (const auto& [id, place] : places_) {
-    if (roster_.available().contains(id)) by_place.try_emplace({-place.attempt, place.node_rank}, id);
+    if (nodes_.available().contains(id)) by_place.try_emplace({-place.attempt, place.node_rank}, id);
   }
   std::vector<NodeId> candidates;
   for (const auto& [place, id] : by_place) {
@@ -279,16 +279,16 @@ void Coordinator::form_group() {
   const auto survivors = candidates.size();
   group_.clear();
   round_ = {.members = {candidates.begin(), candidates.end()}};
-  for (const NodeId id : roster_.available()) {
+  for (const NodeId id : nodes_.available()) {
     if (std::ssize(candidates) < rules_.max_nodes && round_.members.insert(id).second) candidates.push_back(id);
   }
   std::vector<NodeInfo> nodes;
   nodes.reserve(candidates.size());
-  for (const NodeId id : candidates) nodes.push_back(roster_.info(id));
+  for (const NodeId id : candidates) nodes.push_back(nodes_.info(id));
   for (const auto index : rank_order(nodes, survivors)) group_.push_back(candidates[index]);
 
   last_call_ends_ = kNever;
-  keeps_charters() ? open_ballot(group_, true) : open_store();
+  keeps_configurations() ? open_ballot(group_, true) : open_store();
 }
 
 void Coordinator::open_store() {
@@ -298,7 +298,7 @@ void Coordinator::open_store() {
 
 void Coordinator::order_store() {
   std::set<std::string> addresses;
-  for (const NodeId id : group_) addresses.insert(roster_.info(id).addresses.begin(), roster_.info(id).addresses.end());
+  for (const NodeId id : group_) addresses.insert(nodes_.info(id).addresses.begin(), nodes_.info(id).addresses.end());
   while (!addresses.empty()) {
     Admit admit;
     while (!addresses.empty() && admit.addresses.size() < kAddressesPerMessage) {
@@ -309,10 +309,10 @@ void Coordinator::order_store() {
   send(group_.front(), OpenStore{attempt_});
 }
 
-/// For an attempt that another coordinator's charter has overtaken.
+/// For an attempt that another coordinator's configuration has overtaken.
 void Coordinator::void_attempt() {
   for (const NodeId id : round_.members) {
-    if (roster_.contains(id)) holders_[id] = attempt_;
+    if (nodes_.contains(id)) holders_[id] = attempt_;
   }
   round_ = {.leavers = std::move(round_.leavers)};
   phase_ = Phase::gathering;
@@ -357,7 +357,7 @@ void Coordinator::restart_or_fail() {
   const WorkerFailure cause = *round_.outcome.first_failure;
   if (const auto delay = cause.final_because.empty() ? restarts_.spend(now_ - round_.started) : std::nullopt) {
     not_before_ = now_ + *delay;
-    bench_if_a_spare_waits(round_.failed_on);
+    replace_with_spare(round_.failed_on);
     next_round({.cause = cause, .delay = *delay});
     return;
   }
@@ -369,11 +369,11 @@ void Coordinator::restart_or_fail() {
           .others = describe_others(round_.outcome)});
 }
 
-void Coordinator::bench_if_a_spare_waits(NodeId id) {
-  if (!roster_.contains(id) || std::ssize(roster_.available()) <= rules_.max_nodes) return;
-  const auto until = roster_.strike(id, attempt_, now_);
+void Coordinator::replace_with_spare(NodeId id) {
+  if (!nodes_.contains(id) || std::ssize(nodes_.available()) <= rules_.max_nodes) return;
+  const auto until = nodes_.add_fault(id, attempt_, now_);
   if (until <= now_) return;
-  const auto text = concat(describe(roster_.info(id)), " keeps failing first, so a spare takes its place");
+  const auto text = concat(describe(nodes_.info(id)), " keeps failing first, so a spare takes its place");
   tell_host(Notice::Level::warning, text);
   if (id == host_) return;  // It must stay to coordinate, even when it is barred for good.
   if (until == kNever) {
@@ -389,7 +389,7 @@ void Coordinator::next_round(AttemptOver over) {
   over.max_restarts = rules_.max_restarts;
   dismiss_leavers();
   for (const NodeId id : group_) {
-    if (roster_.contains(id)) send(id, over);
+    if (nodes_.contains(id)) send(id, over);
   }
   last_over_ = std::move(over);
   round_ = {};
@@ -403,11 +403,11 @@ void Coordinator::decide(Verdict verdict) {
 }
 
 void Coordinator::close_job() {
-  if (phase_ == Phase::voting && ballot_->charter.verdict) return;
-  if (charters().verdict() == nullptr) verdict_->restarts = restarts_.used();
+  if (phase_ == Phase::voting && ballot_->configuration.verdict) return;
+  if (configurations().verdict() == nullptr) verdict_->restarts = restarts_.used();
   ballot_.reset();
   decide(*verdict_);
-  if (charters().latest() == nullptr) {
+  if (configurations().latest() == nullptr) {
     announce_verdict();
   } else if (!needs_news(now_)) {
     open_ballot({}, false);
@@ -415,36 +415,36 @@ void Coordinator::close_job() {
 }
 
 void Coordinator::announce_verdict() {
-  for (const NodeId id : roster_.all()) send(id, End{*verdict_});
+  for (const NodeId id : nodes_.all()) send(id, End{*verdict_});
   phase_ = Phase::ended;
 }
 
 std::string Coordinator::waiting_for(NodeId id) const {
-  if (const auto until = roster_.barred_until(id); until > now_) {
+  if (const auto until = nodes_.barred_until(id); until > now_) {
     if (until == kNever) return "this node kept failing first, and now only coordinates the job";
     return concat("this node kept leaving or failing first, and may take part again in ", until - now_);
   }
   if (!has_majority()) {
-    const auto here = mandate_.supporters(now_);
-    return concat("waiting with ", here.size(), " of the last ", mandate_.members(),
-                  " members (here: ", roster_.names(here),
+    const auto here = quorum_.supporters(now_);
+    return concat("waiting with ", here.size(), " of the last ", quorum_.members(),
+                  " members (here: ", nodes_.names(here),
                   "); only a majority may go on, since the others may still be training");
   }
-  if (succession_.defers(charters()) && now_ >= mandate_.clear_from()) {
-    return concat("waiting with ", roster_.describe_attendance(), " for the silent coordinator",
-                  succession_.may_have_finished(charters()) ? ", since the job may have finished"
-                                                            : ", or for enough nodes to go on without it");
+  if (succession_.defers(configurations()) && now_ >= quorum_.clear_from()) {
+    return concat("waiting with ", nodes_.describe_attendance(), " for the silent coordinator",
+                  succession_.may_have_finished(configurations()) ? ", since the job may have finished"
+                                                                  : ", or for enough nodes to go on without it");
   }
-  if (phase_ == Phase::voting) return concat("waiting for ", roster_.names(ballot_->awaited), " to answer");
+  if (phase_ == Phase::voting) return concat("waiting for ", nodes_.names(ballot_->awaited), " to answer");
   if (phase_ == Phase::gathering) {
-    if (now_ < mandate_.clear_from()) {
-      return concat("waiting ", mandate_.clear_from() - now_,
+    if (now_ < quorum_.clear_from()) {
+      return concat("waiting ", quorum_.clear_from() - now_,
                     " more, until the silent nodes must have stopped their workers");
     }
     if (now_ < not_before_ && give_up_at_ == kNever) return {};  // AttemptOver has announced the delay.
     const auto then = give_up_at_ != kNever ? concat("giving up in ", give_up_at_ - now_)
                                             : concat("starting in ", last_call_ends_ - now_, " unless more come");
-    return concat("waiting with ", roster_.describe_attendance(), "; ", then);
+    return concat("waiting with ", nodes_.describe_attendance(), "; ", then);
   }
   if (!round_.members.contains(id)) {
     if (std::ssize(group_) >= rules_.max_nodes || !round_.finished.empty()) {
@@ -454,23 +454,23 @@ std::string Coordinator::waiting_for(NodeId id) const {
     return concat("joining the running job", more_may_come ? concat(" in ", last_call_ends_ - now_) : "");
   }
   if (phase_ == Phase::opening_store)
-    return concat("waiting for ", roster_.names({group_.front()}), " to open the store");
+    return concat("waiting for ", nodes_.names({group_.front()}), " to open the store");
   if (round_.busy.contains(id)) return {};
-  return concat("waiting for the workers on ", roster_.names(round_.busy),
+  return concat("waiting for the workers on ", nodes_.names(round_.busy),
                 phase_ == Phase::running ? " to finish" : " to stop");
 }
 
 void Coordinator::send(NodeId to, Message message) {
-  const auto link = roster_.link_of(to);
+  const auto link = nodes_.link_of(to);
   if (link && !dismissed_.contains(to)) outbox_.push_back({*link, std::move(message)});
 }
 
 /// Where no node hosts, the oldest that is not silent stands in.
 void Coordinator::tell_host(Notice::Level level, std::string text) {
-  const auto& nodes = roster_.available();
+  const auto& nodes = nodes_.available();
   const auto oldest = std::ranges::find_if(nodes, [this](NodeId id) { return !reported_silent_.contains(id); });
   if (!host_ && oldest == nodes.end()) return;
   send(host_ ? *host_ : *oldest, Notice{level, std::move(text)});
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

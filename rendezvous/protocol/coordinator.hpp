@@ -9,20 +9,20 @@
 #include "rendezvous/protocol/succession.hpp"
 #include "rendezvous/protocol/suspension.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Decides, for one job, who runs, with which ranks, and what follows each attempt. It does no I/O and
 /// reads no clock: messages and time go in, messages come out.
 ///
-/// A round is: gather nodes, enact a Charter for them, have node rank 0 open a store, start, and (on a failure or a
-/// change of membership) stop. No group starts until every node of the one before is done or past its lease. A
+/// A round is: gather nodes, enact a Configuration for them, have node rank 0 open a store, start, and (on a failure or
+/// a change of membership) stop. No group starts until every node of the one before is done or past its lease. A
 /// coordinator begins with no state, and takes over what the nodes that join tell of the job's past.
 ///
 /// A node stays a member when its link breaks, and is told again what it may have missed when it joins on a new one.
 class Coordinator {
  public:
   struct Envelope {
-    NodeId link;
+    LinkId link;
     Message message;
   };
 
@@ -37,10 +37,10 @@ class Coordinator {
   Coordinator(Settings settings, TimePoint now);
 
   /// Messages that are out of place are ignored.
-  void receive(NodeId link, const Message& message, TimePoint now);
-  void disconnected(NodeId link, LinkEnd how, TimePoint now);
+  void receive(LinkId link, const Message& message, TimePoint now);
+  void disconnected(LinkId link, LinkEnd how, TimePoint now);
   /// Takes in what the node in this process has since found out about who is gone.
-  void note_deaths(const Charters& charters, TimePoint now);
+  void note_deaths(const ConfigurationLog& configurations, TimePoint now);
   /// Kills the workers, so that they save nothing, and ends the job.
   void abandon(Verdict verdict, TimePoint now);
 
@@ -51,20 +51,21 @@ class Coordinator {
   /// Nothing follows a Refusal, Detach, Dropped or End on the same connection.
   std::vector<Envelope> take_outbox() { return std::exchange(outbox_, {}); }
 
-  const Charters& charters() const { return mandate_.charters(); }
-  const std::string& reign() const { return identity_; }
+  const ConfigurationLog& configurations() const { return quorum_.configurations(); }
+  const std::string& term() const { return identity_; }
   /// Whether it has a majority, and no predecessor to wait for.
   bool is_in_charge(TimePoint now) const { return now < in_charge_until(); }
   /// Whether it could do more if it knew of other coordinators, or of members' deaths.
-  bool needs_news(TimePoint now) const { return !is_in_charge(now) || now < mandate_.clear_from(); }
-  /// Grows with the latest charter that it knows, and is higher for that charter's author, whose attempt may stand.
+  bool needs_news(TimePoint now) const { return !is_in_charge(now) || now < quorum_.clear_from(); }
+  /// Grows with the latest configuration that it knows, and is higher for that configuration's author, whose attempt
+  /// may stand.
   int seniority() const;
   /// Whether its nodes may be sent to another, as nothing rests on their promises.
   bool may_step_down(TimePoint now) const;
   bool attempt_live() const { return phase_ == Phase::running || phase_ == Phase::stopping; }
-  bool has_nodes() const { return roster_.size() > 0; }
+  bool has_nodes() const { return nodes_.size() > 0; }
   /// Whether every node is silent and past its lease.
-  bool is_deserted() const { return roster_.lapsed().size() == roster_.size(); }
+  bool is_deserted() const { return nodes_.lapsed().size() == nodes_.size(); }
   bool has_ended() const { return phase_ == Phase::ended; }
   /// Once it has ended, unless it handed the job on or was deserted.
   const std::optional<Verdict>& verdict() const { return verdict_; }
@@ -78,7 +79,7 @@ class Coordinator {
     std::set<NodeId> busy;                // Have not reported Done.
     std::set<NodeId> finished;            // All their workers succeeded.
     std::vector<Assignment> assignments;  // By node rank.
-    int charter = 0;                      // The number of the one that started it.
+    int configuration = 0;                // The number of the one that started it.
     TimePoint started;
     TimePoint last_done = TimePoint::min();
     Outcome outcome;
@@ -99,8 +100,8 @@ class Coordinator {
   };
 
   // Nodes that come and go, in coordinator_nodes.cpp.
-  void on_join(NodeId link, const Join& join);
-  bool add(NodeId link, const Join& join);
+  void on_join(LinkId link, const Join& join);
+  bool add(LinkId link, const Join& join);
   void learn_past(NodeId id, const Join& join);
   bool resume(NodeId id, const Assignment& part);
   void repeat_orders(NodeId id, const Join& join);
@@ -129,13 +130,13 @@ class Coordinator {
   void consider_taking_over();
   void grant(NodeId id);
   bool attempt_stands() const;
-  bool has_majority() const { return now_ < mandate_.lasts_until(); }
+  bool has_majority() const { return now_ < quorum_.lasts_until(); }
   TimePoint in_charge_until() const;
   bool is_leased() const;
 
-  // Charters, in coordinator_charters.cpp.
-  bool keeps_charters() const { return rules_.max_nodes > 1; }
-  bool is_elective() const { return keeps_charters() && rules_.allows_successor() && !standalone_; }
+  // ConfigurationLog, in coordinator_charters.cpp.
+  bool keeps_configurations() const { return rules_.max_nodes > 1; }
+  bool is_elective() const { return keeps_configurations() && rules_.allows_successor() && !standalone_; }
   void open_ballot(const std::vector<NodeId>& members, bool starts_attempt);
   void ask(NodeId id);
   void on_confirm(NodeId id, const Confirm& confirm);
@@ -158,7 +159,7 @@ class Coordinator {
   void stop_attempt(Stop stop);
   void conclude_attempt();
   void restart_or_fail();
-  void bench_if_a_spare_waits(NodeId id);
+  void replace_with_spare(NodeId id);
   void next_round(AttemptOver over);
   void decide(Verdict verdict);
   void close_job();
@@ -172,8 +173,8 @@ class Coordinator {
   std::string identity_;
   bool standalone_;
   TimePoint hears_from_past_by_;
-  Roster roster_;
-  Mandate mandate_;
+  NodeTable nodes_;
+  Quorum quorum_;
   Succession succession_;
   SuspensionDetector suspension_;
   RestartPolicy restarts_;
@@ -189,10 +190,10 @@ class Coordinator {
   std::optional<AttemptOver> last_over_;
   Round round_;
   std::optional<Ballot> ballot_;
-  bool charter_is_stale_ = true;      // The last one is another coordinator's, or has members that have gone.
-  std::optional<Verdict> hand_over_;  // The host leaves, with this, once the others can do without it.
-  std::optional<Verdict> verdict_;    // Once set, the job ends with the attempt.
-  bool verdict_is_urgent_ = false;    // The host has been told to stop.
+  bool configuration_is_stale_ = true;  // The last one is another coordinator's, or has members that have gone.
+  std::optional<Verdict> hand_over_;    // The host leaves, with this, once the others can do without it.
+  std::optional<Verdict> verdict_;      // Once set, the job ends with the attempt.
+  bool verdict_is_urgent_ = false;      // The host has been told to stop.
   TimePoint not_before_ = TimePoint::min();
   TimePoint give_up_at_ = kNever;
   TimePoint last_call_ends_ = kNever;
@@ -201,4 +202,4 @@ class Coordinator {
   std::vector<Envelope> outbox_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

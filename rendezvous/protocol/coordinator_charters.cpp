@@ -4,36 +4,36 @@
 
 #include "rendezvous/protocol/coordinator.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
-/// With a verdict, the charter carries that and has no members.
+/// With a verdict, the configuration carries that and has no members.
 void Coordinator::open_ballot(const std::vector<NodeId>& members, bool starts_attempt) {
-  const auto& known = charters().all();
-  const auto* latest = charters().latest();
+  const auto& known = configurations().all();
+  const auto* latest = configurations().latest();
   if (latest != nullptr) attempt_ = std::max(attempt_, latest->next_attempt);
-  ballot_ = {.charter = {.lineage = latest != nullptr ? latest->lineage : identity_,
-                         .number = known.empty() ? 0 : known.back().number + 1,
-                         .author = identity_,
-                         .elective = is_elective(),
-                         .rules = rules_,
-                         .next_attempt = attempt_ + (starts_attempt ? 1 : 0),
-                         .restarts = restarts_.used(),
-                         .verdict = verdict_},
+  ballot_ = {.configuration = {.incarnation = latest != nullptr ? latest->incarnation : identity_,
+                               .number = known.empty() ? 0 : known.back().number + 1,
+                               .author = identity_,
+                               .elective = is_elective(),
+                               .rules = rules_,
+                               .next_attempt = attempt_ + (starts_attempt ? 1 : 0),
+                               .restarts = restarts_.used(),
+                               .verdict = verdict_},
              .starts_attempt = starts_attempt};
-  ballot_->charter.rules.expected_names.clear();
+  ballot_->configuration.rules.expected_names.clear();
 
-  std::vector<Seat> seats;
-  seats.reserve(members.size() + 1);
-  for (const NodeId id : members) seats.push_back({id, roster_.info(id)});
+  std::vector<BallotMember> voters;
+  voters.reserve(members.size() + 1);
+  for (const NodeId id : members) voters.push_back({id, nodes_.info(id)});
   if (host_ && !verdict_ && std::ranges::count(members, *host_) == 0) {
-    seats.push_back({*host_, roster_.info(*host_), hand_over_.has_value()});
+    voters.push_back({*host_, nodes_.info(*host_), hand_over_.has_value()});
   }
-  seat_members(*ballot_, seats);
+  assign_votes(*ballot_, voters);
 
   phase_ = Phase::voting;
-  mandate_.record(ballot_->charter, ballot_->votes);
-  for (const NodeId id : roster_.all()) {
-    if (ballot_->votes.contains(id) || mandate_.votes(id)) ask(id);
+  quorum_.record(ballot_->configuration, ballot_->votes);
+  for (const NodeId id : nodes_.all()) {
+    if (ballot_->votes.contains(id) || quorum_.votes(id)) ask(id);
   }
   advance_ballot();
 }
@@ -46,23 +46,24 @@ void Coordinator::ask(NodeId id) {
 }
 
 void Coordinator::on_confirm(NodeId id, const Confirm& confirm) {
-  if (ballot_ && confirm.charter == ballot_->charter.number && confirm.stage == ballot_->charter.stage) {
+  if (ballot_ && confirm.configuration == ballot_->configuration.number &&
+      confirm.stage == ballot_->configuration.stage) {
     ballot_->awaited.erase(id);
   }
 }
 
 void Coordinator::advance_ballot() {
   if (!ballot_->awaited.empty() || !is_in_charge(now_)) return;
-  auto& stage = ballot_->charter.stage;
-  stage = stage == Charter::Stage::drafted ? Charter::Stage::proposed : Charter::Stage::enacted;
-  if (stage == Charter::Stage::proposed) {
-    mandate_.record(ballot_->charter, ballot_->votes);
-    const bool is_first = charters().base()->is(ballot_->charter);
-    for (const NodeId id : roster_.all()) {
+  auto& stage = ballot_->configuration.stage;
+  stage = stage == Configuration::Stage::drafted ? Configuration::Stage::proposed : Configuration::Stage::enacted;
+  if (stage == Configuration::Stage::proposed) {
+    quorum_.record(ballot_->configuration, ballot_->votes);
+    const bool is_first = configurations().base()->is(ballot_->configuration);
+    for (const NodeId id : nodes_.all()) {
       if (ballot_->asked.contains(id)) {
         ask(id);
       } else if (is_first) {
-        send(id, ballot_->charter);
+        send(id, ballot_->configuration);
       }
     }
     advance_ballot();
@@ -70,15 +71,15 @@ void Coordinator::advance_ballot() {
   }
 
   const Ballot ballot = *std::exchange(ballot_, std::nullopt);
-  if (ballot.charter.verdict) {
+  if (ballot.configuration.verdict) {
     announce_verdict();
     return;
   }
-  mandate_.record(ballot.charter, ballot.votes);
-  charter_is_stale_ = false;
-  for (const NodeId id : roster_.all()) send(id, ballot.copy_for(id));
+  quorum_.record(ballot.configuration, ballot.votes);
+  configuration_is_stale_ = false;
+  for (const NodeId id : nodes_.all()) send(id, ballot.copy_for(id));
   if (ballot.starts_attempt) {
-    round_.charter = ballot.charter.number;
+    round_.configuration = ballot.configuration.number;
     open_store();
   } else if (hand_over_) {
     retire(*hand_over_);
@@ -93,4 +94,4 @@ void Coordinator::drop_ballot() {
   phase_ = Phase::gathering;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -4,31 +4,32 @@
 
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
-void CoordinatorPool::receive(NodeId link, const std::string& job, const Message& message, TimePoint now) {
+void CoordinatorPool::receive(LinkId link, const std::string& job, const Message& message, TimePoint now) {
   if (std::holds_alternative<Detach>(message)) {
     actions_.emplace_back(Close{link});
     closed(link, LinkEnd::broken, now);
   } else if (const auto known = job_of_.find(link); known != job_of_.end()) {
     known->second->second.coordinator.receive(link, message, now);
     deliver(known->second);
-  } else if (std::holds_alternative<Standing>(message)) {
+  } else if (std::holds_alternative<PeerStatus>(message)) {
     actions_.emplace_back(Transmit{
-        link, Standing{.self = self_, .role = Standing::Role::ruling, .standalone = true, .reign = self_.identity}});
+        link,
+        PeerStatus{.self = self_, .role = PeerStatus::Role::leading, .standalone = true, .term = self_.identity}});
   } else if (const auto* join = std::get_if<Join>(&message); join != nullptr && !join->node.hosts_coordinator()) {
     on_join(link, job, *join, now);
   }
 }
 
-void CoordinatorPool::on_join(NodeId link, const std::string& job, const Join& join, TimePoint now) {
-  for (const auto& [lineage, verdict] : recent_verdicts_) {
-    if (join.charters.empty() || join.charters.front().lineage != lineage) continue;
+void CoordinatorPool::on_join(LinkId link, const std::string& job, const Join& join, TimePoint now) {
+  for (const auto& [incarnation, verdict] : recent_verdicts_) {
+    if (join.configurations.empty() || join.configurations.front().incarnation != incarnation) continue;
     actions_.emplace_back(Transmit{link, End{verdict}});
     return;
   }
   auto entry = jobs_.find(job);
-  if (entry != jobs_.end() && join.charters.empty() && entry->second.coordinator.is_deserted()) {
+  if (entry != jobs_.end() && join.configurations.empty() && entry->second.coordinator.is_deserted()) {
     forget(entry);  // This may be the next run, with other settings.
     entry = jobs_.end();
   }
@@ -37,9 +38,9 @@ void CoordinatorPool::on_join(NodeId link, const std::string& job, const Join& j
       actions_.emplace_back(Transmit{link, Refusal{concat(self_.name, " serves ", kMostJobs, " jobs already"), 1}});
       return;
     }
-    const bool has_past = !join.charters.empty();
-    Coordinator coordinator({.rules = has_past ? join.charters.back().rules : join.rules,
-                             .identity = concat(self_.identity, '/', reigns_++),
+    const bool has_past = !join.configurations.empty();
+    Coordinator coordinator({.rules = has_past ? join.configurations.back().rules : join.rules,
+                             .identity = concat(self_.identity, '/', terms_++),
                              .standalone = true,
                              .hears_from_past_by = started_ + kTimeToHearFromPast},
                             now);
@@ -53,7 +54,7 @@ void CoordinatorPool::on_join(NodeId link, const std::string& job, const Join& j
   deliver(entry);
 }
 
-void CoordinatorPool::closed(NodeId link, LinkEnd how, TimePoint now) {
+void CoordinatorPool::closed(LinkId link, LinkEnd how, TimePoint now) {
   const auto known = job_of_.extract(link);
   if (!known) return;
   Job& job = known.mapped()->second;
@@ -81,12 +82,12 @@ void CoordinatorPool::forget(Jobs::iterator job) {
   std::string news = "has no nodes left";
   if (coordinator.has_ended() && coordinator.verdict()) {
     news = concat("ended with status ", coordinator.verdict()->exit_status);
-    if (const auto* latest = coordinator.charters().latest())
-      recent_verdicts_.emplace_back(latest->lineage, *coordinator.verdict());
+    if (const auto* latest = coordinator.configurations().latest())
+      recent_verdicts_.emplace_back(latest->incarnation, *coordinator.verdict());
     if (recent_verdicts_.size() > kMostJobs) recent_verdicts_.pop_front();
   }
   actions_.emplace_back(Notice{.text = concat("job '", job->first, "' ", news)});
-  for (const NodeId link : links) {
+  for (const LinkId link : links) {
     job_of_.erase(link);
     actions_.emplace_back(Transmit{link, Detach{}});
     actions_.emplace_back(Close{link});
@@ -107,4 +108,4 @@ TimePoint CoordinatorPool::next_deadline() const {
   return next;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

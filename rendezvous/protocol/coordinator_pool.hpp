@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/participant.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// The coordinators of `ddplaunch serve`: one for each job id that has a node, with the rules of its first. Pure.
 /// It keeps nothing that a restart would have to restore, since the nodes bring their job's past with them.
@@ -16,8 +16,8 @@ class CoordinatorPool {
   CoordinatorPool(Contact self, TimePoint now) : self_(std::move(self)), started_(now) {}
 
   /// `job` is from the connection's Hello.
-  void receive(NodeId link, const std::string& job, const Message& message, TimePoint now);
-  void closed(NodeId link, LinkEnd how, TimePoint now);
+  void receive(LinkId link, const std::string& job, const Message& message, TimePoint now);
+  void closed(LinkId link, LinkEnd how, TimePoint now);
 
   /// To be called at next_deadline(); more often does no harm.
   void advance(TimePoint now);
@@ -27,22 +27,22 @@ class CoordinatorPool {
  private:
   struct Job {
     Coordinator coordinator;
-    std::set<NodeId> links;
+    std::set<LinkId> links;
   };
   using Jobs = std::map<std::string, Job>;
 
-  void on_join(NodeId link, const std::string& job, const Join& join, TimePoint now);
+  void on_join(LinkId link, const std::string& job, const Join& join, TimePoint now);
   void deliver(Jobs::iterator job);
   void forget(Jobs::iterator job);
 
   Contact self_;
   TimePoint started_;
-  int reigns_ = 0;
+  int terms_ = 0;
   Jobs jobs_;
-  std::map<NodeId, Jobs::iterator> job_of_;
-  /// By lineage, so that a node that was cut off does not run a finished job again.
+  std::map<LinkId, Jobs::iterator> job_of_;
+  /// By incarnation, so that a node that was cut off does not run a finished job again.
   std::deque<std::pair<std::string, Verdict>> recent_verdicts_;
   std::vector<Action> actions_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

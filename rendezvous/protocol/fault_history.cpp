@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 using namespace std::chrono_literals;
@@ -13,7 +13,7 @@ constexpr Duration kMemory = 30min;
 
 }  // namespace
 
-void Strikes::add(const std::string& machine, int attempt, TimePoint now) {
+void FaultHistory::add(const std::string& machine, int attempt, TimePoint now) {
   if (barred_until(machine) == kNever) return;
   auto& record = records_[machine];
   if (std::exchange(record.attempt, attempt) == attempt) return;
@@ -21,11 +21,11 @@ void Strikes::add(const std::string& machine, int attempt, TimePoint now) {
   record.last = now;
 }
 
-TimePoint Strikes::barred_until(const std::string& machine) const {
+TimePoint FaultHistory::barred_until(const std::string& machine) const {
   const auto found = records_.find(machine);
   if (found == records_.end()) return TimePoint::min();
   const auto [count, attempt, last] = found->second;
   return count > std::ssize(kPenalties) ? kNever : last + kPenalties[static_cast<std::size_t>(count - 1)];
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -5,11 +5,11 @@
 
 #include "base/time.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
-/// Remembers which machines keep costing the job an attempt. The first strike is free, the second and
+/// Remembers which machines keep costing the job an attempt. The first fault is free, the second and
 /// third keep the machine out for a while, and the fourth for good. Half an hour without one clears them.
-class Strikes {
+class FaultHistory {
  public:
   /// One attempt counts once, however many launchers the machine had in it.
   void add(const std::string& machine, int attempt, TimePoint now);
@@ -26,4 +26,4 @@ class Strikes {
   std::map<std::string, Record> records_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -5,8 +5,8 @@
 #include "base/json.hpp"
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, rule, cause, evidence, remedy, likely)
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

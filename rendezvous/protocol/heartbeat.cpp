@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/suspension.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 constexpr int kMissedPongs = 3;
@@ -55,4 +55,4 @@ void Heartbeat::excuse(Duration suspension) {
   postpone(overdue_at_, suspension);
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

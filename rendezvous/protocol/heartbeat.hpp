@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// The pings and pongs on a member's link to its coordinator, and what they say of that link. Pure.
 class Heartbeat {
@@ -49,4 +49,4 @@ class Heartbeat {
   TimePoint overdue_at_ = kNever;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

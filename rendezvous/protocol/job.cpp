@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 std::string describe(const NodeInfo& node) { return concat(node.name, " (pid ", node.pid, ')'); }
 
@@ -53,4 +53,4 @@ Verdict Verdict::abandoned(std::string reason, int exit_status) {
   return {.kind = Kind::abandoned, .exit_status = exit_status, .reason = std::move(reason)};
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

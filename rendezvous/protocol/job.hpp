@@ -11,7 +11,7 @@
 #include "base/exit_status.hpp"
 #include "base/time.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 inline constexpr int kMaxWorkersPerNode = 4096;
 inline constexpr int kMaxNodes = 100'000;
@@ -41,9 +41,10 @@ struct JobRules {
   Duration longest_lease() const { return keep_alive_time() * (min_nodes == max_nodes ? 4 : 1); }
 };
 
-/// Names one connection of a launcher's. Of those that it accepts, later ones have higher ids. A coordinator knows a
-/// node by the connection on which it first joined.
-using NodeId = std::uint64_t;
+/// Names one connection of a launcher's. Of those that it accepts, later ones have higher ids.
+using LinkId = std::uint64_t;
+/// A coordinator knows a node by the link on which it first joined.
+using NodeId = LinkId;
 
 /// How a connection ended. A launcher that lives on says Detach first, so a bare close proves that the peer has ended.
 /// A reset or a timeout proves nothing.
@@ -72,7 +73,7 @@ struct NodeInfo {
   std::string own_address;                ///< This end of its connection to the coordinator.
   std::string dialled_address;            ///< The other end. Empty on the node that hosts the coordinator.
   std::set<std::string> failed_networks;  ///< Those of the Welcome on which it cannot reach the host.
-  std::uint16_t door = 0;                 ///< Where it answers calls, at own_address. 0 if nowhere.
+  std::uint16_t listen_port = 0;          ///< Where it answers calls, at own_address. 0 if nowhere.
   std::set<std::string> addresses;        ///< From which its workers may reach the store. Only in a job with a secret.
 
   bool hosts_coordinator() const { return dialled_address.empty(); }
@@ -162,4 +163,4 @@ struct Verdict {
   static Verdict abandoned(std::string reason, int exit_status = 1);
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

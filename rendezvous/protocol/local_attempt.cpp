@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 struct Transition {
@@ -61,4 +61,4 @@ LocalAttempt::Effect LocalAttempt::on(Event event) {
   return transition->effect;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

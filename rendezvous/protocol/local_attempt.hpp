@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// One node's part in one attempt, from the order to start until it hears that the attempt is over. Pure.
 struct LocalAttempt {
@@ -29,7 +29,7 @@ struct LocalAttempt {
   bool is_healthy() const { return !over && (state <= State::paused || has_succeeded()); }
 
   Assignment assignment;
-  std::string reign;  ///< Of the coordinator that started it.
+  std::string term;  ///< Of the coordinator that started it.
   State state = State::awaiting_lease;
   std::vector<Message> complaints;  ///< Each Failing and Abort, to be repeated on a new link.
   Stop held_stop;
@@ -38,4 +38,4 @@ struct LocalAttempt {
   std::optional<AttemptOver> over;  ///< It has no future, and is forgotten once the workers have ended.
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -6,7 +6,7 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 constexpr Duration kFirstReport = std::chrono::seconds(3);
@@ -27,41 +27,41 @@ Member::Member(Settings settings, std::string endpoint, TimePoint now)
 }
 
 const JobRules& Member::rules() const {
-  const auto* latest = charters_.latest();
+  const auto* latest = configurations_.latest();
   return latest != nullptr ? latest->rules : settings_.rules;
 }
 
 bool Member::is_bound(TimePoint now) const {
-  const auto* latest = charters_.latest();
+  const auto* latest = configurations_.latest();
   return now < bound_until_ && latest != nullptr && latest->elective;
 }
 
 bool Member::may_be_left_behind() const {
-  const auto* enacted = charters_.enacted();
+  const auto* enacted = configurations_.enacted();
   if (enacted == nullptr || past_.ended().contains(enacted->author)) return true;
-  if (charters_.verdict() != nullptr) return !leader_.is_local;
+  if (configurations_.verdict() != nullptr) return !leader_.is_local;
   if (attempt_) return !attempt_->is_healthy();
   // Before its first attempt, the job may be waiting for this very node.
   return last_ || (stage_ < Stage::established && enacted->own_votes == 0);
 }
 
-void Member::set_door(std::string address, std::uint16_t port, std::set<std::string> addresses) {
+void Member::set_listener(std::string address, std::uint16_t port, std::set<std::string> addresses) {
   settings_.node.addresses = std::move(addresses);
   settings_.node.own_address = std::move(address);
-  settings_.node.door = port;
+  settings_.node.listen_port = port;
 }
 
 void Member::join(Leader leader, TimePoint now) {
   catch_up(now);
-  if (leader.reign != leader_.reign) release();
+  if (leader.term != leader_.term) release();
   leader_ = std::move(leader);
   heartbeat_.open(rules().ping_interval(), now_);
   send(Join{.node = settings_.node,
             .number = joins_++,
             .rules = settings_.rules,
-            .charters = charters_.all(),
-            .ended_reigns = past_.ended(),
-            .old_leases_left = past_.leases_left(charters_, now_),
+            .configurations = configurations_.all(),
+            .ended_terms = past_.ended(),
+            .old_leases_left = past_.leases_left(configurations_, now_),
             .is_current = lease_end_ || past_.was_vacant_since_lease(now_),
             .has_waited = now_ - started_ >= kTimeToHearFromPast,
             .last = last_,
@@ -89,15 +89,15 @@ void Member::saw_endpoint_closed(TimePoint now) {
 
 void Member::saw_gone(const std::string& identity, TimePoint now) {
   catch_up(now);
-  // While it has a lease no charter can be enacted without this node. Later, the dead may have voted for one.
-  const auto* latest = charters_.latest();
-  if (lease_end_ || (latest != nullptr && !latest->elective)) charters_.note_gone(identity);
+  // While it has a lease no configuration can be enacted without this node. Later, the dead may have voted for one.
+  const auto* latest = configurations_.latest();
+  if (lease_end_ || (latest != nullptr && !latest->elective)) configurations_.note_gone(identity);
 }
 
 void Member::coordinator_crashed(TimePoint now) {
   catch_up(now);
-  if (stage_ >= Stage::ending || past_.crashed() == leader_.reign) return;
-  past_.note_crash(leader_.reign);
+  if (stage_ >= Stage::ending || past_.crashed() == leader_.term) return;
+  past_.note_crash(leader_.term);
   lose_link("it closed the connection");
   if (is_bound(now_)) past_.set_leases_end(now_ + rules().longest_lease());
   const auto what_happened = concat("the coordinator at ", leader_.place, " closed the connection");
@@ -105,7 +105,7 @@ void Member::coordinator_crashed(TimePoint now) {
     warn_of_silence(what_happened);
   } else if (!rules().replaceable) {
     decide(reason_to_give_up());
-  } else if (!attempt_ || attempt_->reign == leader_.reign) {
+  } else if (!attempt_ || attempt_->term == leader_.term) {
     end_attempt(what_happened);
   }
   settle();
@@ -114,16 +114,16 @@ void Member::coordinator_crashed(TimePoint now) {
 void Member::coordinator_stepped_down(TimePoint now) {
   catch_up(now);
   if (stage_ >= Stage::ending) return;
-  const auto authored = [this](const Charter& charter) { return charter.author == leader_.reign; };
-  if (std::ranges::any_of(charters_.all(), authored)) past_.note_step_down(leader_.reign);
+  const auto authored = [this](const Configuration& configuration) { return configuration.author == leader_.term; };
+  if (std::ranges::any_of(configurations_.all(), authored)) past_.note_step_down(leader_.term);
   on_dropped();
   settle();
 }
 
 void Member::lose_hope(TimePoint now) {
   // A node that has only heard of that run may found the next.
-  if (stage_ < Stage::established && !last_ && charters_.latest()->own_votes == 0) {
-    charters_ = {};
+  if (stage_ < Stage::established && !last_ && configurations_.latest()->own_votes == 0) {
+    configurations_ = {};
   } else if (give_up_at_ != kNever && !is_bound(now)) {
     give_up_at_ = std::min(give_up_at_, now + rules().keep_alive_time());
   }
@@ -135,7 +135,7 @@ void Member::receive(const Message& message, TimePoint now) {
   heartbeat_.hear(now_);
   std::visit(Overloaded{
                  [&](const Pong& pong) { on_pong(pong); },
-                 [&](const Charter& charter) { on_charter(charter); },
+                 [&](const Configuration& configuration) { on_configuration(configuration); },
                  [&](const Notice& notice) { actions_.emplace_back(notice); },
                  [&](const Post& post) { actions_.emplace_back(post); },
                  [&](const Admit& admit) { actions_.emplace_back(admit); },
@@ -178,25 +178,25 @@ void Member::on_pong(const Pong& pong) {
 
   lease_end_ = std::max(lease_end_.value_or(end), end);
   give_up_at_ = kNever;
-  if (charters_.latest() != nullptr) stage_ = std::max(stage_, Stage::established);
-  if (const auto* enacted = charters_.enacted();
-      was_served() || (enacted != nullptr && enacted->author == leader_.reign)) {
-    past_.forget_reigns();
+  if (configurations_.latest() != nullptr) stage_ = std::max(stage_, Stage::established);
+  if (const auto* enacted = configurations_.enacted();
+      was_served() || (enacted != nullptr && enacted->author == leader_.term)) {
+    past_.forget_terms();
   }
   change(Event::lease_granted);
 }
 
-void Member::on_charter(const Charter& charter) {
-  if (!charters_.all().empty() && charters_.all().front().lineage != charter.lineage) {
+void Member::on_configuration(const Configuration& configuration) {
+  if (!configurations_.all().empty() && configurations_.all().front().incarnation != configuration.incarnation) {
     end_attempt(concat("the coordinator at ", leader_.place, " has another run of the job"));
-    charters_ = {};
+    configurations_ = {};
     last_.reset();
   }
-  charters_.learn(charter);
-  if (charter.stage == Charter::Stage::enacted) return;
-  const Confirm confirm{charter.number, charter.stage};
-  if (charter.verdict) return send(confirm);
-  if (heartbeat_.state() == Heartbeat::State::linked && charter.stage == Charter::Stage::drafted) {
+  configurations_.learn(configuration);
+  if (configuration.stage == Configuration::Stage::enacted) return;
+  const Confirm confirm{configuration.number, configuration.stage};
+  if (configuration.verdict) return send(confirm);
+  if (heartbeat_.state() == Heartbeat::State::linked && configuration.stage == Configuration::Stage::drafted) {
     send(heartbeat_.ping(now_));
   }
   withheld_ = confirm;
@@ -205,7 +205,7 @@ void Member::on_charter(const Charter& charter) {
 void Member::on_start(const Start& start) {
   if (attempt_) return;
   last_ = start.assignment;
-  attempt_ = {.assignment = start.assignment, .reign = leader_.reign};
+  attempt_ = {.assignment = start.assignment, .term = leader_.term};
   past_.set_leases_end(TimePoint::min());
   if (departure_) {
     change(Event::stop_wanted);
@@ -218,7 +218,7 @@ void Member::on_dropped() {
   const auto why = concat("the coordinator at ", leader_.place, " gave this node up, or stepped down");
   lose_link(why);
   release();
-  if (!attempt_ || was_served() || attempt_->reign == leader_.reign) end_attempt(why);
+  if (!attempt_ || was_served() || attempt_->term == leader_.term) end_attempt(why);
 }
 
 void Member::disconnected(LinkEnd how, TimePoint now) {
@@ -455,7 +455,7 @@ TimePoint Member::next_deadline() const {
 /// Workers that still run are never ended for silence: they either pause with their lease, or need none.
 void Member::begin_giving_up() {
   if (workers_run() || is_alone()) return;
-  const auto* latest = charters_.latest();
+  const auto* latest = configurations_.latest();
   const bool job_is_over = latest != nullptr && latest->verdict;
   const bool has_failed_for_good = !rules().replaceable && !was_served() && attempt_ && !attempt_->is_healthy() &&
                                    attempt_->assignment.restarts == attempt_->assignment.max_restarts;
@@ -464,7 +464,7 @@ void Member::begin_giving_up() {
 }
 
 Verdict Member::reason_to_give_up() const {
-  if (const auto* verdict = charters_.verdict()) return *verdict;
+  if (const auto* verdict = configurations_.verdict()) return *verdict;
   if (stage_ == Stage::applying) {
     return Verdict::abandoned(
         concat("could not join the job at ", endpoint_, " within ", settings_.rules.join_timeout, ": ", problem_));
@@ -472,7 +472,7 @@ Verdict Member::reason_to_give_up() const {
   const auto* own_part = attempt_ && attempt_->has_succeeded()
                              ? " This node's workers had finished, so the others' output may show the job's result."
                              : "";
-  if (const auto* latest = charters_.latest(); latest != nullptr && latest->elective) {
+  if (const auto* latest = configurations_.latest(); latest != nullptr && latest->elective) {
     return Verdict::abandoned(
         concat("found no majority of the job's nodes to go on with, or too few for --nnodes. If the job still runs, "
                "start this node again; if not, start every node again.",
@@ -503,7 +503,7 @@ void Member::report_waiting() {
   reminder_.interval = std::min(reminder_.interval * 2, kLongestReportInterval);
   reminder_.next = now_ + reminder_.interval;
   if (has_working_link()) return send(Inquire{});
-  const auto* latest = charters_.latest();
+  const auto* latest = configurations_.latest();
   const auto wanted =
       latest != nullptr && latest->elective ? "the job's other nodes" : "the coordinator at " + endpoint_;
   const auto limit = give_up_at_ == kNever ? "" : concat(" (giving up in ", give_up_at_ - now_, ')');
@@ -513,4 +513,4 @@ void Member::report_waiting() {
   tell(Notice::Level::waiting, concat("waiting for ", wanted, limit, ": ", why));
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

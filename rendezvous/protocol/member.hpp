@@ -7,7 +7,7 @@
 #include "rendezvous/protocol/past_coordinators.hpp"
 #include "rendezvous/protocol/suspension.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// One node's side of the protocol. Like the Coordinator it is pure: events and time in, actions out.
 ///
@@ -28,7 +28,7 @@ class Member {
   /// A coordinator that has been found.
   struct Leader {
     std::string place;  ///< For messages.
-    std::string reign;  ///< See Standing.
+    std::string term;   ///< See PeerStatus.
     bool is_local = false;
     bool standalone = false;
   };
@@ -64,20 +64,20 @@ class Member {
   bool is_ready() const { return is_searching() && !(attempt_ && attempt_->over); }
   bool is_bound(TimePoint now) const;
   bool is_in_attempt() const { return attempt_.has_value(); }
-  const Charters& charters() const { return charters_; }
+  const ConfigurationLog& configurations() const { return configurations_; }
   /// The job's, once it knows them.
   const JobRules& rules() const;
   /// Its coordinator, or the last that it had.
   const Leader& leader() const { return leader_; }
   bool was_served() const { return leader_.standalone; }
 
-  /// The reign of a coordinator whose crash it is sure of, if the job has not gone on since.
-  const std::string& crashed_reign() const { return past_.crashed(); }
+  /// The term of a coordinator whose crash it is sure of, if the job has not gone on since.
+  const std::string& crashed_term() const { return past_.crashed(); }
   /// Whether the job may be over for all that it knows, so that refused calls are a reason to stop waiting.
   bool may_be_left_behind() const;
 
   /// Completes its NodeInfo.
-  void set_door(std::string address, std::uint16_t port, std::set<std::string> addresses);
+  void set_listener(std::string address, std::uint16_t port, std::set<std::string> addresses);
   /// Any earlier link must have been given up with hang_up(), and that action carried out.
   void join(Leader leader, TimePoint now);
   void hang_up();
@@ -137,7 +137,7 @@ class Member {
   };
 
   void on_pong(const Pong& pong);
-  void on_charter(const Charter& charter);
+  void on_configuration(const Configuration& configuration);
   void on_start(const Start& start);
   void on_dropped();
   void catch_up(TimePoint now);
@@ -178,7 +178,7 @@ class Member {
   std::vector<Action> actions_;
 
   // The job.
-  Charters charters_;
+  ConfigurationLog configurations_;
   std::optional<Assignment> last_;
   std::optional<LocalAttempt> attempt_;
   bool holds_store_ = false;
@@ -203,4 +203,4 @@ class Member {
   TimePoint exit_barrier_ends_ = kNever;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

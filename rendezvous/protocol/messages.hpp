@@ -8,7 +8,7 @@
 
 #include "rendezvous/protocol/configuration.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 inline constexpr int kProtocolVersion = 2;
 
@@ -48,24 +48,24 @@ struct Refusal {
 };
 
 /// A caller's first message after the handshake, and the answer to it.
-struct Standing {
+struct PeerStatus {
   enum class Role {
     searching,
     following,  ///< The coordinator in `leader`.
     candidate,  ///< It coordinates, but has no majority, or defers to its predecessor.
-    ruling,
+    leading,
   };
   Contact self;
   Role role = Role::searching;
   std::optional<Contact> leader;
-  std::string lineage;    ///< Empty if the job has no past that it knows of.
-  bool elective = false;  ///< Of that past.
-  bool eligible = false;  ///< It would coordinate if nobody before it did.
+  std::string incarnation;  ///< Empty if the job has no past that it knows of.
+  bool elective = false;    ///< Of that past.
+  bool eligible = false;    ///< It would coordinate if nobody before it did.
   bool standalone = false;
   bool training = false;  ///< It coordinates, and workers run.
-  std::string reign;      ///< Names its coordinator, if it has one of its own. Each that it starts has another.
+  std::string term;       ///< Names its coordinator, if it has one of its own. Each that it starts has another.
   int seniority = 0;      ///< Of two candidates, the one with less gives way.
-  std::string crashed_reign;
+  std::string crashed_term;
 };
 
 /// In either direction: this connection is about to close, but its sender lives on.
@@ -83,11 +83,11 @@ struct Join {
   NodeInfo node;
   int number = 0;  ///< Counts this node's Joins, since one on a stalled link can arrive after the next.
   JobRules rules;  ///< From its own flags.
-  std::vector<Charter> charters;
-  std::set<std::string> ended_reigns;  ///< Of coordinators that have crashed or stepped down.
+  std::vector<Configuration> configurations;
+  std::set<std::string> ended_terms;  ///< Of coordinators that have crashed or stepped down.
   /// How long leases may still run: from a coordinator that crashed, or in a job without elections from any before.
   Duration old_leases_left{};
-  /// No charter can have been enacted without it: it has a lease, or has seen the endpoint closed ever since.
+  /// No configuration can have been enacted without it: it has a lease, or has seen the endpoint closed ever since.
   bool is_current = false;
   bool has_waited = false;  ///< For a coordinator, and for so long that there may have been another before this one.
   std::optional<Assignment> last;  ///< With the restarts that were used since.
@@ -100,8 +100,8 @@ struct Ping {
   TimePoint supports_until;  ///< From the last Pong.
 };
 struct Confirm {
-  int charter = 0;
-  Charter::Stage stage = Charter::Stage::drafted;
+  int configuration = 0;
+  Configuration::Stage stage = Configuration::Stage::drafted;
 };
 /// Asks what the job is waiting for. Answered by a Notice, or not at all if nothing is.
 struct Inquire {};
@@ -196,7 +196,7 @@ struct End {
 
 using Message = std::variant<Hello, Welcome, OtherJob, Refusal, Join, Ping, Inquire, StoreOpened, Failing, Done, Leave,
                              Pong, Notice, OpenStore, Start, Stop, AttemptOver, Dropped, End, Abort, Withdraw, Post,
-                             Challenge, Response, Standing, Charter, Confirm, Admit, Detach>;
+                             Challenge, Response, PeerStatus, Configuration, Confirm, Admit, Detach>;
 
 /// Whether a coordinator closes the connection after sending this. After End, it waits for the node to do so.
 inline bool ends_link(const Message& message) {
@@ -204,4 +204,4 @@ inline bool ends_link(const Message& message) {
          std::holds_alternative<Refusal>(message);
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

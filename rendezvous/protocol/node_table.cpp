@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "rendezvous/protocol/suspension.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 /// Leases and support end this part of their length early, for clocks that drift and for workers to die of SIGKILL.
@@ -26,14 +26,14 @@ std::string abridged(std::vector<std::string> names, std::size_t total) {
   return concat(join(names, ", "), total > kMostNames ? concat(" and ", total - kMostNames, " more") : "");
 }
 
-/// What strikes are held against. It outlasts the launcher's process, and parts launchers that share a host by rank.
+/// What faults are held against. It outlasts the launcher's process, and parts launchers that share a host by rank.
 std::string machine(const NodeInfo& node) {
   return concat(node.name, '/', node.chosen_address, '/', node.node_rank.value_or(node.scheduler_order.value_or(-1)));
 }
 
 }  // namespace
 
-std::optional<Refusal> Roster::objection(const Join& join, TimePoint now) const {
+std::optional<Refusal> NodeTable::objection(const Join& join, TimePoint now) const {
   const NodeInfo& node = join.node;
   if (node.workers < 1 || node.workers > kMaxWorkersPerNode) {
     return Refusal{concat(describe(node), " has an impossible number of workers")};
@@ -57,13 +57,13 @@ std::optional<Refusal> Roster::objection(const Join& join, TimePoint now) const 
                             ". Give each node its own, or leave the flag out everywhere.")};
     }
   }
-  if (strikes_.barred_until(machine(node)) == kNever) {
+  if (faults_.barred_until(machine(node)) == kNever) {
     return Refusal{concat(node.name, " is excluded from this job, because it kept leaving or failing first."), 1};
   }
   return std::nullopt;
 }
 
-void Roster::add(NodeId id, NodeInfo info, TimePoint now) {
+void NodeTable::add(NodeId id, NodeInfo info, TimePoint now) {
   by_identity_[info.identity] = id;
   if (info.node_rank) by_node_rank_.emplace(*info.node_rank, id);
   workloads_.add(info);
@@ -72,7 +72,7 @@ void Roster::add(NodeId id, NodeInfo info, TimePoint now) {
   apply_bar(id, now);
 }
 
-void Roster::remove(NodeId id) {
+void NodeTable::remove(NodeId id) {
   mark_leaving(id);
   check_at(id, kNever);
   detach(id);
@@ -89,7 +89,7 @@ void Roster::remove(NodeId id) {
   nodes_.erase(id);
 }
 
-void Roster::attach(NodeId id, NodeId link, const Join& join, TimePoint now) {
+void NodeTable::attach(NodeId id, LinkId link, const Join& join, TimePoint now) {
   detach(id);
   Node& node = nodes_.at(id);
   node.link = link;
@@ -100,49 +100,49 @@ void Roster::attach(NodeId id, NodeId link, const Join& join, TimePoint now) {
   hear(id, std::nullopt, now);
 }
 
-void Roster::detach(NodeId id) {
+void NodeTable::detach(NodeId id) {
   auto& link = nodes_.at(id).link;
   if (link) by_link_.erase(*link);
   link.reset();
 }
 
-std::optional<NodeId> Roster::on_link(NodeId link) const {
+std::optional<NodeId> NodeTable::on_link(LinkId link) const {
   const auto found = by_link_.find(link);
   return found == by_link_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::vector<NodeId> Roster::all() const {
+std::vector<NodeId> NodeTable::all() const {
   std::vector<NodeId> ids;
   ids.reserve(nodes_.size());
   for (const auto& entry : nodes_) ids.push_back(entry.first);
   return ids;
 }
 
-std::optional<NodeId> Roster::find(const std::string& identity) const {
+std::optional<NodeId> NodeTable::find(const std::string& identity) const {
   const auto found = by_identity_.find(identity);
   return found == by_identity_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Roster::mark_leaving(NodeId id) {
+void NodeTable::mark_leaving(NodeId id) {
   available_.erase(id);
   bars_.erase({barred_until(id), id});
 }
 
-TimePoint Roster::strike(NodeId id, int attempt, TimePoint now) {
-  strikes_.add(machine(info(id)), attempt, now);
+TimePoint NodeTable::add_fault(NodeId id, int attempt, TimePoint now) {
+  faults_.add(machine(info(id)), attempt, now);
   if (available_.contains(id)) apply_bar(id, now);
-  return strikes_.barred_until(machine(info(id)));
+  return faults_.barred_until(machine(info(id)));
 }
 
-void Roster::apply_bar(NodeId id, TimePoint now) {
-  const auto until = strikes_.barred_until(machine(info(id)));
+void NodeTable::apply_bar(NodeId id, TimePoint now) {
+  const auto until = faults_.barred_until(machine(info(id)));
   if (until <= now) return;
   nodes_.at(id).barred_until = until;
   available_.erase(id);
   bars_.emplace(until, id);
 }
 
-void Roster::hear(NodeId id, std::optional<TimePoint> ping_sent, TimePoint now) {
+void NodeTable::hear(NodeId id, std::optional<TimePoint> ping_sent, TimePoint now) {
   Node& node = nodes_.at(id);
   node.last_heard = now;
   node.silent_since = now;
@@ -152,7 +152,7 @@ void Roster::hear(NodeId id, std::optional<TimePoint> ping_sent, TimePoint now) 
   if (!node.info.hosts_coordinator()) check_at(id, now + 2 * rules_.ping_interval());
 }
 
-Pong Roster::grant(NodeId id, TimePoint limit, TimePoint now) {
+Pong NodeTable::grant(NodeId id, TimePoint limit, TimePoint now) {
   const Duration length =
       std::ssize(available_) <= rules_.max_nodes ? rules_.longest_lease() : rules_.keep_alive_time();
   Node& node = nodes_.at(id);
@@ -168,17 +168,17 @@ Pong Roster::grant(NodeId id, TimePoint limit, TimePoint now) {
           .interval = rules_.ping_interval()};
 }
 
-void Roster::check_at(NodeId id, TimePoint when) {
+void NodeTable::check_at(NodeId id, TimePoint when) {
   checks_.erase({std::exchange(nodes_.at(id).next_check, when), id});
   if (when != kNever) checks_.emplace(when, id);
 }
 
-int Roster::responsive() const {
+int NodeTable::responsive() const {
   const auto is_available = [this](NodeId id) { return available_.contains(id); };
   return static_cast<int>(std::ssize(available_) - std::ranges::count_if(unresponsive_, is_available));
 }
 
-void Roster::excuse(Duration suspension) {
+void NodeTable::excuse(Duration suspension) {
   for (auto& [id, node] : nodes_) {
     postpone(node.silent_since, suspension);
     postpone(node.lease_end, suspension);
@@ -187,7 +187,7 @@ void Roster::excuse(Duration suspension) {
   for (auto& entry : lapsed_) postpone(entry.second, suspension);
 }
 
-std::vector<NodeId> Roster::advance(TimePoint now) {
+std::vector<NodeId> NodeTable::advance(TimePoint now) {
   while (!bars_.empty() && bars_.begin()->first <= now) {
     available_.insert(bars_.begin()->second);
     bars_.erase(bars_.begin());
@@ -209,18 +209,18 @@ std::vector<NodeId> Roster::advance(TimePoint now) {
   return silent;
 }
 
-TimePoint Roster::next_deadline() const {
+TimePoint NodeTable::next_deadline() const {
   const auto first = [](const Schedule& schedule) { return schedule.empty() ? kNever : schedule.begin()->first; };
   return std::min(first(checks_), first(bars_));
 }
 
-std::string Roster::names(const std::set<NodeId>& ids) const {
+std::string NodeTable::names(const std::set<NodeId>& ids) const {
   std::vector<std::string> found;
   for (auto id = ids.begin(); id != ids.end() && found.size() < kMostConsidered; ++id) found.push_back(info(*id).name);
   return abridged(std::move(found), ids.size());
 }
 
-std::string Roster::missing() const {
+std::string NodeTable::missing() const {
   std::set<int> taken;
   for (const NodeId id : available_) {
     if (const auto place = info(id).node_rank ? info(id).node_rank : info(id).scheduler_order) taken.insert(*place);
@@ -235,7 +235,7 @@ std::string Roster::missing() const {
   return abridged(absent, absent.size());
 }
 
-std::string Roster::describe_attendance() const {
+std::string NodeTable::describe_attendance() const {
   const auto here = available_.size();
   const bool is_large = here > kMostConsidered;
   if (!is_large || (here + kMostConsidered >= static_cast<std::size_t>(rules_.min_nodes) && missing_.first != here)) {
@@ -249,4 +249,4 @@ std::string Roster::describe_attendance() const {
                 absent.empty() ? "" : "; missing: ", absent, ')');
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

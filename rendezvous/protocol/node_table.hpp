@@ -7,13 +7,13 @@
 #include "rendezvous/protocol/messages.hpp"
 #include "rendezvous/protocol/workload.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// The nodes that have joined: who they are, how they are reached, when they were last heard, and which may run
 /// workers.
-class Roster {
+class NodeTable {
  public:
-  explicit Roster(JobRules rules) : rules_(std::move(rules)) {}
+  explicit NodeTable(JobRules rules) : rules_(std::move(rules)) {}
 
   /// Why this node can never join, if there is a reason.
   std::optional<Refusal> objection(const Join& join, TimePoint now) const;
@@ -24,10 +24,10 @@ class Roster {
   /// Whether a later Join of that node has come already.
   bool is_stale(NodeId id, const Join& join) const { return join.number <= nodes_.at(id).join_number; }
   /// From now on the node is reached on the link that this Join came by.
-  void attach(NodeId id, NodeId link, const Join& join, TimePoint now);
+  void attach(NodeId id, LinkId link, const Join& join, TimePoint now);
   void detach(NodeId id);
-  std::optional<NodeId> link_of(NodeId id) const { return nodes_.at(id).link; }
-  std::optional<NodeId> on_link(NodeId link) const;
+  std::optional<LinkId> link_of(NodeId id) const { return nodes_.at(id).link; }
+  std::optional<NodeId> on_link(LinkId link) const;
 
   bool contains(NodeId id) const { return nodes_.contains(id); }
   const NodeInfo& info(NodeId id) const { return nodes_.at(id).info; }
@@ -39,8 +39,8 @@ class Roster {
   const std::set<NodeId>& available() const { return available_; }
   void mark_leaving(NodeId id);
 
-  /// Holds a lost attempt against the node's machine. Returns until when that bars it; see Strikes.
-  TimePoint strike(NodeId id, int attempt, TimePoint now);
+  /// Holds a lost attempt against the node's machine. Returns until when that bars it; see FaultHistory.
+  TimePoint add_fault(NodeId id, int attempt, TimePoint now);
   TimePoint barred_until(NodeId id) const { return nodes_.at(id).barred_until; }
 
   /// Notes a sign of life.
@@ -72,7 +72,7 @@ class Roster {
  private:
   struct Node {
     NodeInfo info;
-    std::optional<NodeId> link;
+    std::optional<LinkId> link;
     int join_number = -1;
     TimePoint last_heard;
     TimePoint silent_since;  // The same, but for suspensions.
@@ -88,7 +88,7 @@ class Roster {
   std::string missing() const;
 
   JobRules rules_;
-  Strikes strikes_;
+  FaultHistory faults_;
   Workloads workloads_;
   std::map<NodeId, Node> nodes_;
   std::map<NodeId, NodeId> by_link_;
@@ -103,4 +103,4 @@ class Roster {
   TimePoint leases_end_ = TimePoint::min();
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 Participant::Participant(Settings settings, TimePoint now)
     : settings_(std::move(settings)),
@@ -15,14 +15,14 @@ Participant::Participant(Settings settings, TimePoint now)
   settle(now);
 }
 
-void Participant::opened_door(std::string address, std::uint16_t port, std::set<std::string> addresses) {
+void Participant::opened_listener(std::string address, std::uint16_t port, std::set<std::string> addresses) {
   self_.address = address;
   self_.port = port;
-  member_.set_door(std::move(address), port, std::move(addresses));
+  member_.set_listener(std::move(address), port, std::move(addresses));
 }
 
-void Participant::receive(NodeId link, const Message& message, TimePoint now) {
-  const auto* standing = std::get_if<Standing>(&message);
+void Participant::receive(LinkId link, const Message& message, TimePoint now) {
+  const auto* status = std::get_if<PeerStatus>(&message);
   const auto* join = std::get_if<Join>(&message);
   if (link == leader_link_) {
     member_.receive(message, now);
@@ -32,13 +32,13 @@ void Participant::receive(NodeId link, const Message& message, TimePoint now) {
   } else if (followers_.contains(link)) {
     coordinator_->receive(link, message, now);
   } else if (Target* target = search_.on_link(link)) {
-    if (standing != nullptr) on_answer(*target, *standing, now);
-  } else if (standing != nullptr && visitors_.insert(link).second) {
-    on_visit(link, *standing, now);
+    if (status != nullptr) on_answer(*target, *status, now);
+  } else if (status != nullptr && visitors_.insert(link).second) {
+    on_visit(link, *status, now);
   } else if (visitors_.erase(link) != 0 && join != nullptr && coordinator_ && !join->node.hosts_coordinator()) {
     followers_.insert(link);
     coordinator_->receive(link, message, now);
-    if (quest_ == Quest::coordinator) add_contacts(now);
+    if (search_goal_ == SearchGoal::coordinator) add_contacts(now);
   } else {
     if (join != nullptr) actions_.emplace_back(Transmit{link, Dropped{}});
     actions_.emplace_back(Close{link});
@@ -46,7 +46,7 @@ void Participant::receive(NodeId link, const Message& message, TimePoint now) {
   settle(now);
 }
 
-void Participant::closed(NodeId link, LinkEnd how, TimePoint now) {
+void Participant::closed(LinkId link, LinkEnd how, TimePoint now) {
   if (search_.on_link(link) != nullptr) return failed(link, "the connection was closed", false, now);
   visitors_.erase(link);
   if (link == leader_link_) member_.disconnected(how, now);
@@ -54,7 +54,7 @@ void Participant::closed(NodeId link, LinkEnd how, TimePoint now) {
   settle(now);
 }
 
-std::vector<NodeId> Participant::member_links(std::size_t most) const {
+std::vector<LinkId> Participant::member_links(std::size_t most) const {
   if (const auto link = leader_link()) return {*link};
   return {followers_.begin(), std::next(followers_.begin(), static_cast<long>(std::min(most, followers_.size())))};
 }
@@ -74,10 +74,10 @@ TimePoint Participant::next_deadline() const {
 void Participant::settle(TimePoint now) {
   if (finished_) return;
   if (is_refused_everywhere()) member_.abandon(*refusal_, now);
-  if (quest_ == Quest::coordinator && is_hopeless()) member_.lose_hope(now);
+  if (search_goal_ == SearchGoal::coordinator && is_hopeless()) member_.lose_hope(now);
   while (true) {
     while (deliver(now)) continue;
-    if (const Quest wanted = quest(now); wanted != quest_) begin_search(wanted, now);
+    if (const SearchGoal wanted = search_goal(now); wanted != search_goal_) begin_search(wanted, now);
     if (!should_stand(now)) break;
     host(now);
   }
@@ -85,7 +85,7 @@ void Participant::settle(TimePoint now) {
 
   if (!linger_until_ || (now < *linger_until_ && !followers_.empty())) return;
   finished_ = true;
-  for (const NodeId link : followers_) actions_.emplace_back(Close{link});
+  for (const LinkId link : followers_) actions_.emplace_back(Close{link});
   actions_.emplace_back(Finished{});
 }
 
@@ -140,14 +140,14 @@ void Participant::host(TimePoint now) {
   const bool may_have_successor = rules.allows_successor();
   coordinator_.emplace(
       Coordinator::Settings{.rules = std::move(rules),
-                            .identity = concat(self_.identity, '/', reigns_++),
+                            .identity = concat(self_.identity, '/', terms_++),
                             .hears_from_past_by = may_have_successor ? now + kTimeToHearFromPast : TimePoint::min()},
       now);
   leader_.reset();
-  follow(kLocal, {.place = self_.name, .reign = coordinator_->reign(), .is_local = true}, now);
+  follow(kLocal, {.place = self_.name, .term = coordinator_->term(), .is_local = true}, now);
 }
 
-void Participant::follow(NodeId link, Member::Leader leader, TimePoint now) {
+void Participant::follow(LinkId link, Member::Leader leader, TimePoint now) {
   // The old coordinator must hear Detach before this node can back another, or it could take a later close for proof
   // that none was backed.
   member_.hang_up();
@@ -157,7 +157,7 @@ void Participant::follow(NodeId link, Member::Leader leader, TimePoint now) {
 }
 
 void Participant::step_down(TimePoint now) {
-  for (const NodeId link : std::exchange(followers_, {})) {
+  for (const LinkId link : std::exchange(followers_, {})) {
     actions_.emplace_back(Transmit{link, Dropped{}});
     actions_.emplace_back(Close{link});
   }
@@ -167,37 +167,39 @@ void Participant::step_down(TimePoint now) {
   deliver(now);
 }
 
-const Charters& Participant::charters() const { return coordinator_ ? coordinator_->charters() : member_.charters(); }
+const ConfigurationLog& Participant::configurations() const {
+  return coordinator_ ? coordinator_->configurations() : member_.configurations();
+}
 
 bool Participant::has_elective_past() const {
-  const auto* latest = charters().latest();
+  const auto* latest = configurations().latest();
   return latest != nullptr && latest->elective;
 }
 
 bool Participant::is_eligible() const {
-  const auto lists_this_node = [this](const Charter& charter) {
-    return std::ranges::count(charter.contacts, self_.identity, &Contact::identity) != 0;
+  const auto lists_this_node = [this](const Configuration& configuration) {
+    return std::ranges::count(configuration.contacts, self_.identity, &Contact::identity) != 0;
   };
-  return has_elective_past() && std::ranges::any_of(charters().all(), lists_this_node);
+  return has_elective_past() && std::ranges::any_of(configurations().all(), lists_this_node);
 }
 
-Standing Participant::standing(TimePoint now) const {
-  const auto* latest = charters().latest();
-  Standing standing{.self = self_,
-                    .lineage = latest != nullptr ? latest->lineage : "",
+PeerStatus Participant::status(TimePoint now) const {
+  const auto* latest = configurations().latest();
+  PeerStatus status{.self = self_,
+                    .incarnation = latest != nullptr ? latest->incarnation : "",
                     .elective = has_elective_past(),
                     .eligible = is_eligible() && member_.is_searching(),
-                    .crashed_reign = member_.crashed_reign()};
+                    .crashed_term = member_.crashed_term()};
   if (coordinator_) {
-    standing.reign = coordinator_->reign();
-    standing.seniority = coordinator_->seniority();
-    standing.role = coordinator_->is_in_charge(now) ? Standing::Role::ruling : Standing::Role::candidate;
-    standing.training = coordinator_->attempt_live();
+    status.term = coordinator_->term();
+    status.seniority = coordinator_->seniority();
+    status.role = coordinator_->is_in_charge(now) ? PeerStatus::Role::leading : PeerStatus::Role::candidate;
+    status.training = coordinator_->attempt_live();
   } else if (leader_link_ && (!member_.is_overdue() || member_.is_bound(now))) {
-    standing.role = Standing::Role::following;
-    standing.leader = leader_;
+    status.role = PeerStatus::Role::following;
+    status.leader = leader_;
   }
-  return standing;
+  return status;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -4,23 +4,23 @@
 #include "rendezvous/protocol/member.hpp"
 #include "rendezvous/protocol/search.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Carry a message, or end a connection. Neither is answered.
 struct Transmit {
-  NodeId link = 0;
+  LinkId link = 0;
   Message message;
 };
 struct Close {
-  NodeId link = 0;
+  LinkId link = 0;
 };
 
 /// All that one launcher decides about its job's membership: it is a Member, searches for a coordinator when it has
 /// none, and becomes the Coordinator if that falls to it. Pure, like its parts.
 ///
 /// A node with no past calls the endpoint, and founds the job if that is its own. One that has lost its coordinator
-/// calls the contacts in its charters. It joins any that coordinates, and otherwise the first of them that answers
-/// becomes a candidate. Candidates search on and give way to each other, until one has a majority.
+/// calls the contacts in its configurations. It joins any that coordinates, and otherwise the first of them that
+/// answers becomes a candidate. Candidates search on and give way to each other, until one has a majority.
 class Participant {
  public:
   struct Settings {
@@ -44,22 +44,22 @@ class Participant {
   /// Whether another launcher does, as far as this one knows.
   bool follows_a_node() const { return leader_link() && !member_.was_served(); }
   /// The connection to its coordinator, if that is in another process.
-  std::optional<NodeId> leader_link() const { return leader_link_ == kLocal ? std::nullopt : leader_link_; }
+  std::optional<LinkId> leader_link() const { return leader_link_ == kLocal ? std::nullopt : leader_link_; }
   /// Some of the connections whose closing tells another launcher that this one has ended.
-  std::vector<NodeId> member_links(std::size_t most) const;
+  std::vector<LinkId> member_links(std::size_t most) const;
 
   /// Where this node answers calls, and NodeInfo::addresses.
-  void opened_door(std::string address, std::uint16_t port, std::set<std::string> addresses);
+  void opened_listener(std::string address, std::uint16_t port, std::set<std::string> addresses);
 
   /// Calls have odd ids. Connections that others open must have even ones, from 2 up.
-  void founded(NodeId link, TimePoint now);
-  void answered(NodeId link, std::string address, std::uint16_t port, TimePoint now);
-  /// `closed_door`: nothing of this job's listens there.
-  void failed(NodeId link, std::string why, bool closed_door, TimePoint now);
+  void founded(LinkId link, TimePoint now);
+  void answered(LinkId link, std::string address, std::uint16_t port, TimePoint now);
+  /// `port_closed`: nothing of this job's listens there.
+  void failed(LinkId link, std::string why, bool port_closed, TimePoint now);
   /// The host will never let this node in, or this node cannot do what it was told to.
-  void refused(NodeId link, Verdict verdict, TimePoint now);
-  void receive(NodeId link, const Message& message, TimePoint now);
-  void closed(NodeId link, LinkEnd how, TimePoint now);
+  void refused(LinkId link, Verdict verdict, TimePoint now);
+  void receive(LinkId link, const Message& message, TimePoint now);
+  void closed(LinkId link, LinkEnd how, TimePoint now);
 
   /// To be called at next_deadline(); more often does no harm.
   void advance(TimePoint now);
@@ -70,7 +70,7 @@ class Participant {
   using Target = Search::Target;
 
   /// What the calls are for.
-  enum class Quest {
+  enum class SearchGoal {
     none,
     redial,        ///< Its link seems stuck, and it has promised to back no other coordinator.
     coordinator,   ///< It has none, or is one that lacks a majority or news.
@@ -78,30 +78,30 @@ class Participant {
     warn_founder,  ///< It coordinates elsewhere, and a new launcher at the endpoint must not start a second group.
   };
 
-  static constexpr NodeId kLocal = 0;
+  static constexpr LinkId kLocal = 0;
 
   bool deliver(TimePoint now);
   void perform(Member::Action action, TimePoint now);
 
-  Quest quest(TimePoint now) const;
-  void begin_search(Quest quest, TimePoint now);
+  SearchGoal search_goal(TimePoint now) const;
+  void begin_search(SearchGoal search_goal, TimePoint now);
   void add_contacts(TimePoint now);
   void make_calls(TimePoint now);
-  void on_answer(Target& target, Standing standing, TimePoint now);
-  void on_visit(NodeId link, const Standing& visitor, TimePoint now);
+  void on_answer(Target& target, PeerStatus status, TimePoint now);
+  void on_visit(LinkId link, const PeerStatus& visitor, TimePoint now);
   void on_gone(Target& target, TimePoint now);
-  void note_end_of_leader(const Standing& other, TimePoint now);
-  void follow(NodeId link, Member::Leader leader, TimePoint now);
-  void meet(const Standing& other, TimePoint now);
-  bool may_follow(const Standing& other, TimePoint now) const;
+  void note_end_of_leader(const PeerStatus& other, TimePoint now);
+  void follow(LinkId link, Member::Leader leader, TimePoint now);
+  void meet(const PeerStatus& other, TimePoint now);
+  bool may_follow(const PeerStatus& other, TimePoint now) const;
   bool should_stand(TimePoint now) const;
   bool is_hopeless() const;
   bool is_refused_everywhere() const;
   void host(TimePoint now);
   void step_down(TimePoint now);
 
-  Standing standing(TimePoint now) const;
-  const Charters& charters() const;
+  PeerStatus status(TimePoint now) const;
+  const ConfigurationLog& configurations() const;
   bool has_elective_past() const;
   bool is_eligible() const;
 
@@ -109,17 +109,17 @@ class Participant {
   Member member_;
   Contact self_;
   std::optional<Coordinator> coordinator_;
-  int reigns_ = 0;
+  int terms_ = 0;
   bool founded_ = false;  // The coordinator here was started for owning the endpoint.
-  std::set<NodeId> followers_;
-  std::set<NodeId> visitors_;
+  std::set<LinkId> followers_;
+  std::set<LinkId> visitors_;
 
-  std::optional<NodeId> leader_link_;
-  std::optional<Contact> leader_;  // Also the last one.
-  std::vector<Contact> hearsay_;   // For the next search.
-  Quest quest_ = Quest::none;
+  std::optional<LinkId> leader_link_;
+  std::optional<Contact> leader_;   // Also the last one.
+  std::vector<Contact> referrals_;  // For the next search.
+  SearchGoal search_goal_ = SearchGoal::none;
   Search search_;
-  NodeId next_call_ = 1;
+  LinkId next_call_ = 1;
   std::optional<Verdict> refusal_;
   bool told_of_refusal_ = false;
 
@@ -128,4 +128,4 @@ class Participant {
   std::vector<Action> actions_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -1,19 +1,19 @@
 #include "rendezvous/protocol/past_coordinators.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
-void PastCoordinators::note_crash(const std::string& reign) {
-  crashed_ = reign;
-  ended_.insert(reign);
+void PastCoordinators::note_crash(const std::string& term) {
+  crashed_ = term;
+  ended_.insert(term);
 }
 
-void PastCoordinators::forget_reigns() {
+void PastCoordinators::forget_terms() {
   crashed_.clear();
   ended_.clear();
 }
 
-Duration PastCoordinators::leases_left(const Charters& charters, TimePoint now) const {
-  const auto* latest = charters.latest();
+Duration PastCoordinators::leases_left(const ConfigurationLog& configurations, TimePoint now) const {
+  const auto* latest = configurations.latest();
   if (latest == nullptr || latest->elective) return std::max(leases_end_, now) - now;
   // Without elections, whoever had the endpoint may have granted one.
   return std::max((vacancy_.lasts(now) ? vacancy_.since : now) + latest->rules.longest_lease(), now) - now;
@@ -25,4 +25,4 @@ void PastCoordinators::note_vacancy(bool has_lease, TimePoint now) {
   vacancy_.last_seen = now;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -2,22 +2,22 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// What a member knows for sure of coordinators that have ended, and of the leases that they may have left. Pure.
 class PastCoordinators {
  public:
-  void note_crash(const std::string& reign);
-  void note_step_down(const std::string& reign) { ended_.insert(reign); }
+  void note_crash(const std::string& term);
+  void note_step_down(const std::string& term) { ended_.insert(term); }
   /// For when the job has gone on under a coordinator that is known to be alive.
-  void forget_reigns();
+  void forget_terms();
   const std::set<std::string>& ended() const { return ended_; }
   /// The last that crashed, or nothing.
   const std::string& crashed() const { return crashed_; }
 
   void set_leases_end(TimePoint end) { leases_end_ = end; }
-  /// How long their leases may still run in a job with these charters.
-  Duration leases_left(const Charters& charters, TimePoint now) const;
+  /// How long their leases may still run in a job with these configurations.
+  Duration leases_left(const ConfigurationLog& configurations, TimePoint now) const;
 
   /// Nothing listens at the endpoint. That counts only after a crash, since a firewall can refuse calls too.
   void note_vacancy(bool has_lease, TimePoint now);
@@ -41,4 +41,4 @@ class PastCoordinators {
   Vacancy vacancy_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

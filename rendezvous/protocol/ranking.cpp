@@ -8,7 +8,7 @@
 #include "base/net/address.hpp"
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 bool is_loopback(const std::string& host) {
@@ -90,4 +90,4 @@ std::vector<Assignment> assign(std::span<const NodeInfo> group, Assignment commo
   return assignments;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -6,7 +6,7 @@
 
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Puts a group in rank order, as indices into `nodes`, whose first `survivors` are in their earlier order.
 ///
@@ -23,4 +23,4 @@ std::string coordinators_address(std::span<const NodeInfo> group);
 /// Completes `common` with the ranks and addresses of each node of a group that is in rank order.
 std::vector<Assignment> assign(std::span<const NodeInfo> group, Assignment common);
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

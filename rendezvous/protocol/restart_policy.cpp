@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 constexpr int kImmediateRestarts = 2;
@@ -21,4 +21,4 @@ std::optional<Duration> RestartPolicy::spend(Duration attempt_lasted) {
   return std::min(kFirstDelay * (1 << std::min(doublings, kMostDoublings)), max_delay_);
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

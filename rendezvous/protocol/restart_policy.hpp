@@ -4,7 +4,7 @@
 
 #include "base/time.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// The job's one restart budget. Two restarts in a row are immediate; after that the delay doubles
 /// from half a second, until an attempt lasts a minute and so ends the crash loop.
@@ -26,4 +26,4 @@ class RestartPolicy {
   int in_a_row_ = 0;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

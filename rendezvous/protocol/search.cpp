@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 using namespace std::chrono_literals;
@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 constexpr Duration kFirstPause = 2ms;
 constexpr Duration kLongestPause = 500ms;
 /// Bounds what callers can make this node remember.
-constexpr std::size_t kMostHearsay = 128;
+constexpr std::size_t kMostReferrals = 128;
 
 }  // namespace
 
@@ -27,11 +27,11 @@ Search::Target* Search::add(const Contact& contact, bool is_sure, TimePoint now)
       return &target;
     }
   }
-  if (!is_sure && targets_.size() >= kMostHearsay) return nullptr;
+  if (!is_sure && targets_.size() >= kMostReferrals) return nullptr;
   return &targets_.emplace_back(Target{.where = contact, .is_sure = is_sure, .due = now});
 }
 
-Search::Target* Search::on_link(NodeId link) {
+Search::Target* Search::on_link(LinkId link) {
   const auto found = std::ranges::find(targets_, link, &Target::link);
   return link == 0 || found == targets_.end() ? nullptr : &*found;
 }
@@ -39,7 +39,7 @@ Search::Target* Search::on_link(NodeId link) {
 const Search::Target* Search::of(const std::string& identity) const {
   const Target* found = nullptr;
   for (const Target& target : targets_) {
-    if (target.state == Target::State::answers && target.standing.self.identity == identity) return &target;
+    if (target.state == Target::State::answers && target.status.self.identity == identity) return &target;
     if (target.contact() != nullptr && target.contact()->identity == identity) found = &target;
   }
   return found;
@@ -58,4 +58,4 @@ TimePoint Search::next_deadline() const {
   return next;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -4,12 +4,12 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Open a connection, and answer with answered() or failed().
 struct Call {
-  NodeId link = 0;
-  std::variant<std::size_t, Contact> to;  ///< An entry of the endpoint's list, or a launcher's own door.
+  LinkId link = 0;
+  std::variant<std::size_t, Contact> to;  ///< An entry of the endpoint's list, or a launcher's own listener.
   bool may_found = false;                 ///< If the endpoint is this machine's, take it and answer with founded().
 };
 
@@ -17,16 +17,16 @@ struct Call {
 class Search {
  public:
   struct Target {
-    /// A door that `refuses` may only be behind a firewall, so unlike one that is `gone` it is called again.
+    /// A listener that `refuses` may only be behind a firewall, so unlike one that is `gone` it is called again.
     enum class State { unknown, unreachable, refuses, gone, answers };
 
     std::variant<std::size_t, Contact> where;
-    /// The address is known to have been this launcher's, so a closed door there proves its end.
+    /// The address is known to have been this launcher's, so a closed listener there proves its end.
     bool is_sure = false;
     State state = State::unknown;
-    Standing standing;  ///< If it answers.
+    PeerStatus status;  ///< If it answers.
     Contact reached;    ///< The address that led to it.
-    NodeId link = 0;    ///< Of the call under way.
+    LinkId link = 0;    ///< Of the call under way.
     TimePoint due;      ///< The next call, or the end of the wait for this one's answer.
     Duration pause{};
 
@@ -37,7 +37,7 @@ class Search {
   Target* add(std::size_t endpoint, TimePoint first_call);
   Target* add(const Contact& contact, bool is_sure, TimePoint now);
 
-  Target* on_link(NodeId link);
+  Target* on_link(LinkId link);
   /// What is known of a launcher, by whichever way.
   const Target* of(const std::string& identity) const;
   /// Notes the end of a call. One that is gone is not called again.
@@ -51,4 +51,4 @@ class Search {
   std::deque<Target> targets_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

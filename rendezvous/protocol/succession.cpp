@@ -1,9 +1,9 @@
 #include "rendezvous/protocol/succession.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 void Succession::note(const Join& join) {
-  replaced_.insert(join.ended_reigns.begin(), join.ended_reigns.end());
+  replaced_.insert(join.ended_terms.begin(), join.ended_terms.end());
   if (join.last && !join.resumes) broken_attempt_ = std::max(broken_attempt_, join.last->attempt);
   if (join.done) note(*join.done);
 }
@@ -13,14 +13,14 @@ void Succession::note(const Done& done) {
   attempt = std::max(attempt, done.attempt);
 }
 
-bool Succession::defers(const Charters& charters) const {
-  const auto* latest = charters.latest();
+bool Succession::defers(const ConfigurationLog& configurations) const {
+  const auto* latest = configurations.latest();
   if (latest == nullptr || !latest->elective || latest->verdict) return false;
   return latest->author != identity_ && !replaced_.contains(latest->author);
 }
 
-bool Succession::may_have_finished(const Charters& charters) const {
-  return finished_attempt_ + 1 == charters.latest()->next_attempt && broken_attempt_ < finished_attempt_;
+bool Succession::may_have_finished(const ConfigurationLog& configurations) const {
+  return finished_attempt_ + 1 == configurations.latest()->next_attempt && broken_attempt_ < finished_attempt_;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/messages.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Decides when an elected coordinator takes over from one that is only silent. Pure.
 ///
@@ -16,10 +16,10 @@ class Succession {
   /// For an attempt that another coordinator started.
   void note(const Done& done);
 
-  bool defers(const Charters& charters) const;
+  bool defers(const ConfigurationLog& configurations) const;
   /// Whether the predecessor's attempt may have succeeded, so that another could run a finished program again.
-  bool may_have_finished(const Charters& charters) const;
-  void take_over(const Charters& charters) { replaced_.insert(charters.latest()->author); }
+  bool may_have_finished(const ConfigurationLog& configurations) const;
+  void take_over(const ConfigurationLog& configurations) { replaced_.insert(configurations.latest()->author); }
 
  private:
   std::string identity_;
@@ -28,4 +28,4 @@ class Succession {
   int broken_attempt_ = -1;         // The last that is known to have no future.
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -2,7 +2,7 @@
 
 #include "base/time.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// Notices that this process did not run for a while, as after Ctrl-Z or `scontrol suspend`. Nobody could be heard in
 /// that time, so it must not count as anybody's silence. The owner has to wake by next_check().
@@ -29,4 +29,4 @@ inline void postpone(TimePoint& time, Duration delay) {
   if (time != kNever && time != TimePoint::min()) time += delay;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

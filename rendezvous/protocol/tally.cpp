@@ -1,6 +1,6 @@
 #include "rendezvous/protocol/tally.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 void Tally::add(NodeId id, const std::string& identity, int votes, TimePoint until) {
   if (votes <= 0 || !voters_.try_emplace(id, identity, votes, until).second) return;
@@ -24,11 +24,11 @@ void Tally::remove(NodeId id, bool is_dead) {
   const Voter voter = std::move(voters_.extract(id).mapped());
   present_.erase(voter.identity);
   present_votes_ -= voter.votes;
-  if (is_dead) strike_off(voter.identity, voter.votes);
+  if (is_dead) mark_dead(voter.identity, voter.votes);
   balance();
 }
 
-void Tally::strike_off(const std::string& identity, int votes) {
+void Tally::mark_dead(const std::string& identity, int votes) {
   if (present_.contains(identity)) return;
   if (dead_.try_emplace(identity, votes).second) dead_votes_ += votes;
   balance();
@@ -63,4 +63,4 @@ void Tally::balance() {
   }
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -5,9 +5,9 @@
 
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
-/// Counts the votes of one charter's members. Each supports the coordinator until some time, and promises to
+/// Counts the votes of one configuration's members. Each supports the coordinator until some time, and promises to
 /// help no other until then. Every call costs O(log N), since each ping makes one.
 class Tally {
  public:
@@ -19,7 +19,7 @@ class Tally {
   void remove(NodeId id, bool is_dead);
   /// The dead vote for nobody, so a majority of the others is enough. One that is still here is left until it is
   /// removed, or its votes would count twice.
-  void strike_off(const std::string& identity, int votes);
+  void mark_dead(const std::string& identity, int votes);
 
   /// Until when a majority's support lasts. TimePoint::min() if none is here.
   TimePoint majority_until() const {
@@ -53,4 +53,4 @@ class Tally {
   int strongest_votes_ = 0;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 namespace {
 
 std::string script_key(const Workload& workload) { return concat(workload.script, ' ', workload.program); }
@@ -52,4 +52,4 @@ std::optional<Workloads::Mismatch> Workloads::compare(const NodeInfo& newcomer, 
   return std::nullopt;
 }
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

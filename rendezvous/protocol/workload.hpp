@@ -6,7 +6,7 @@
 
 #include "rendezvous/protocol/job.hpp"
 
-namespace ddp::membership {
+namespace ddp::protocol {
 
 /// What the nodes of a job run, and as whom.
 ///
@@ -40,4 +40,4 @@ class Workloads {
   Counts commands_;
 };
 
-}  // namespace ddp::membership
+}  // namespace ddp::protocol

@@ -6,27 +6,27 @@
 #include "base/text.hpp"
 #include "rendezvous/transport/protocol_sniffer.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 using namespace std::chrono_literals;
 
 constexpr Duration kStagger = 250ms;
 /// Short enough that the first "waiting" line, at 3 s, can say that the endpoint is silent.
 constexpr Duration kAnswerTimeout = 2s;
 
-std::string explain(Dialer::Problem problem, const std::string& where, const std::string& detail) {
+std::string explain(ClientHandshake::Problem problem, const std::string& where, const std::string& detail) {
   switch (problem) {
-    case Dialer::Problem::unroutable: return concat(where, " cannot be reached: ", detail);
-    case Dialer::Problem::refused:
+    case ClientHandshake::Problem::unroutable: return concat(where, " cannot be reached: ", detail);
+    case ClientHandshake::Problem::refused:
       return concat(where, " refused the connection, so no ddplaunch listens at that address");
-    case Dialer::Problem::silent:
+    case ClientHandshake::Problem::silent:
       return concat(where, " is silent: the host is down, or a firewall drops connections to that port");
-    case Dialer::Problem::mute:
+    case ClientHandshake::Problem::mute:
       return concat(where, " accepts connections but is silent: it is not ddplaunch, or it is frozen");
-    case Dialer::Problem::foreign: return concat(where, " is not ddplaunch: another program has that port");
-    case Dialer::Problem::other_job:
+    case ClientHandshake::Problem::foreign: return concat(where, " is not ddplaunch: another program has that port");
+    case ClientHandshake::Problem::other_job:
       return concat(where, " serves ", detail.empty() ? "another job" : concat("the job '", detail, '\''),
                     ", not ours: check --rdzv-id, or start our node on that host");
   }
@@ -35,8 +35,8 @@ std::string explain(Dialer::Problem problem, const std::string& where, const std
 
 }  // namespace
 
-Dialer::Dialer(io::EventLoop& loop, std::vector<net::Address> addresses, Hello hello, std::optional<Secret> secret,
-               Handlers handlers)
+ClientHandshake::ClientHandshake(io::EventLoop& loop, std::vector<net::Address> addresses, Hello hello,
+                                 std::optional<Secret> secret, Handlers handlers)
     : loop_(loop),
       addresses_(std::move(addresses)),
       hello_(std::move(hello)),
@@ -46,7 +46,7 @@ Dialer::Dialer(io::EventLoop& loop, std::vector<net::Address> addresses, Hello h
   stagger_.after(0s, [this] { start_next(); });
 }
 
-void Dialer::start_next() {
+void ClientHandshake::start_next() {
   if (next_ == addresses_.size()) {
     if (!calls_.empty()) return;
     const auto [problem, text] = *worst_;
@@ -67,7 +67,7 @@ void Dialer::start_next() {
   call.deadline.after(kAnswerTimeout, [this, index] { fail(index, Problem::silent); });
 }
 
-void Dialer::on_connected(std::size_t index) {
+void ClientHandshake::on_connected(std::size_t index) {
   Call& call = calls_.at(index);
   if (const int error = net::connect_error(call.connecting->fd()); error != 0) {
     fail(index, error == ECONNREFUSED ? Problem::refused : Problem::unroutable, error_text(error));
@@ -84,7 +84,7 @@ void Dialer::on_connected(std::size_t index) {
   call.deadline.after(kAnswerTimeout, [this, index] { fail(index, Problem::mute); });
 }
 
-void Dialer::on_answer(std::size_t index, const Message& answer) {
+void ClientHandshake::on_answer(std::size_t index, const Message& answer) {
   Call& call = calls_.at(index);
   if (const auto* challenge = std::get_if<Challenge>(&answer);
       challenge != nullptr && secret_ && call.exchange.hosts_nonce.empty()) {
@@ -115,7 +115,7 @@ void Dialer::on_answer(std::size_t index, const Message& answer) {
   }
 }
 
-void Dialer::fail(std::size_t index, Problem problem, const std::string& detail) {
+void ClientHandshake::fail(std::size_t index, Problem problem, const std::string& detail) {
   calls_.erase(index);
   if (!worst_ || problem > worst_->first) {
     const auto& address = addresses_[index];
@@ -124,4 +124,4 @@ void Dialer::fail(std::size_t index, Problem problem, const std::string& detail)
   stagger_.after(0s, [this] { start_next(); });
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

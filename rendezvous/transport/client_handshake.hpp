@@ -6,24 +6,24 @@
 #include "rendezvous/transport/link.hpp"
 #include "rendezvous/transport/secret.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// One try at reaching a launcher among several addresses, with the caller's half of the handshake. They are tried
 /// in order, but one that is slow to answer does not hold up the next.
-class Dialer {
+class ClientHandshake {
  public:
   /// In rising order of how much each tells the user.
   enum class Problem { unroutable, refused, silent, mute, foreign, other_job };
 
   /// Exactly one handler is called, never from the constructor, and it may destroy the dialer.
   struct Handlers {
-    std::function<void(std::unique_ptr<Link>, const membership::Welcome&)> on_welcome;
-    std::function<void(const membership::Refusal&)> on_refusal;
+    std::function<void(std::unique_ptr<Link>, const protocol::Welcome&)> on_welcome;
+    std::function<void(const protocol::Refusal&)> on_refusal;
     std::function<void(Problem, const std::string&)> on_failure;
   };
 
-  Dialer(io::EventLoop& loop, std::vector<net::Address> addresses, membership::Hello hello,
-         std::optional<Secret> secret, Handlers handlers);
+  ClientHandshake(io::EventLoop& loop, std::vector<net::Address> addresses, protocol::Hello hello,
+                  std::optional<Secret> secret, Handlers handlers);
 
  private:
   struct Call {
@@ -36,12 +36,12 @@ class Dialer {
 
   void start_next();
   void on_connected(std::size_t index);
-  void on_answer(std::size_t index, const membership::Message& answer);
+  void on_answer(std::size_t index, const protocol::Message& answer);
   void fail(std::size_t index, Problem problem, const std::string& detail = {});
 
   io::EventLoop& loop_;
   std::vector<net::Address> addresses_;
-  membership::Hello hello_;
+  protocol::Hello hello_;
   std::optional<Secret> secret_;
   Handlers handlers_;
   io::Timer stagger_;
@@ -50,4 +50,4 @@ class Dialer {
   std::optional<std::pair<Problem, std::string>> worst_;
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

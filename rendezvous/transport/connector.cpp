@@ -6,19 +6,19 @@
 #include "base/net/tcp_table.hpp"
 #include "base/text.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
-using namespace membership;
+using namespace protocol;
 using Hosting = Endpoint::Hosting;
 
 namespace {
 
-constexpr Duration kLookUpPatience = std::chrono::minutes(1);  // Longer than the resolver tries its servers for.
+constexpr Duration kLookUpTimeout = std::chrono::minutes(1);  // Longer than the resolver tries its servers for.
 
 /// Calls back at once for a numeric host.
 void look_up(io::Background& background, const std::string& host, std::function<void(const net::Resolution&)> done) {
   if (const auto numeric = net::Address::parse(host)) return done({.addresses = {*numeric}});
-  background.run([host] { return net::look_up(host); }, kLookUpPatience,
+  background.run([host] { return net::look_up(host); }, kLookUpTimeout,
                  [done = std::move(done)](const auto& found) { done(found.value_or(net::no_answer())); });
 }
 
@@ -30,18 +30,19 @@ void explain_busy_port(io::Background& background, std::uint16_t port, std::func
   });
 }
 
-Caller::Caller(io::EventLoop& loop, const Endpoint& endpoint, std::string node_name, Doors& doors, Handlers handlers)
+Connector::Connector(io::EventLoop& loop, const Endpoint& endpoint, std::string node_name, Listeners& listeners,
+                     Handlers handlers)
     : loop_(loop),
       endpoint_(endpoint),
       node_name_(std::move(node_name)),
-      doors_(doors),
+      listeners_(listeners),
       handlers_(std::move(handlers)) {}
 
-void Caller::call(const Call& call) {
+void Connector::call(const Call& call) {
   calls_.try_emplace(call.link, loop_).first->second.start.at(TimePoint(), [this, call] { begin(call); });
 }
 
-void Caller::begin(const Call& call) {
+void Connector::begin(const Call& call) {
   if (const auto* contact = std::get_if<Contact>(&call.to)) {
     const auto address = net::Address::parse(contact->address, contact->port);
     return address ? dial(call, {*address}) : fail(call.link, "it has no address", false);
@@ -53,14 +54,14 @@ void Caller::begin(const Call& call) {
 }
 
 /// Null for a call to a contact.
-const Place* Caller::place_of(const Call& call) const {
+const HostPorts* Connector::place_of(const Call& call) const {
   const auto* index = std::get_if<std::size_t>(&call.to);
   if (index == nullptr) return nullptr;
   return *index == 0 ? &endpoint_ : &endpoint_.alternatives.at(*index - 1);
 }
 
-void Caller::on_resolved(const Call& call, const net::Resolution& resolution) {
-  const Place& place = *place_of(call);
+void Connector::on_resolved(const Call& call, const net::Resolution& resolution) {
+  const HostPorts& place = *place_of(call);
   const auto& addresses = resolution.addresses;
   if (addresses.empty())
     return fail(call.link, concat("the name ", place.host, " is unresolved: ", resolution.error), false);
@@ -77,17 +78,17 @@ void Caller::on_resolved(const Call& call, const net::Resolution& resolution) {
 }
 
 /// True if the call needs no dialling: this node hosts, or it must but cannot.
-bool Caller::try_founding(NodeId link) {
-  auto claim = FrontDoor::Claim::undecided;
+bool Connector::try_founding(LinkId link) {
+  auto claim = SharedPort::Claim::undecided;
   try {
-    claim = doors_.claim_endpoint();
+    claim = listeners_.claim_endpoint();
   } catch (const std::system_error& error) {
     refuse(link,
            Verdict::abandoned(concat("cannot listen on port ", endpoint_.ports.front(), ": ", error.code().message())));
     return true;
   }
-  port_busy_ = claim == FrontDoor::Claim::port_busy;
-  if (claim == FrontDoor::Claim::granted) {
+  port_busy_ = claim == SharedPort::Claim::port_busy;
+  if (claim == SharedPort::Claim::granted) {
     cancel(link);
     handlers_.on_founded(link);
     return true;
@@ -99,8 +100,8 @@ bool Caller::try_founding(NodeId link) {
   return true;
 }
 
-void Caller::dial(const Call& call, std::vector<net::Address> addresses) {
-  const NodeId link = call.link;
+void Connector::dial(const Call& call, std::vector<net::Address> addresses) {
+  const LinkId link = call.link;
   const auto on_welcome = [this, link](std::unique_ptr<Link> connection, const Welcome& welcome) {
     cancel(link);
     port_busy_ = false;
@@ -109,49 +110,51 @@ void Caller::dial(const Call& call, std::vector<net::Address> addresses) {
   const auto on_refusal = [this, link](const Refusal& refusal) {
     refuse(link, Verdict::abandoned("cannot join: " + refusal.reason, refusal.exit_status));
   };
-  const auto on_failure = [this, link, place = place_of(call)](Dialer::Problem problem, const std::string& why) {
-    const bool closed_door = problem == Dialer::Problem::refused || problem == Dialer::Problem::other_job;
-    if (place == &endpoint_ && port_busy_) return blame_port_holder(link, closed_door);
-    fail(link, why, closed_door);
+  const auto on_failure = [this, link, place = place_of(call)](ClientHandshake::Problem problem,
+                                                               const std::string& why) {
+    const bool port_closed =
+        problem == ClientHandshake::Problem::refused || problem == ClientHandshake::Problem::other_job;
+    if (place == &endpoint_ && port_busy_) return blame_port_holder(link, port_closed);
+    fail(link, why, port_closed);
   };
-  calls_.at(link).dialer.emplace(loop_, std::move(addresses), Hello{.job = endpoint_.job, .name = node_name_},
-                                 endpoint_.secret, Dialer::Handlers{on_welcome, on_refusal, on_failure});
+  calls_.at(link).handshake.emplace(loop_, std::move(addresses), Hello{.job = endpoint_.job, .name = node_name_},
+                                    endpoint_.secret, ClientHandshake::Handlers{on_welcome, on_refusal, on_failure});
 }
 
-void Caller::blame_port_holder(NodeId link, bool closed_door) {
+void Connector::blame_port_holder(LinkId link, bool port_closed) {
   // Finding the holder reads all of /proc, which is too much for every retry.
-  if (!busy_advice_.empty()) return fail(link, busy_advice_, closed_door);
+  if (!busy_advice_.empty()) return fail(link, busy_advice_, port_closed);
   explain_busy_port(calls_.at(link).background, endpoint_.ports.front(),
-                    [this, link, closed_door](const std::string& text) {
+                    [this, link, port_closed](const std::string& text) {
                       busy_advice_ = "it is not this job's: " + text;
-                      fail(link, busy_advice_, closed_door);
+                      fail(link, busy_advice_, port_closed);
                     });
 }
 
-void Caller::fail(NodeId link, std::string why, bool closed_door) {
+void Connector::fail(LinkId link, std::string why, bool port_closed) {
   cancel(link);
-  handlers_.on_failure(link, std::move(why), closed_door);
+  handlers_.on_failure(link, std::move(why), port_closed);
 }
 
-void Caller::refuse(NodeId link, Verdict verdict) {
+void Connector::refuse(LinkId link, Verdict verdict) {
   cancel(link);
   handlers_.on_refusal(link, std::move(verdict));
 }
 
-void Caller::claim_alternative() {
+void Connector::claim_alternative() {
   const auto& places = endpoint_.alternatives;
-  if (const auto named = std::ranges::find(places, node_name_, &Place::host); named != places.end()) {
-    return doors_.claim_alternative(*named);
+  if (const auto named = std::ranges::find(places, node_name_, &HostPorts::host); named != places.end()) {
+    return listeners_.claim_alternative(*named);
   }
-  for (const Place& place : places) {
+  for (const HostPorts& place : places) {
     look_up(alternative_look_ups_.emplace_back(loop_), place.host, [this, &place](const net::Resolution& resolution) {
-      if (std::ranges::any_of(resolution.addresses, net::is_local)) doors_.claim_alternative(place);
+      if (std::ranges::any_of(resolution.addresses, net::is_local)) listeners_.claim_alternative(place);
     });
   }
 }
 
-std::string Caller::address_advice() const {
-  const auto only = doors_.endpoint() != nullptr ? doors_.endpoint()->address() : std::nullopt;
+std::string Connector::address_advice() const {
+  const auto only = listeners_.endpoint() != nullptr ? listeners_.endpoint()->address() : std::nullopt;
   if (only && !only->is_loopback())
     return concat("this node listens on ", only->host(), " alone, so the others must use that address");
   if (!on_loopback_) return {};
@@ -167,4 +170,4 @@ std::string Caller::address_advice() const {
                 only ? ", so make that the endpoint here too" : "");
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -4,10 +4,10 @@
 #include "base/time.hpp"
 #include "rendezvous/transport/secret.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// A host, and the ports at which it may listen. It takes the first that is free.
-struct Place {
+struct HostPorts {
   std::string host;
   std::vector<std::uint16_t> ports;
 
@@ -17,12 +17,12 @@ struct Place {
 
 /// Where a job's nodes meet, who hosts that place, and whom it lets in. For a job of one node, the place is the
 /// store's, with a port if that is fixed.
-struct Endpoint : Place {
+struct Endpoint : HostPorts {
   enum class Hosting { if_address_is_local, always, never };
 
   std::string job;
   /// Nodes there do not start the job, but tell newcomers where its coordinator is.
-  std::vector<Place> alternatives;
+  std::vector<HostPorts> alternatives;
   Hosting hosting = Hosting::if_address_is_local;
   std::optional<Secret> secret;
   bool launcher_hosts_store = true;
@@ -30,4 +30,4 @@ struct Endpoint : Place {
   Duration close_timeout = std::chrono::seconds(2);  ///< How long the host waits for the others to hear the verdict.
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -2,7 +2,7 @@
 
 #include "rendezvous/protocol/codec.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 namespace {
 
 constexpr std::size_t kMostQueuedPosts = std::size_t{128} << 20;
@@ -31,14 +31,14 @@ Link::~Link() {
   if (connection_->backlog() > 0) connection_->abort();
 }
 
-membership::LinkEnd Link::end() const {
-  return connection_->is_broken() ? membership::LinkEnd::broken : membership::LinkEnd::closed;
+protocol::LinkEnd Link::end() const {
+  return connection_->is_broken() ? protocol::LinkEnd::broken : protocol::LinkEnd::closed;
 }
 
-void Link::send(const membership::Message& message) {
-  const bool is_post = std::holds_alternative<membership::Post>(message);
+void Link::send(const protocol::Message& message) {
+  const bool is_post = std::holds_alternative<protocol::Post>(message);
   if (is_post && connection_->backlog() > kMostQueuedPosts) return;
-  const auto frame = membership::encode_frame(message);
+  const auto frame = protocol::encode_frame(message);
   if (connection_->backlog() == 0) queued_essentials_ = 0;
   if (!is_post) queued_essentials_ += frame.size();
   if (queued_essentials_ > kMostQueuedEssentials) connection_->abort();
@@ -50,10 +50,10 @@ void Link::on_data(std::string_view bytes) {
   if (!handlers_->on_message) return;
   received_ += bytes;
   for (const std::weak_ptr alive = handlers_; !alive.expired() && handlers_->on_message;) {
-    std::optional<membership::Message> message;
+    std::optional<protocol::Message> message;
     try {
-      message = membership::take_frame(received_, size_limit_);
-    } catch (const membership::BadMessage&) {
+      message = protocol::take_frame(received_, size_limit_);
+    } catch (const protocol::BadMessage&) {
       connection_->abort();
       notify_closed(*handlers_);
       return;
@@ -64,4 +64,4 @@ void Link::on_data(std::string_view bytes) {
   }
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -3,7 +3,7 @@
 #include "base/io/connection.hpp"
 #include "rendezvous/protocol/codec.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// A connection that carries membership messages. Either handler may destroy it.
 ///
@@ -11,7 +11,7 @@ namespace ddp::meeting {
 class Link {
  public:
   struct Handlers {
-    std::function<void(const membership::Message&)> on_message;
+    std::function<void(const protocol::Message&)> on_message;
     /// The peer closed, or sent something that is not a message. Nothing follows, and end() tells which.
     std::function<void()> on_closed;
   };
@@ -24,9 +24,9 @@ class Link {
   ~Link();
 
   void set_handlers(Handlers handlers) { *handlers_ = std::move(handlers); }
-  void trust() { size_limit_ = membership::kMaxMessageSize; }
-  void send(const membership::Message& message);
-  membership::LinkEnd end() const;
+  void trust() { size_limit_ = protocol::kMaxMessageSize; }
+  void send(const protocol::Message& message);
+  protocol::LinkEnd end() const;
   int fd() const { return connection_->fd(); }
 
  private:
@@ -39,4 +39,4 @@ class Link {
   std::size_t queued_essentials_ = 0;  // Bytes other than Posts, since the backlog was last empty.
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -3,23 +3,23 @@
 #include "rendezvous/transport/endpoint.hpp"
 #include "rendezvous/transport/shared_port.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// Everywhere that one launcher listens for others: the endpoint if it is this node's, and ports of its own at which
-/// it can be asked to succeed the coordinator. Once open, a door stays open, since a closed one tells others that
+/// it can be asked to succeed the coordinator. Once open, a listener stays open, since a closed one tells others that
 /// the launcher is dead.
-class Doors {
+class Listeners {
  public:
   /// `narrow`: nobody needs an address that the endpoint does not name.
-  Doors(io::EventLoop& loop, const Endpoint& endpoint, bool narrow, FrontDoor::Handlers handlers);
+  Listeners(io::EventLoop& loop, const Endpoint& endpoint, bool narrow, SharedPort::Handlers handlers);
 
   /// Throws std::system_error if a port can never be had.
-  FrontDoor::Claim claim_endpoint();
+  SharedPort::Claim claim_endpoint();
   /// Null unless that was granted.
-  FrontDoor* endpoint() { return front_ ? &*front_ : nullptr; }
+  SharedPort* endpoint() { return primary_ ? &*primary_ : nullptr; }
 
   /// For a place that is known to be this machine. A node has one at most.
-  void claim_alternative(const Place& place);
+  void claim_alternative(const HostPorts& place);
 
   /// A free port on that address, or on all. 0 if none is to be had.
   std::uint16_t open_own(const std::optional<net::Address>& address);
@@ -34,18 +34,18 @@ class Doors {
   void close();
 
  private:
-  std::optional<net::Address> address_for(const Place& place) const;
+  std::optional<net::Address> address_for(const HostPorts& place) const;
   std::vector<std::optional<net::Address>> addresses() const;
 
   io::EventLoop& loop_;
   const Endpoint& endpoint_;
   bool narrow_;
-  FrontDoor::Handlers handlers_;
-  std::optional<FrontDoor> front_;
-  std::optional<FrontDoor> side_;
-  Lobby lobby_;
+  SharedPort::Handlers handlers_;
+  std::optional<SharedPort> primary_;
+  std::optional<SharedPort> side_;
+  ProtocolSniffer sniffer_;
   bool closed_ = false;
   std::map<std::string, io::Listener> own_;  // By address.
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

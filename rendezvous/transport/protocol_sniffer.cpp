@@ -7,9 +7,9 @@
 
 #include "rendezvous/protocol/codec.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
-using namespace membership;
+using namespace protocol;
 
 namespace {
 
@@ -37,46 +37,46 @@ std::optional<Hello> take_hello(std::string& bytes) {
   return std::get<Hello>(*message);
 }
 
-void Lobby::enter(UniqueFd socket) {
+void ProtocolSniffer::enter(UniqueFd socket) {
   if (speaks_c10d(socket.get())) return handlers_.on_store_client(std::move(socket));  // Most have spoken already.
-  if (visitors_.size() >= most_) visitors_.erase(visitors_.begin());
+  if (pending_.size() >= most_) pending_.erase(pending_.begin());
   const auto id = next_id_++;
-  visitors_.try_emplace(id, loop_, std::move(socket)).first->second.socket.when_readable([this, id] {
+  pending_.try_emplace(id, loop_, std::move(socket)).first->second.socket.when_readable([this, id] {
     on_readable(id);
   });
 }
 
-void Lobby::drop_silent() {
-  std::erase_if(visitors_, [](const auto& entry) { return entry.second.greeting.empty(); });
+void ProtocolSniffer::drop_silent() {
+  std::erase_if(pending_, [](const auto& entry) { return entry.second.greeting.empty(); });
 }
 
-void Lobby::on_readable(std::uint64_t id) {
-  Visitor& visitor = visitors_.at(id);
-  const auto leave = [&] { return visitors_.extract(id).mapped().socket.release(); };
+void ProtocolSniffer::on_readable(std::uint64_t id) {
+  Pending& connection = pending_.at(id);
+  const auto leave = [&] { return pending_.extract(id).mapped().socket.release(); };
   std::array<char, kLongestGreeting> buffer;
 
-  if (visitor.greeting.empty()) {
-    if (speaks_c10d(visitor.socket.fd())) {
+  if (connection.greeting.empty()) {
+    if (speaks_c10d(connection.socket.fd())) {
       handlers_.on_store_client(leave());
       return;
     }
-    visitor.deadline.after(kGreetingTimeout, [this, id] { visitors_.erase(id); });
+    connection.deadline.after(kGreetingTimeout, [this, id] { pending_.erase(id); });
   }
-  const ssize_t received = ::recv(visitor.socket.fd(), buffer.data(), buffer.size(), 0);
+  const ssize_t received = ::recv(connection.socket.fd(), buffer.data(), buffer.size(), 0);
   if (received == 0 || (received < 0 && errno != EAGAIN)) {
     leave();
     return;
   }
-  if (received > 0) visitor.greeting.append(buffer.data(), static_cast<std::size_t>(received));
+  if (received > 0) connection.greeting.append(buffer.data(), static_cast<std::size_t>(received));
   try {
-    if (const auto hello = take_hello(visitor.greeting)) {
+    if (const auto hello = take_hello(connection.greeting)) {
       handlers_.on_agent(leave(), *hello);
     } else {
-      visitor.socket.when_readable([this, id] { on_readable(id); });
+      connection.socket.when_readable([this, id] { on_readable(id); });
     }
   } catch (const BadMessage&) {
     leave();
   }
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

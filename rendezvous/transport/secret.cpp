@@ -8,7 +8,7 @@
 
 #include "base/text.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 namespace {
 
 using Bytes = std::array<unsigned char, 32>;
@@ -51,4 +51,4 @@ bool Secret::accepts(std::string_view proof, Side side, const Exchange& exchange
   return proof.size() == expected.size() && ::sodium_memcmp(bytes_of(proof), expected.data(), proof.size()) == 0;
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

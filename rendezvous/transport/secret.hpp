@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// What two ends prove that they share. It holds only a hash of the user's text, and never shows that.
 class Secret {
@@ -32,4 +32,4 @@ class Secret {
   std::array<unsigned char, 32> key_{};
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

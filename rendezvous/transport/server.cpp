@@ -4,9 +4,9 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
-using namespace membership;
+using namespace protocol;
 
 Server::Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings,
                std::function<void(const Notice&)> log)
@@ -14,29 +14,29 @@ Server::Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings
       warn_([this](const std::string& text) { log_({Notice::Level::warning, text}); }),
       pool_({.identity = settings.identity, .name = net::host_name()}, Clock::now()),
       links_(loop, {.on_message =
-                        [this](NodeId id, const Message& message) {
+                        [this](LinkId id, const Message& message) {
                           pool_.receive(id, job_of_.at(id), message, Clock::now());
                           pump();
                         },
                     .on_closed =
-                        [this](NodeId id, LinkEnd how) {
+                        [this](LinkId id, LinkEnd how) {
                           job_of_.erase(id);
                           pool_.closed(id, how, Clock::now());
                           pump();
                         }}),
-      reception_(
+      handshake_(
           loop, settings.secret,
           {.make_welcome = [confined = net::local_address(listening.get()).is_loopback()](
                                const net::Address&) { return Welcome{.standalone = true, .confined = confined}; },
            .on_admitted = [this](std::unique_ptr<Link> link,
                                  const Hello& hello) { job_of_[links_.accept(std::move(link))] = hello.job; },
            .on_trouble = warn_}),
-      lobby_(loop,
-             {.on_agent = [this](UniqueFd socket, const Hello& hello) { reception_.greet(std::move(socket), hello); },
-              .on_store_client = [this](UniqueFd client) { on_store_client(std::move(client)); }},
-             settings.serves_store ? 2 : 5),
+      sniffer_(loop,
+               {.on_agent = [this](UniqueFd socket, const Hello& hello) { handshake_.greet(std::move(socket), hello); },
+                .on_store_client = [this](UniqueFd client) { on_store_client(std::move(client)); }},
+               settings.serves_store ? 2 : 5),
       listener_(
-          loop, std::move(listening), [this](UniqueFd socket) { lobby_.enter(std::move(socket)); }, warn_),
+          loop, std::move(listening), [this](UniqueFd socket) { sniffer_.enter(std::move(socket)); }, warn_),
       timer_(loop) {
   if (settings.serves_store) store_.emplace(loop, settings.store_memory_limit, std::nullopt, warn_);
 }
@@ -65,4 +65,4 @@ void Server::pump() {
   });
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

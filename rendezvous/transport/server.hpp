@@ -6,7 +6,7 @@
 #include "rendezvous/transport/server_handshake.hpp"
 #include "rendezvous/transport/store_host.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// A CoordinatorPool's I/O, on one port, which may serve a plain c10d store as well.
 class Server {
@@ -19,24 +19,24 @@ class Server {
   };
 
   Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings,
-         std::function<void(const membership::Notice&)> log);
+         std::function<void(const protocol::Notice&)> log);
 
  private:
   void on_store_client(UniqueFd client);
   void pump();
 
-  std::function<void(const membership::Notice&)> log_;
+  std::function<void(const protocol::Notice&)> log_;
   std::function<void(const std::string&)> warn_;
-  membership::CoordinatorPool pool_;
-  std::map<membership::NodeId, std::string> job_of_;
-  Switchboard links_;
-  Reception reception_;
+  protocol::CoordinatorPool pool_;
+  std::map<protocol::LinkId, std::string> job_of_;
+  LinkTable links_;
+  ServerHandshake handshake_;
   std::optional<StoreHost> store_;
   std::size_t most_store_clients_ = share_of_descriptors(4);
   bool told_of_store_ = false;
-  Lobby lobby_;
+  ProtocolSniffer sniffer_;
   io::Listener listener_;
   io::Timer timer_;
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

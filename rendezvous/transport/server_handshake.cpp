@@ -6,10 +6,10 @@
 #include "base/text.hpp"
 #include "rendezvous/protocol/codec.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 
 constexpr int kRefusalsToldPerMinute = 3;
 constexpr std::size_t kLongestName = 80;
@@ -29,7 +29,7 @@ void reply(const UniqueFd& socket, const Message& message) {
   ::send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL);
 }
 
-void Reception::greet(UniqueFd socket, const Hello& hello) {
+void ServerHandshake::greet(UniqueFd socket, const Hello& hello) {
   auto link = std::make_unique<Link>(loop_, std::move(socket), Link::Handlers{}, kLongestGreeting);
   if (hello.protocol != kProtocolVersion) {
     refuse(*link, concat(name_of(hello), " speaks protocol version ", hello.protocol, ", but ", net::host_name(),
@@ -42,7 +42,7 @@ void Reception::greet(UniqueFd socket, const Hello& hello) {
   } else {
     if (callers_.size() >= most_) callers_.erase(callers_.begin());
     const auto id = next_id_++;
-    Caller& caller = callers_.try_emplace(id, loop_, hello).first->second;
+    Pending& caller = callers_.try_emplace(id, loop_, hello).first->second;
     caller.nonce = secret_->make_nonce();
     caller.deadline.after(kGreetingTimeout, [this, id] { callers_.erase(id); });
     link->set_handlers({.on_message = [this, id](const Message& message) { on_response(id, message); },
@@ -52,9 +52,9 @@ void Reception::greet(UniqueFd socket, const Hello& hello) {
   }
 }
 
-void Reception::on_response(std::uint64_t id, const Message& message) {
+void ServerHandshake::on_response(std::uint64_t id, const Message& message) {
   const auto entry = callers_.extract(id);
-  Caller& caller = entry.mapped();
+  Pending& caller = entry.mapped();
   const Secret::Exchange exchange{Secret::subject_of_job(caller.hello.job), caller.hello.nonce, caller.nonce};
   const auto* response = std::get_if<Response>(&message);
   if (response != nullptr && secret_->accepts(response->proof, Secret::Side::caller, exchange)) {
@@ -65,7 +65,7 @@ void Reception::on_response(std::uint64_t id, const Message& message) {
   }
 }
 
-void Reception::admit(std::unique_ptr<Link> link, const Hello& hello, std::string proof) {
+void ServerHandshake::admit(std::unique_ptr<Link> link, const Hello& hello, std::string proof) {
   const auto peer = net::peer_address(link->fd());
   if (!peer) return;
   Welcome welcome = handlers_.make_welcome(*peer);
@@ -76,7 +76,7 @@ void Reception::admit(std::unique_ptr<Link> link, const Hello& hello, std::strin
   handlers_.on_admitted(std::move(link), hello);
 }
 
-void Reception::refuse(Link& link, const std::string& reason) {
+void ServerHandshake::refuse(Link& link, const std::string& reason) {
   link.send(Refusal{reason});
   if (const auto now = Clock::now(); now >= minute_ends_) {
     minute_ends_ = now + std::chrono::minutes(1);
@@ -88,4 +88,4 @@ void Reception::refuse(Link& link, const std::string& reason) {
   handlers_.on_trouble(concat("refused a node", peer ? " at " + peer->host() : "", ": ", reason));
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -3,7 +3,7 @@
 #include "base/net/socket.hpp"
 #include "base/text.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 StoreHost::StoreHost(io::EventLoop& loop, std::optional<std::size_t> memory_limit,
                      std::optional<std::set<std::string>> members,
@@ -30,4 +30,4 @@ void StoreHost::adopt(UniqueFd client) {
   service_.adopt(std::move(client));
 }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -5,7 +5,7 @@
 #include "base/io/listener.hpp"
 #include "rendezvous/store/service.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 
 /// One attempt's store, and who may use it. Destroying it closes all its connections.
 class StoreHost {
@@ -29,4 +29,4 @@ class StoreHost {
   std::optional<io::Listener> listener_;
 };
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

@@ -12,16 +12,16 @@
 #include "rendezvous/transport/server_handshake.hpp"
 #include "rendezvous/transport/store_host.hpp"
 
-namespace ddp::meeting {
+namespace ddp::transport {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 
 constexpr std::size_t kMostOwnAddresses = 64;
 
 }  // namespace
 
-class Meeting::Impl {
+class Transport::Impl {
  public:
   Impl(io::EventLoop& loop, Participant& participant, Endpoint endpoint, JobRules rules, NodeInfo node,
        Handlers handlers)
@@ -32,27 +32,28 @@ class Meeting::Impl {
         node_(std::move(node)),
         handlers_(std::move(handlers)),
         links_(loop,
-               {.on_message = [this](NodeId id, const Message& message) { tell(&Participant::receive, id, message); },
+               {.on_message = [this](LinkId id, const Message& message) { tell(&Participant::receive, id, message); },
                 .on_closed =
-                    [this](NodeId id, LinkEnd how) {
+                    [this](LinkId id, LinkEnd how) {
                       forget(id);
                       tell(&Participant::closed, id, how);
                     }}),
-        reception_(loop, endpoint_.secret,
+        handshake_(loop, endpoint_.secret,
                    {.make_welcome = [this](const net::Address& caller) { return make_welcome(caller); },
                     .on_admitted = [this](std::unique_ptr<Link> link, const Hello&) { links_.accept(std::move(link)); },
                     .on_trouble = handlers_.on_trouble}),
-        doors_(loop, endpoint_, node_.chosen_address.empty(),
-               {.callers = {.on_agent = std::bind_front(&Impl::on_agent, this),
-                            .on_store_client = std::bind_front(&Impl::on_store_client, this)},
-                .on_trouble = handlers_.on_trouble}),
-        caller_(
-            loop, endpoint_, node_.name, doors_,
-            {.on_founded = [this](NodeId id) { found(id, doors_.endpoint()->address(), doors_.endpoint()->port()); },
+        listeners_(loop, endpoint_, node_.chosen_address.empty(),
+                   {.callers = {.on_agent = std::bind_front(&Impl::on_agent, this),
+                                .on_store_client = std::bind_front(&Impl::on_store_client, this)},
+                    .on_trouble = handlers_.on_trouble}),
+        connector_(
+            loop, endpoint_, node_.name, listeners_,
+            {.on_founded =
+                 [this](LinkId id) { found(id, listeners_.endpoint()->address(), listeners_.endpoint()->port()); },
              .on_welcome = std::bind_front(&Impl::on_welcome, this),
-             .on_failure = [this](NodeId id, const std::string& why,
-                                  bool closed_door) { tell(&Participant::failed, id, why, closed_door); },
-             .on_refusal = [this](NodeId id, const Verdict& verdict) { tell(&Participant::refused, id, verdict); }}),
+             .on_failure = [this](LinkId id, const std::string& why,
+                                  bool port_closed) { tell(&Participant::failed, id, why, port_closed); },
+             .on_refusal = [this](LinkId id, const Verdict& verdict) { tell(&Participant::refused, id, verdict); }}),
         founding_(loop),
         background_(loop) {
     if (!net::Address::parse(endpoint_.host)) {
@@ -62,12 +63,12 @@ class Meeting::Impl {
   }
 
   void call(const Call& call) {
-    if (!alone()) return caller_.call(call);
+    if (!alone()) return connector_.call(call);
     founding_.at(TimePoint(), [this, id = call.link] { found(id, net::Address::parse(endpoint_.host), 0); });
   }
 
   void send(const Transmit& transmit) {
-    const NodeId link = transmit.link;
+    const LinkId link = transmit.link;
     const auto* join = std::get_if<Join>(&transmit.message);
     const auto route = routes_.find(link);
     const bool completes = join != nullptr && route != routes_.end();
@@ -84,17 +85,17 @@ class Meeting::Impl {
     }));
   }
 
-  void close(NodeId link) {
-    caller_.cancel(link);
+  void close(LinkId link) {
+    connector_.cancel(link);
     forget(link);
     links_.close(link);
   }
 
-  std::optional<std::vector<UniqueFd>> new_signs_of_life() {
-    auto descriptors = doors_.descriptors();
+  std::optional<std::vector<UniqueFd>> new_liveness_sockets() {
+    auto descriptors = listeners_.descriptors();
     auto signs = std::pair(descriptors, participant_.member_links(net::kMaxDescriptors));
     if (signs == last_signs_) return std::nullopt;
-    for (const NodeId link : signs.second) descriptors.push_back(links_.fd(link));
+    for (const LinkId link : signs.second) descriptors.push_back(links_.fd(link));
     last_signs_ = std::move(signs);
     std::vector<UniqueFd> copies;
     for (const int fd : descriptors) {
@@ -104,8 +105,8 @@ class Meeting::Impl {
     return copies;
   }
 
-  void close_doors() {
-    doors_.close();
+  void close_listeners() {
+    listeners_.close();
     ungreeted_.clear();
   }
 
@@ -130,8 +131,8 @@ class Meeting::Impl {
       store_.emplace(loop_, endpoint_.store_memory_limit,
                      endpoint_.secret ? std::optional(std::move(members)) : std::nullopt, handlers_.on_trouble);
     }
-    const FrontDoor* door = is_founder_ ? doors_.endpoint() : nullptr;
-    if (share && door != nullptr && door->listens()) return {attempt, door->port(), true};
+    const SharedPort* listener = is_founder_ ? listeners_.endpoint() : nullptr;
+    if (share && listener != nullptr && listener->listens()) return {attempt, listener->port(), true};
 
     auto listening = listen_for_store();
     const auto port = net::local_address(listening.get()).port();
@@ -140,13 +141,13 @@ class Meeting::Impl {
   }
 
   void close_store() {
-    if (store_ && doors_.endpoint() != nullptr) doors_.endpoint()->drop_silent();
+    if (store_ && listeners_.endpoint() != nullptr) listeners_.endpoint()->drop_silent();
     store_.reset();
   }
 
   const store::Service* store() const { return store_ ? &store_->service() : nullptr; }
 
-  std::string address_advice() const { return caller_.address_advice(); }
+  std::string address_advice() const { return connector_.address_advice(); }
 
  private:
   struct Held {
@@ -158,7 +159,7 @@ class Meeting::Impl {
   std::uint16_t store_port() const { return alone() && !endpoint_.ports.empty() ? endpoint_.ports.front() : 0; }
 
   /// Sends what was held back, up to a Join whose test of the networks is still running.
-  void release(NodeId link) {
+  void release(LinkId link) {
     auto queue = held_.extract(link);
     if (!queue) return;
     for (auto& messages = queue.mapped(); !messages.empty() && !messages.front()->awaits_test; messages.pop_front())
@@ -166,24 +167,24 @@ class Meeting::Impl {
     if (!queue.mapped().empty()) held_.insert(std::move(queue));
   }
 
-  void forget(NodeId link) {
+  void forget(LinkId link) {
     routes_.erase(link);
     held_.erase(link);
   }
 
   void on_agent(UniqueFd socket, const Hello& hello) {
     const auto peer = net::peer_address(socket.get());
-    if (offer_ || !peer || net::is_local(*peer)) return reception_.greet(std::move(socket), hello);
+    if (offer_ || !peer || net::is_local(*peer)) return handshake_.greet(std::move(socket), hello);
     ungreeted_.emplace_back(std::move(socket), hello);
     if (ungreeted_.size() > 1) return;
     handlers_.make_welcome(lifetime_.guard([this](Welcome offer) {
       offer_ = std::move(offer);
-      for (auto& [waiting, its_hello] : std::exchange(ungreeted_, {})) reception_.greet(std::move(waiting), its_hello);
+      for (auto& [waiting, its_hello] : std::exchange(ungreeted_, {})) handshake_.greet(std::move(waiting), its_hello);
     }));
   }
 
   template <class... Parameters>
-  void tell(void (Participant::*news)(NodeId, Parameters...), NodeId id, auto&&... arguments) {
+  void tell(void (Participant::*news)(LinkId, Parameters...), LinkId id, auto&&... arguments) {
     (participant_.*news)(id, arguments..., Clock::now());
     handlers_.on_news();
   }
@@ -192,20 +193,20 @@ class Meeting::Impl {
     if (store_ && !store_->listens()) store_->adopt(std::move(client));
   }
 
-  void found(NodeId id, const std::optional<net::Address>& address, std::uint16_t port) {
+  void found(LinkId id, const std::optional<net::Address>& address, std::uint16_t port) {
     is_founder_ = true;
     own_address_ = address;
-    participant_.opened_door(address ? address->host() : "127.0.0.1", port, addresses_for_store());
+    participant_.opened_listener(address ? address->host() : "127.0.0.1", port, addresses_for_store());
     tell(&Participant::founded, id);
   }
 
   Welcome make_welcome(const net::Address& caller) const {
     Welcome welcome = net::is_local(caller) ? Welcome{} : offer_.value_or(Welcome{});
-    welcome.confined = doors_.are_confined();
+    welcome.confined = listeners_.are_confined();
     return welcome;
   }
 
-  void on_welcome(NodeId id, std::unique_ptr<Link> link, const Welcome& welcome) {
+  void on_welcome(LinkId id, std::unique_ptr<Link> link, const Welcome& welcome) {
     const auto peer = net::peer_address(link->fd());
     if (!peer) return tell(&Participant::failed, id, "the connection was reset", false);
     routes_.emplace(id, Route{net::local_address(link->fd()).host(), *peer, welcome});
@@ -213,7 +214,7 @@ class Meeting::Impl {
     tell(&Participant::answered, id, peer->host(), peer->port());
   }
 
-  Join completed(Join join, NodeId link) {
+  Join completed(Join join, LinkId link) {
     const auto& [own_host, dialled, welcome] = routes_.at(link);
     const auto own = net::local_address(links_.fd(link));
     // Other machines reach a node on the coordinator's machine wherever they reach the coordinator.
@@ -227,11 +228,11 @@ class Meeting::Impl {
     const auto seen_as = welcome.caller.substr(0, welcome.caller.rfind(':'));
     if (endpoint_.secret)
       node.addresses.emplace(seen_as.starts_with('[') ? seen_as.substr(1, seen_as.size() - 2) : seen_as);
-    // Behind address translation or a tunnel, others would knock at the wrong door and take this node for dead.
+    // Behind address translation or a tunnel, others would connect to the wrong address and take this node for dead.
     const bool may_succeed = rules_.allows_successor() && !welcome.standalone && welcome.caller == own.text();
-    node.door = may_succeed ? doors_.open_own(own_address_) : 0;
-    participant_.opened_door(own_address_ ? own_address_->host() : own_host, node.door, node.addresses);
-    if (may_succeed && !std::exchange(claimed_alternative_, true)) caller_.claim_alternative();
+    node.listen_port = may_succeed ? listeners_.open_own(own_address_) : 0;
+    participant_.opened_listener(own_address_ ? own_address_->host() : own_host, node.listen_port, node.addresses);
+    if (may_succeed && !std::exchange(claimed_alternative_, true)) connector_.claim_alternative();
     return join;
   }
 
@@ -250,7 +251,7 @@ class Meeting::Impl {
     // Where rank 0 is to host the store, this only finds a port, and PyTorch wants it on all addresses.
     const bool is_ours = node_.chosen_address.empty() && endpoint_.launcher_hosts_store;
     // A coordinator's store is named to each node by the address which that node has dialled.
-    const bool has_one_address = own_address_ && (!participant_.coordinates() || doors_.are_only_at(*own_address_));
+    const bool has_one_address = own_address_ && (!participant_.coordinates() || listeners_.are_only_at(*own_address_));
     const bool narrow = alone() || (is_ours && has_one_address);
     return net::listen_at(narrow ? own_address_ : std::nullopt, store_port());
   }
@@ -262,19 +263,19 @@ class Meeting::Impl {
   NodeInfo node_;
   Handlers handlers_;
 
-  std::pair<std::vector<int>, std::vector<NodeId>> last_signs_;
+  std::pair<std::vector<int>, std::vector<LinkId>> last_signs_;
   bool is_founder_ = false;
   bool claimed_alternative_ = false;
   std::optional<net::Address> own_address_;  // The only one at which others need this node, if that is known.
 
-  std::map<NodeId, Route> routes_;
-  std::map<NodeId, std::deque<std::shared_ptr<Held>>> held_;
+  std::map<LinkId, Route> routes_;
+  std::map<LinkId, std::deque<std::shared_ptr<Held>>> held_;
   std::optional<Welcome> offer_;
   std::vector<std::pair<UniqueFd, Hello>> ungreeted_;  // They wait for the offer.
-  Switchboard links_;
-  Reception reception_;
-  Doors doors_;
-  Caller caller_;
+  LinkTable links_;
+  ServerHandshake handshake_;
+  Listeners listeners_;
+  Connector connector_;
   io::Timer founding_;
   io::Background background_;
   io::Lifetime lifetime_;
@@ -282,23 +283,24 @@ class Meeting::Impl {
   std::optional<StoreHost> store_;
 };
 
-Meeting::Meeting(io::EventLoop& loop, Participant& participant, Endpoint endpoint, JobRules rules, NodeInfo node,
-                 Handlers handlers)
+Transport::Transport(io::EventLoop& loop, Participant& participant, Endpoint endpoint, JobRules rules, NodeInfo node,
+                     Handlers handlers)
     : impl_(std::make_unique<Impl>(loop, participant, std::move(endpoint), std::move(rules), std::move(node),
                                    std::move(handlers))) {}
-Meeting::~Meeting() = default;
+Transport::~Transport() = default;
 
-void Meeting::call(const Call& call) { impl_->call(call); }
-void Meeting::send(const Transmit& transmit) { impl_->send(transmit); }
-void Meeting::close(NodeId link) { impl_->close(link); }
-std::optional<std::vector<UniqueFd>> Meeting::new_signs_of_life() { return impl_->new_signs_of_life(); }
-void Meeting::close_doors() { impl_->close_doors(); }
-void Meeting::admit(const Admit& admit) { impl_->admit(admit); }
-std::optional<StoreOpened> Meeting::open_store(int attempt, const std::function<void(const std::string&)>& on_failure) {
+void Transport::call(const Call& call) { impl_->call(call); }
+void Transport::send(const Transmit& transmit) { impl_->send(transmit); }
+void Transport::close(LinkId link) { impl_->close(link); }
+std::optional<std::vector<UniqueFd>> Transport::new_liveness_sockets() { return impl_->new_liveness_sockets(); }
+void Transport::close_listeners() { impl_->close_listeners(); }
+void Transport::admit(const Admit& admit) { impl_->admit(admit); }
+std::optional<StoreOpened> Transport::open_store(int attempt,
+                                                 const std::function<void(const std::string&)>& on_failure) {
   return impl_->open_store(attempt, on_failure);
 }
-void Meeting::close_store() { impl_->close_store(); }
-const store::Service* Meeting::store() const { return impl_->store(); }
-std::string Meeting::address_advice() const { return impl_->address_advice(); }
+void Transport::close_store() { impl_->close_store(); }
+const store::Service* Transport::store() const { return impl_->store(); }
+std::string Transport::address_advice() const { return impl_->address_advice(); }
 
-}  // namespace ddp::meeting
+}  // namespace ddp::transport

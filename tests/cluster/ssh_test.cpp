@@ -1,4 +1,4 @@
-// The pure parts of --hosts: lists of hosts, frames and the Fleet, on a simulated clock.
+// The pure parts of --hosts: lists of hosts, frames and the JobController, on a simulated clock.
 
 #include <catch2/catch.hpp>
 #include <csignal>
@@ -9,7 +9,7 @@
 
 using namespace ddp;
 using namespace ddp::launcher;
-using namespace ddp::launcher::remote;
+using namespace ddp::launcher::ssh;
 using namespace std::chrono_literals;
 using namespace std::string_literals;
 using Type = Frame::Type;
@@ -25,36 +25,38 @@ std::string shown(const std::vector<Host>& hosts) {
 
 struct ThreeHosts {
   ThreeHosts() {
-    for (std::size_t host = 0; host < 3; ++host) fleet.greeted(host, "1", now);
-    fleet.receive(0, {Type::offer, {"4000", "10.0.0.1", "10.1.0.1"}}, now);
-    fleet.receive(1, {Type::reached, {"10.0.0.1"}}, now);
+    for (std::size_t host = 0; host < 3; ++host) controller.greeted(host, "1", now);
+    controller.receive(0, {Type::offer, {"4000", "10.0.0.1", "10.1.0.1"}}, now);
+    controller.receive(1, {Type::reached, {"10.0.0.1"}}, now);
   }
 
   void start() {
-    fleet.receive(2, {Type::reached, {"10.0.0.1"}}, now);
-    fleet.take_actions();
+    controller.receive(2, {Type::reached, {"10.0.0.1"}}, now);
+    controller.take_actions();
   }
 
   void end(std::size_t host, int status, const std::string& text, bool is_cause = false) {
-    fleet.receive(host, {Type::end, {concat(status), encode(Closing{.text = text, .is_cause = is_cause})}}, now);
+    controller.receive(host, {Type::end, {concat(status), encode(FinalMessage{.text = text, .is_cause = is_cause})}},
+                       now);
   }
 
   /// "STATUS TEXT", if it finishes within that time.
   std::string result(Duration time = {}) {
-    for (const auto until = now + time; fleet.next_deadline() <= until;) fleet.advance(now = fleet.next_deadline());
-    for (const auto& action : fleet.take_actions()) {
+    for (const auto until = now + time; controller.next_deadline() <= until;)
+      controller.advance(now = controller.next_deadline());
+    for (const auto& action : controller.take_actions()) {
       if (const auto* ending = std::get_if<Ending>(&action)) return concat(ending->status, ' ', ending->closing.text);
     }
     return {};
   }
 
   TimePoint now;
-  Fleet fleet{{.request = {.hosts = {"a", "b", "c"}, .workers = {0, 0, 0}},
-               .version = "1",
-               .login_timeout = 600s,
-               .ping_interval = 2s,
-               .silence_limit = 60s},
-              now};
+  JobController controller{{.request = {.hosts = {"a", "b", "c"}, .workers = {0, 0, 0}},
+                            .version = "1",
+                            .login_timeout = 600s,
+                            .ping_interval = 2s,
+                            .silence_limit = 60s},
+                           now};
 };
 
 }  // namespace
@@ -138,10 +140,11 @@ TEST_CASE("a request survives the wire, in pieces of any size") {
 
 TEST_CASE_METHOD(ThreeHosts, "the first host listens everywhere if the others reach it at different addresses") {
   const std::string last = GENERATE("10.0.0.1", "10.1.0.1");
-  fleet.receive(2, {Type::reached, {last}}, now);
+  controller.receive(2, {Type::reached, {last}}, now);
   std::vector<std::string> addresses;
-  for (const auto& action : fleet.take_actions()) {
-    if (const auto* send = std::get_if<Fleet::Send>(&action); send != nullptr && send->frame.type == Type::start)
+  for (const auto& action : controller.take_actions()) {
+    if (const auto* send = std::get_if<JobController::Send>(&action);
+        send != nullptr && send->frame.type == Type::start)
       addresses.push_back(read_request(send->frame).address);
   }
   CHECK(addresses == std::vector<std::string>{last == "10.0.0.1" ? last : "127.0.0.1", "10.0.0.1", last});
@@ -165,7 +168,7 @@ TEST_CASE_METHOD(ThreeHosts, "a connection that drops after a worker's failure d
 TEST_CASE_METHOD(ThreeHosts, "a host that finishes early does not end the job") {
   start();
   end(1, 0, "done here");
-  CHECK(fleet.take_actions().size() == 1);
+  CHECK(controller.take_actions().size() == 1);
   end(0, 0, "done");
   end(2, 0, "done too");
   CHECK(result() == "0 done");
@@ -173,10 +176,10 @@ TEST_CASE_METHOD(ThreeHosts, "a host that finishes early does not end the job") 
 
 TEST_CASE_METHOD(ThreeHosts, "a second Ctrl-C gives up on silent hosts, and a second SIGTERM does not") {
   start();
-  fleet.stop(SIGINT, now);
-  fleet.stop(SIGTERM, now);
+  controller.stop(SIGINT, now);
+  controller.stop(SIGTERM, now);
   CHECK(result(20s).empty());
-  fleet.stop(SIGINT, now);
+  controller.stop(SIGINT, now);
   CHECK(result(8s) == "130 stopped by SIGINT");
 }
 

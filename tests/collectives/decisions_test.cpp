@@ -24,21 +24,21 @@ Variables launched(Variables changes = {}) {
   return changes;
 }
 
-Roster roster_of(int size, int rank = 0) {
-  Roster roster{.rank = rank};
+RankTable rank_table_of(int size, int rank = 0) {
+  RankTable rank_table{.rank = rank};
   for (int r = 0; r < size; ++r) {
-    roster.members.push_back({.world_rank = r,
-                              .pid = 100 + r,
-                              .host = "node01",
-                              .node = "one",
-                              .has_gloo = true,
-                              .gpu_bus_id = std::to_string(r),
-                              .nccl = {"2.28.9", "/lib/new.so"}});
+    rank_table.members.push_back({.world_rank = r,
+                                  .pid = 100 + r,
+                                  .host = "node01",
+                                  .node = "one",
+                                  .has_gloo = true,
+                                  .gpu_bus_id = std::to_string(r),
+                                  .nccl = {"2.28.9", "/lib/new.so"}});
   }
-  return roster;
+  return rank_table;
 }
 
-Notice notice(int rank, Failure failure, std::uint64_t count = 8) {
+FailureNote note(int rank, Failure failure, std::uint64_t count = 8) {
   return {rank, CallRecord({.signature = {.kind = Kind::all_reduce, .count = count}, .sequence = 5}), 1s,
           std::move(failure)};
 }
@@ -87,71 +87,71 @@ TEST_CASE("a partial or bad environment is refused by name") {
 }
 
 TEST_CASE("host memory goes through shared memory on one node and through Gloo across nodes") {
-  CHECK(choose_host_backend(roster_of(1)).backend == Backend::local);
-  auto roster = roster_of(3);
-  CHECK(choose_host_backend(roster).backend == Backend::shared_memory);
+  CHECK(choose_host_backend(rank_table_of(1)).backend == Backend::local);
+  auto rank_table = rank_table_of(3);
+  CHECK(choose_host_backend(rank_table).backend == Backend::shared_memory);
   SECTION("one rank asks for Gloo") {
-    roster.members[1].wanted_host_backend = Backend::gloo;
-    CHECK(choose_host_backend(roster).backend == Backend::gloo);
+    rank_table.members[1].wanted_host_backend = Backend::gloo;
+    CHECK(choose_host_backend(rank_table).backend == Backend::gloo);
   }
   SECTION("one rank is elsewhere") {
-    roster.members[2].node = "two";
-    CHECK(choose_host_backend(roster).backend == Backend::gloo);
-    roster.members[1].has_gloo = false;
-    CHECK_THAT(choose_host_backend(roster).problem, Contains("on rank 1; install Gloo (libgloo-dev)"));
-    roster.members[0].wanted_host_backend = Backend::shared_memory;
-    CHECK_THAT(choose_host_backend(roster).problem, Contains("rank 2 (node01, pid 102) is not on the node of rank 0"));
+    rank_table.members[2].node = "two";
+    CHECK(choose_host_backend(rank_table).backend == Backend::gloo);
+    rank_table.members[1].has_gloo = false;
+    CHECK_THAT(choose_host_backend(rank_table).problem, Contains("on rank 1; install Gloo (libgloo-dev)"));
+    rank_table.members[0].wanted_host_backend = Backend::shared_memory;
+    CHECK_THAT(choose_host_backend(rank_table).problem,
+               Contains("rank 2 (node01, pid 102) is not on the node of rank 0"));
   }
 }
 
 TEST_CASE("NCCL is chosen only where it can work") {
-  auto roster = roster_of(4);
-  CHECK(choose_device_backend(roster).backend == Backend::nccl);
-  roster.members[3].gpu_bus_id = "1";
-  CHECK_THAT(choose_device_backend(roster).problem, Contains("ranks 1, 3 share the GPU at 1 on node01"));
-  roster.members[3].nccl_host = "another";
-  CHECK(choose_device_backend(roster).backend == Backend::nccl);
-  roster.members[2].nccl = {"2.20.5", "/lib/old.so"};
-  CHECK_THAT(choose_device_backend(roster).problem,
+  auto rank_table = rank_table_of(4);
+  CHECK(choose_device_backend(rank_table).backend == Backend::nccl);
+  rank_table.members[3].gpu_bus_id = "1";
+  CHECK_THAT(choose_device_backend(rank_table).problem, Contains("ranks 1, 3 share the GPU at 1 on node01"));
+  rank_table.members[3].nccl_host = "another";
+  CHECK(choose_device_backend(rank_table).backend == Backend::nccl);
+  rank_table.members[2].nccl = {"2.20.5", "/lib/old.so"};
+  CHECK_THAT(choose_device_backend(rank_table).problem,
              Contains("2.20.5 on rank 2 (/lib/old.so), 2.28.9 on ranks 0-1, 3 (/lib/new.so)"));
-  roster.members[1].gpu_problem = "no GPU is visible";
-  CHECK(choose_device_backend(roster).problem == "on rank 1, no GPU is visible");
+  rank_table.members[1].gpu_problem = "no GPU is visible";
+  CHECK(choose_device_backend(rank_table).problem == "on rank 1, no GPU is visible");
 }
 
 TEST_CASE("the ranks' notices lead to the first cause") {
-  const auto roster = roster_of(5);
-  const auto gone = [&](int rank) { return Failure::lost(roster, rank, "gone"); };
-  const auto waited = [&](std::vector<int> ranks) { return Failure::timeout(roster, std::move(ranks), 1s); };
-  const auto verdict = [&](const std::vector<Notice>& notices) {
-    const auto [failure, settled] = judge(notices, roster);
+  const auto rank_table = rank_table_of(5);
+  const auto gone = [&](int rank) { return Failure::lost(rank_table, rank, "gone"); };
+  const auto waited = [&](std::vector<int> ranks) { return Failure::timeout(rank_table, std::move(ranks), 1s); };
+  const auto root_cause = [&](const std::vector<FailureNote>& notes) {
+    const auto [failure, settled] = find_root_cause(notes, rank_table);
     return std::tuple(failure.type, failure.ranks, settled);
   };
   using enum Failure::Type;
   using Outcome = std::tuple<Failure::Type, std::vector<int>, bool>;
 
   // A rank that hung up after its own notice is not the culprit.
-  CHECK(verdict({notice(1, gone(3)), notice(0, gone(1))}) == Outcome{lost, {3}, true});
-  CHECK(verdict({notice(1, waited({3})), notice(0, gone(1))}) == Outcome{timeout, {3}, false});
+  CHECK(root_cause({note(1, gone(3)), note(0, gone(1))}) == Outcome{lost, {3}, true});
+  CHECK(root_cause({note(1, waited({3})), note(0, gone(1))}) == Outcome{timeout, {3}, false});
   // Unless it failed for a reason of its own.
-  CHECK(verdict({notice(1, gone(1)), notice(0, gone(1))}) == Outcome{lost, {1}, true});
+  CHECK(root_cause({note(1, gone(1)), note(0, gone(1))}) == Outcome{lost, {1}, true});
   // A chain of waits ends at the silent rank, and leaves out the silent ranks that nobody waits for.
-  CHECK(verdict({notice(0, waited({1})), notice(1, waited({2}))}) == Outcome{timeout, {2}, false});
+  CHECK(root_cause({note(0, waited({1})), note(1, waited({2}))}) == Outcome{timeout, {2}, false});
   // Under NCCL nobody knows whom they wait for.
-  CHECK(verdict({notice(0, waited({})), notice(1, waited({})), notice(4, waited({}))}) ==
-        Outcome{timeout, {2, 3}, false});
-  CHECK(verdict({notice(0, waited({1})), notice(1, waited({0}))}) == Outcome{timeout, {}, true});
-  CHECK(verdict({notice(0, waited({1})), notice(1, waited({0}), 9)}) == Outcome{mismatch, {0, 1}, true});
+  CHECK(root_cause({note(0, waited({})), note(1, waited({})), note(4, waited({}))}) == Outcome{timeout, {2, 3}, false});
+  CHECK(root_cause({note(0, waited({1})), note(1, waited({0}))}) == Outcome{timeout, {}, true});
+  CHECK(root_cause({note(0, waited({1})), note(1, waited({0}), 9)}) == Outcome{mismatch, {0, 1}, true});
 }
 
 TEST_CASE("bad arguments are refused with the reason") {
-  const auto roster = roster_of(3, 1);
+  const auto rank_table = rank_table_of(3, 1);
   std::vector<float> floats(12);
   std::vector<int> integers(12);
   const auto part = [&](std::size_t first, std::size_t count) {
     return Buffer(std::span(floats).subspan(first, count));
   };
   const auto check = [&](Kind kind, ConstBuffer input, Buffer output, int peer = kNoRank) {
-    return validate({kind, input, output, Op::sum, peer, nullptr, std::source_location::current()}, roster);
+    return validate({kind, input, output, Op::sum, peer, nullptr, std::source_location::current()}, rank_table);
   };
   CHECK_THROWS_WITH(check(Kind::broadcast, floats, floats, 3),
                     Contains("broadcast at decisions_test.cpp:") && Contains("no rank 3 in a group of 3"));

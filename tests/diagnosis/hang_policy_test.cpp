@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-/// Drives a policy as the Lookout does, on a simulated clock.
+/// Drives a policy as the HangDetector does, on a simulated clock.
 struct Watched {
   explicit Watched(HangLimits limits = {}) : policy(limits, 2, {}) {}
 

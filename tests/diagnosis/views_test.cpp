@@ -58,13 +58,13 @@ TEST_CASE("a thousand ranks in a thousand places fit a screen") {
 
 TEST_CASE("a note of any size and any bytes arrives through messages of limited size") {
   NodeView node{.ranks = std::vector<RankView>(2000, {.last_output = "\"é\\\xff"})};
-  std::optional<Note> arrived;
-  Mailbox receiver({});
-  Mailbox([&](const membership::Message& message) {
-    auto frame = membership::encode_frame(message);
-    arrived = receiver.receive(std::get<membership::Post>(membership::take_frame(frame).value()));
-  }).send(Mailbox::To::all, Answer{7, node});
-  CHECK(std::get<Answer>(arrived.value()).node.ranks.at(1999).last_output == "\"é\\\uFFFD");
+  std::optional<PeerMessage> arrived;
+  PeerChannel receiver({});
+  PeerChannel([&](const protocol::Message& message) {
+    auto frame = protocol::encode_frame(message);
+    arrived = receiver.receive(std::get<protocol::Post>(protocol::take_frame(frame).value()));
+  }).send(PeerChannel::To::all, PollReply{7, node});
+  CHECK(std::get<PollReply>(arrived.value()).node.ranks.at(1999).last_output == "\"é\\\uFFFD");
 }
 
 TEST_CASE("the merger learns which ranks report, and waits only for those") {

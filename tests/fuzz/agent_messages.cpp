@@ -10,7 +10,7 @@
 namespace ddp::fuzz {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 
 std::string framed(std::string_view input) {
   if (input.starts_with(kFrameMagic.front())) return std::string(input);

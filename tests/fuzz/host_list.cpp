@@ -12,14 +12,14 @@ namespace {
 constexpr std::size_t kMostRepeated = 64;  // Parsing long results again would take most of the time.
 
 void check_hosts(const std::vector<std::string>& hosts) {
-  expect(!hosts.empty() && std::ssize(hosts) <= membership::kMaxNodes, "a list has a possible number of hosts");
+  expect(!hosts.empty() && std::ssize(hosts) <= protocol::kMaxNodes, "a list has a possible number of hosts");
   for (const auto& host : hosts) expect(!host.empty() && host.size() <= 255, "a name has a possible length");
   if (hosts.size() > kMostRepeated) return;
   expect(launcher::expand_host_list(join(hosts, ",")) == hosts, "an expanded list expands to itself");
 }
 
 void check_counts(const std::vector<int>& counts) {
-  expect(!counts.empty() && std::ssize(counts) <= membership::kMaxNodes, "there is a possible number of counts");
+  expect(!counts.empty() && std::ssize(counts) <= protocol::kMaxNodes, "there is a possible number of counts");
   expect(std::ranges::min(counts) >= 0, "no count is negative");
   if (counts.size() > kMostRepeated) return;
   std::string list;

@@ -45,8 +45,8 @@ void check_excerpt(const std::string& text) {
 }
 
 void check_stderr(std::string_view input) {
-  LastWords whole;
-  LastWords halves;
+  StderrTail whole;
+  StderrTail halves;
   whole.append(input, TimePoint());
   halves.append(input.substr(0, input.size() / 2), TimePoint());
   halves.append(input.substr(input.size() / 2), TimePoint());

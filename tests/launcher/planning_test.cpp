@@ -30,21 +30,21 @@ TEST_CASE("SLURM task counts expand") {
 }
 
 TEST_CASE("a step is read from the step's variables, and an interactive one is not a step") {
-  Environment::Variables variables = {
+  ddp::Environment::Variables variables = {
       {"SLURM_JOB_ID", "7"},  {"SLURM_STEP_ID", "1"},          {"SLURM_STEP_NODELIST", "n[2-3]"},
       {"SLURM_PROCID", "2"},  {"SLURM_NODEID", "1"},           {"SLURM_STEP_TASKS_PER_NODE", "2,1"},
       {"SLURM_LOCALID", "0"}, {"SLURM_JOB_NODELIST", "n[1-9]"}};
-  const auto step = detect_slurm_step(Environment(variables)).value();
+  const auto step = detect_slurm_step(ddp::Environment(variables)).value();
   CHECK(step.nodes == Names{"n2", "n3"});
   CHECK(step.task_count == 3);
   CHECK(step.placement.tasks_on_node == 1);
 
   variables["SLURM_STEP_ID"] = "2";
-  CHECK(detect_slurm_step(Environment(variables)).value().ports() != step.ports());
+  CHECK(detect_slurm_step(ddp::Environment(variables)).value().ports() != step.ports());
   variables["SLURM_NODEID"] = "2";
-  CHECK_THROWS_WITH(detect_slurm_step(Environment(variables)), Catch::Contains("SLURM_NODEID is '2'"));
+  CHECK_THROWS_WITH(detect_slurm_step(ddp::Environment(variables)), Catch::Contains("SLURM_NODEID is '2'"));
   variables["SLURM_STEP_ID"] = "4294967290";
-  CHECK_FALSE(detect_slurm_step(Environment(variables)));
+  CHECK_FALSE(detect_slurm_step(ddp::Environment(variables)));
 }
 
 TEST_CASE("the tightest CPU quota on the way up counts") {
@@ -84,10 +84,10 @@ TEST_CASE("NCCL keeps InfiniBand, skips container bridges, and gets an exact nam
       facts.interfaces.push_back({name, *ddp::net::Address::parse(name == "eth1" ? "10.0.0.1" : "10.9.9.9")});
     }
     return choose_interfaces({.own_address = "10.0.0.1", .failed_networks = {"NCCL"}}, false, facts,
-                             Environment(Environment::Variables{{"GLOO_SOCKET_IFNAME", "mine"}}))
+                             ddp::Environment(ddp::Environment::Variables{{"GLOO_SOCKET_IFNAME", "mine"}}))
         .variables;
   };
   CHECK(variables_for({"eth0", "eth1", "ib0"}).empty());
   CHECK(variables_for({"lo", "docker0", "eth1"}).empty());
-  CHECK(variables_for({"eth0", "eth1", "eth10"}) == Environment::Variables{{"NCCL_SOCKET_IFNAME", "=eth1"}});
+  CHECK(variables_for({"eth0", "eth1", "eth10"}) == ddp::Environment::Variables{{"NCCL_SOCKET_IFNAME", "=eth1"}});
 }

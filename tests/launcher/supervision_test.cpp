@@ -1,4 +1,4 @@
-// When workers get which signal, and how their last words are read.
+// When workers get which signal, and how the end of their stderr is read.
 
 #include <catch2/catch.hpp>
 #include <csignal>
@@ -15,7 +15,7 @@ using Fate = Supervisor::Fate;
 
 namespace {
 
-constexpr ddp::membership::Stop kAfterFailure = {.signal = SIGTERM, .after_failure = true};
+constexpr ddp::protocol::Stop kAfterFailure = {.signal = SIGTERM, .after_failure = true};
 
 struct ThreeWorkers {
   explicit ThreeWorkers(ddp::Duration broadcast_window = {}) : supervisor(3, {30s, broadcast_window}) {}
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(ThreeWorkers, "a rank that has just raised gets a moment to exi
 
 TEST_CASE_METHOD(ThreeWorkers, "after a mere report of a lost peer, the others get time to show the cause") {
   supervisor.worker_ended(0, {.code = 1}, now);
-  supervisor.stop(ddp::membership::Stop::for_failure(true), {}, now);
+  supervisor.stop(ddp::protocol::Stop::for_failure(true), {}, now);
   CHECK(during(2s).empty());
   SECTION("and are stopped as soon as one does") {
     CHECK(supervisor.worker_ended(1, {.code = 1}, now));
@@ -136,12 +136,12 @@ TEST_CASE("an excerpt keeps what a person would read") {
 
 TEST_CASE("only a fresh and final traceback dates a failure") {
   const ddp::TimePoint start;
-  LastWords words;
+  StderrTail words;
   words.append("Traceback (most rec", start);
   words.append("ent call last):\n  f()\nOops\n", start + 1s);
   CHECK(words.raised_at(start + 2s) == start + 1s);
   CHECK_FALSE(words.raised_at(start + 1min));
-  LastWords later = words;
+  StderrTail later = words;
   later.append("a handled error does not date this\n", start + 5s);
   CHECK_FALSE(later.raised_at(start + 5s));
   for (int line = 0; line < 20'000; ++line) words.append("it went on\n", start + 2s);

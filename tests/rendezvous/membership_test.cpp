@@ -6,7 +6,7 @@
 #include "rendezvous/store/wire_format.hpp"
 #include "tests/simulation/simulated_job.hpp"
 
-using namespace ddp::membership;
+using namespace ddp::protocol;
 using namespace std::chrono_literals;
 using Catch::Contains;
 using ddp::Duration;

@@ -7,7 +7,7 @@
 
 namespace {
 
-using namespace ddp::membership;
+using namespace ddp::protocol;
 using namespace std::chrono_literals;
 using ddp::test::SimulatedJob;
 

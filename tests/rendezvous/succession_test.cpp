@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "tests/simulation/simulated_job.hpp"
 
-using namespace ddp::membership;
+using namespace ddp::protocol;
 using namespace std::chrono_literals;
 using ddp::Duration;
 using ddp::TimePoint;
@@ -184,7 +184,7 @@ TEST_CASE("a voter that is found dead while it is still here does not stand in f
   Tally tally(3 * kVotes);
   tally.add(1, "first", kVotes, ddp::kNever);
   tally.add(2, "second", kVotes, ddp::kNever);
-  tally.strike_off("second", kVotes);
+  tally.mark_dead("second", kVotes);
   CHECK(tally.missing_votes() == kVotes);
 }
 

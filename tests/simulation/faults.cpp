@@ -4,7 +4,7 @@
 
 namespace ddp::test {
 
-using namespace membership;
+using namespace protocol;
 using namespace std::chrono_literals;
 
 Form form_of(std::uint64_t seed) {
@@ -77,7 +77,7 @@ void suspend_all(SimulatedJob& job, Duration length) {
 }
 
 void reset_links(SimulatedJob& job, SimulatedJob::Program& victim) {
-  for (const NodeId link : job.network.links_of(victim)) {
+  for (const LinkId link : job.network.links_of(victim)) {
     if (!job.timeline.one_in(4)) job.network.reset(victim, link);
   }
 }
@@ -89,8 +89,8 @@ void wait_for_next_fault(SimulatedJob& job) {
     std::size_t sum = 0;
     for (auto& node : job.nodes()) {
       sum += node.finished_groups.size();
-      for (const auto& charter : node.participant.member().charters().all()) {
-        sum += 3 * static_cast<std::size_t>(charter.number) + static_cast<std::size_t>(charter.stage) + 1;
+      for (const auto& configuration : node.participant.member().configurations().all()) {
+        sum += 3 * static_cast<std::size_t>(configuration.number) + static_cast<std::size_t>(configuration.stage) + 1;
       }
     }
     return sum;

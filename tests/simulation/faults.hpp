@@ -10,7 +10,7 @@ enum class Form { elective, served, fixed_ranks, srun_step };
 
 Form form_of(std::uint64_t seed);
 /// Of two to six nodes.
-membership::JobRules rules_of(std::uint64_t seed);
+protocol::JobRules rules_of(std::uint64_t seed);
 
 /// The launchers that have not ended.
 std::vector<SimulatedJob::Node*> living(SimulatedJob& job);

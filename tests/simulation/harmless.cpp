@@ -8,7 +8,7 @@
 namespace ddp::test {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 using namespace std::chrono_literals;
 
 /// Longer than a whole chain of faults, since a wait beyond it ends the job by the user's own rule.

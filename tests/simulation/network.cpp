@@ -8,7 +8,7 @@
 
 namespace ddp::test {
 
-using namespace membership;
+using namespace protocol;
 
 void Timeline::at(TimePoint when, Task task) { tasks_.emplace(std::max(when, now_), std::move(task)); }
 
@@ -87,14 +87,14 @@ bool Network::rejects(const Machine& from, const Machine& to) const {
   });
 }
 
-NodeId Network::connect(Process& caller, NodeId link, Process& callee) {
-  const NodeId accepted = last_accepted_ += 2;
+LinkId Network::connect(Process& caller, LinkId link, Process& callee) {
+  const LinkId accepted = last_accepted_ += 2;
   open_[{&caller, link}] = std::make_shared<Pipe>(Pipe{&caller, link, &callee, accepted});
   open_[{&callee, accepted}] = std::make_shared<Pipe>(Pipe{&callee, accepted, &caller, link});
   return accepted;
 }
 
-void Network::send(Process& from, NodeId link, Message message) {
+void Network::send(Process& from, LinkId link, Message message) {
   const auto pipe = open_.find({&from, link});
   if (pipe == open_.end()) return;
   ++messages_;
@@ -105,11 +105,11 @@ void Network::send(Process& from, NodeId link, Message message) {
   push(pipe->second, std::move(message));
 }
 
-void Network::close(Process& from, NodeId link) {
+void Network::close(Process& from, LinkId link) {
   if (const auto pipe = open_.extract({&from, link})) push(pipe.mapped(), LinkEnd::closed);
 }
 
-void Network::reset(Process& at, NodeId link) {
+void Network::reset(Process& at, LinkId link) {
   const auto own = open_.find({&at, link});
   if (own == open_.end()) return;
   const auto pipe = own->second;
@@ -122,8 +122,8 @@ void Network::reset(Process& at, NodeId link) {
   if (at.dead) open_.erase({&at, link});
 }
 
-std::vector<NodeId> Network::links_of(const Process& process) const {
-  std::vector<NodeId> links;
+std::vector<LinkId> Network::links_of(const Process& process) const {
+  std::vector<LinkId> links;
   for (auto end = open_.lower_bound({&process, 0}); end != open_.end() && end->first.first == &process; ++end) {
     links.push_back(end->first.second);
   }
@@ -135,7 +135,7 @@ void Network::push(const std::shared_ptr<Pipe>& pipe, Item item) {
   if (!std::exchange(pipe->is_moving, true)) timeline_.after(delay(), [this, pipe] { move(pipe); });
 }
 
-void Network::deliver(Process& to, NodeId link, Item item) {
+void Network::deliver(Process& to, LinkId link, Item item) {
   to.post([this, &to, link, item = std::move(item)] {
     if (!open_.contains({&to, link})) return;
     if (const auto* message = std::get_if<Message>(&item)) return to.receive(link, *message);

@@ -54,8 +54,8 @@ class Process {
   Process(Timeline& timeline, Machine& its_machine) : machine(its_machine), timeline_(timeline) {}
   virtual ~Process() = default;
 
-  virtual void receive(membership::NodeId link, const membership::Message& message) = 0;
-  virtual void closed(membership::NodeId link, membership::LinkEnd how) = 0;
+  virtual void receive(protocol::LinkId link, const protocol::Message& message) = 0;
+  virtual void closed(protocol::LinkId link, protocol::LinkEnd how) = 0;
 
   /// Runs the task now, or when the process thaws, or never if it is dead.
   void post(Task task);
@@ -100,31 +100,31 @@ class Network {
   bool rejects(const Machine& from, const Machine& to) const;
 
   /// Returns the id by which the callee knows the connection.
-  membership::NodeId connect(Process& caller, membership::NodeId link, Process& callee);
-  void send(Process& from, membership::NodeId link, membership::Message message);
-  void close(Process& from, membership::NodeId link);
+  protocol::LinkId connect(Process& caller, protocol::LinkId link, Process& callee);
+  void send(Process& from, protocol::LinkId link, protocol::Message message);
+  void close(Process& from, protocol::LinkId link);
   /// Loses what is under way. This end hears of it at once, and the other perhaps only when it next sends.
-  void reset(Process& at, membership::NodeId link);
-  std::vector<membership::NodeId> links_of(const Process& process) const;
+  void reset(Process& at, protocol::LinkId link);
+  std::vector<protocol::LinkId> links_of(const Process& process) const;
 
   std::size_t messages() const { return messages_; }
 
  private:
-  using Item = std::variant<membership::Message, membership::LinkEnd>;
+  using Item = std::variant<protocol::Message, protocol::LinkEnd>;
   /// One direction.
   struct Pipe {
     Process* from;
-    membership::NodeId from_link;
+    protocol::LinkId from_link;
     Process* to;
-    membership::NodeId link;
+    protocol::LinkId link;
     std::deque<Item> items;
     bool is_moving = false;
     bool is_broken = false;
   };
-  using End = std::pair<const Process*, membership::NodeId>;
+  using End = std::pair<const Process*, protocol::LinkId>;
 
   void push(const std::shared_ptr<Pipe>& pipe, Item item);
-  void deliver(Process& to, membership::NodeId link, Item item);
+  void deliver(Process& to, protocol::LinkId link, Item item);
   void move(const std::shared_ptr<Pipe>& pipe);
   void retransmit();
 
@@ -133,7 +133,7 @@ class Network {
   int next_cut_ = 0;
   std::map<End, std::shared_ptr<Pipe>> open_;
   std::vector<std::pair<std::shared_ptr<Pipe>, TimePoint>> stalled_;
-  membership::NodeId last_accepted_ = 0;
+  protocol::LinkId last_accepted_ = 0;
   std::size_t messages_ = 0;
 };
 

@@ -7,24 +7,24 @@
 
 namespace ddp::test {
 
-using namespace membership;
+using namespace protocol;
 
 namespace {
 
-void learn_binding(Charters& known, const Charters& held) {
-  for (const auto& charter : held.all()) {
-    if (charter.stage != Charter::Stage::drafted && !charter.verdict) known.learn(charter);
+void learn_binding(ConfigurationLog& known, const ConfigurationLog& held) {
+  for (const auto& configuration : held.all()) {
+    if (configuration.stage != Configuration::Stage::drafted && !configuration.verdict) known.learn(configuration);
   }
 }
 
 }  // namespace
 
-void Referee::started(const NodeInfo& node, const Charters& charters, const Assignment& part) {
-  const Charter* charter = charters.enacted();
-  const bool elective = charter != nullptr && charter->elective;
-  const auto lineage = charter != nullptr ? charter->lineage : "";
-  if (charter != nullptr) authors_.insert(charter->author);
-  Run& run = runs_[lineage];
+void Referee::started(const NodeInfo& node, const ConfigurationLog& configurations, const Assignment& part) {
+  const Configuration* configuration = configurations.enacted();
+  const bool elective = configuration != nullptr && configuration->elective;
+  const auto incarnation = configuration != nullptr ? configuration->incarnation : "";
+  if (configuration != nullptr) authors_.insert(configuration->author);
+  Run& run = runs_[incarnation];
   check_alone(run, part);
   if (run.last_group != part.store_port) {
     run.last_group = part.store_port;
@@ -37,12 +37,12 @@ void Referee::started(const NodeInfo& node, const Charters& charters, const Assi
   run.live[node.identity] = part;
   check_ranks(node, part);
 
-  const auto [record, is_new] = nodes_.try_emplace(node.identity, lineage);
-  const bool same_run = record->second.run == lineage;
+  const auto [record, is_new] = nodes_.try_emplace(node.identity, incarnation);
+  const bool same_run = record->second.run == incarnation;
   require(same_run || !elective, "a member went over to another run of the job");
   require(part.restarts <= max_restarts_, "the restart budget was exceeded");
   require(!same_run || part.restarts >= record->second.restarts, "a restart that was spent came back");
-  record->second = {lineage, part.restarts, part};
+  record->second = {incarnation, part.restarts, part};
 }
 
 /// With fixed ranks, a launcher that claims a silent node's rank is the user's word that the node is gone. Workers
@@ -88,34 +88,35 @@ void Referee::attempt_over(const std::string& node, const AttemptOver& over) {
   record->second.restarts = over.restarts;
 }
 
-void Referee::told_verdict(const Charters& charters, const Verdict& verdict) {
+void Referee::told_verdict(const ConfigurationLog& configurations, const Verdict& verdict) {
   require(verdict.restarts <= max_restarts_, "the restart budget was exceeded");
-  if (charters.latest() == nullptr || contains(verdict.reason, "excluded")) return;
-  auto& first = runs_[charters.latest()->lineage].verdict;
+  if (configurations.latest() == nullptr || contains(verdict.reason, "excluded")) return;
+  auto& first = runs_[configurations.latest()->incarnation].verdict;
   if (!first) first = verdict;
   const auto gist = [](const Verdict& of) { return std::tuple(of.kind, of.exit_status, of.reason, of.restarts); };
-  require(!charters.latest()->elective || gist(*first) == gist(verdict), "nodes were told different verdicts");
+  require(!configurations.latest()->elective || gist(*first) == gist(verdict), "nodes were told different verdicts");
 }
 
-void Referee::holds(const std::string& node, const Charters& charters) {
-  held_[node] = &charters;
-  learn_binding(in_force_, charters);
+void Referee::holds(const std::string& node, const ConfigurationLog& configurations) {
+  held_[node] = &configurations;
+  learn_binding(in_force_, configurations);
 }
 
-const Charter* Referee::vote_of(const std::string& node, const Charter& charter) const {
+const Configuration* Referee::vote_of(const std::string& node, const Configuration& configuration) const {
   const auto held = held_.find(node);
-  const Charter* copy = held == held_.end() ? nullptr : held->second->find(charter);
+  const Configuration* copy = held == held_.end() ? nullptr : held->second->find(configuration);
   return copy != nullptr && copy->own_votes > 0 ? copy : nullptr;
 }
 
 bool Referee::majority_is_among(const std::set<std::string>& nodes) const {
-  const auto has_majority = [&](const Charter& charter) {
+  const auto has_majority = [&](const Configuration& configuration) {
     int votes = 0;
-    for (const auto& node : nodes) votes += vote_of(node, charter) != nullptr ? vote_of(node, charter)->own_votes : 0;
-    return 2 * votes > charter.total_votes;
+    for (const auto& node : nodes)
+      votes += vote_of(node, configuration) != nullptr ? vote_of(node, configuration)->own_votes : 0;
+    return 2 * votes > configuration.total_votes;
   };
-  // If none of them heard that the last charter was enacted, the one before it still binds them.
-  Charters known;
+  // If none of them heard that the last configuration was enacted, the one before it still binds them.
+  ConfigurationLog known;
   for (const auto& node : nodes) {
     if (held_.contains(node)) learn_binding(known, *held_.at(node));
   }
@@ -125,8 +126,9 @@ bool Referee::majority_is_among(const std::set<std::string>& nodes) const {
 
 bool Referee::voter_is_among(const std::set<std::string>& nodes) const {
   return in_force_.enacted() != nullptr && std::ranges::any_of(nodes, [&](const std::string& node) {
-           return std::ranges::all_of(in_force_.all(),
-                                      [&](const Charter& charter) { return vote_of(node, charter) != nullptr; });
+           return std::ranges::all_of(in_force_.all(), [&](const Configuration& configuration) {
+             return vote_of(node, configuration) != nullptr;
+           });
          });
 }
 

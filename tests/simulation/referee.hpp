@@ -18,24 +18,24 @@ class BrokenPromise : public std::runtime_error {
 /// them begin another, which is the limit that the manual gives.
 class Referee {
  public:
-  explicit Referee(const membership::JobRules& rules)
+  explicit Referee(const protocol::JobRules& rules)
       : max_restarts_(rules.max_restarts), has_fixed_ranks_(!rules.elective) {}
 
   static void require(bool holds, const char* otherwise) {
     if (!holds) throw BrokenPromise(otherwise);
   }
 
-  void started(const membership::NodeInfo& node, const membership::Charters& charters,
-               const membership::Assignment& part);
+  void started(const protocol::NodeInfo& node, const protocol::ConfigurationLog& configurations,
+               const protocol::Assignment& part);
   /// Its workers have ended or are paused.
   void stopped(const std::string& node);
   void resumed(const std::string& node);
-  void attempt_over(const std::string& node, const membership::AttemptOver& over);
-  void told_verdict(const membership::Charters& charters, const membership::Verdict& verdict);
+  void attempt_over(const std::string& node, const protocol::AttemptOver& over);
+  void told_verdict(const protocol::ConfigurationLog& configurations, const protocol::Verdict& verdict);
   /// For majority_is_among().
-  void holds(const std::string& node, const membership::Charters& charters);
+  void holds(const std::string& node, const protocol::ConfigurationLog& configurations);
 
-  /// Whether these nodes are a majority of every charter that may be in force.
+  /// Whether these nodes are a majority of every configuration that may be in force.
   bool majority_is_among(const std::set<std::string>& nodes) const;
   /// Whether one of them votes in all of those.
   bool voter_is_among(const std::set<std::string>& nodes) const;
@@ -48,24 +48,24 @@ class Referee {
 
  private:
   struct Run {
-    std::map<std::string, membership::Assignment> live;  // By node.
+    std::map<std::string, protocol::Assignment> live;  // By node.
     std::uint16_t last_group = 0;
-    membership::Assignment last{.attempt = -1};
-    std::optional<membership::Verdict> verdict;
+    protocol::Assignment last{.attempt = -1};
+    std::optional<protocol::Verdict> verdict;
   };
   struct Group {
-    membership::Assignment first;
+    protocol::Assignment first;
     std::map<int, std::pair<int, int>> ranks;  // From and to, by node rank.
   };
   struct NodeRecord {
     std::string run;
     int restarts = 0;
-    membership::Assignment part;
+    protocol::Assignment part;
   };
 
-  void check_alone(const Run& run, const membership::Assignment& part) const;
-  void check_ranks(const membership::NodeInfo& node, const membership::Assignment& part);
-  const membership::Charter* vote_of(const std::string& node, const membership::Charter& charter) const;
+  void check_alone(const Run& run, const protocol::Assignment& part) const;
+  void check_ranks(const protocol::NodeInfo& node, const protocol::Assignment& part);
+  const protocol::Configuration* vote_of(const std::string& node, const protocol::Configuration& configuration) const;
 
   int max_restarts_;
   bool has_fixed_ranks_;
@@ -73,8 +73,8 @@ class Referee {
   std::map<std::uint16_t, Group> groups_;  // By store, which is each group's own.
   std::map<std::string, NodeRecord> nodes_;
   std::set<std::string> authors_;
-  membership::Charters in_force_;
-  std::map<std::string, const membership::Charters*> held_;
+  protocol::ConfigurationLog in_force_;
+  std::map<std::string, const protocol::ConfigurationLog*> held_;
 };
 
 }  // namespace ddp::test

@@ -6,7 +6,7 @@
 
 namespace ddp::test {
 
-using namespace membership;
+using namespace protocol;
 using namespace std::chrono_literals;
 
 namespace {
@@ -23,11 +23,11 @@ class SimulatedJob::Server : public Program {
       : Program(job, its_machine),
         pool_({.identity = concat("serve", job.servers_.size()), .name = machine.name}, clock()) {}
 
-  void receive(NodeId link, const Message& message) override {
+  void receive(LinkId link, const Message& message) override {
     pool_.receive(link, "job", message, clock());
     pump();
   }
-  void closed(NodeId link, LinkEnd how) override {
+  void closed(LinkId link, LinkEnd how) override {
     pool_.closed(link, how, clock());
     pump();
   }
@@ -62,18 +62,22 @@ void SimulatedJob::Program::wake_at(TimePoint deadline) {
   });
 }
 
-SimulatedJob::Node::Node(SimulatedJob& job, Machine& its_machine, Participant::Settings settings, std::uint16_t door)
-    : Program(job, its_machine), info(settings.member.node), participant(std::move(settings), clock()), door_(door) {}
+SimulatedJob::Node::Node(SimulatedJob& job, Machine& its_machine, Participant::Settings settings,
+                         std::uint16_t listener)
+    : Program(job, its_machine),
+      info(settings.member.node),
+      participant(std::move(settings), clock()),
+      listener_(listener) {}
 
-void SimulatedJob::Node::receive(NodeId link, const Message& message) {
+void SimulatedJob::Node::receive(LinkId link, const Message& message) {
   if (const auto* end = std::get_if<End>(&message); end != nullptr && !told_to_leave) {
-    job_.referee.told_verdict(participant.member().charters(), end->verdict);
+    job_.referee.told_verdict(participant.member().configurations(), end->verdict);
   }
   participant.receive(link, message, clock());
   pump();
 }
 
-void SimulatedJob::Node::closed(NodeId link, LinkEnd how) {
+void SimulatedJob::Node::closed(LinkId link, LinkEnd how) {
   if (how == LinkEnd::broken) job_.tell(*this, concat("finds ", link, " reset"));
   participant.closed(link, how, clock());
   pump();
@@ -90,9 +94,9 @@ void SimulatedJob::Node::pump() {
       const bool may_succeed = job_.rules_.allows_successor() && job_.servers_.empty();
       join->node.own_address = machine.address;
       join->node.dialled_address = dialled_.at(outgoing.link);
-      join->node.door = may_succeed ? door_ : 0;
-      participant.opened_door(machine.address, join->node.door, {});
-      if (auto& listed = job_.doors_[{machine.address, kEndpointPort}];
+      join->node.listen_port = may_succeed ? listener_ : 0;
+      participant.opened_listener(machine.address, join->node.listen_port, {});
+      if (auto& listed = job_.listeners_[{machine.address, kEndpointPort}];
           may_succeed && &machine != &job_.machines_.front() && (listed == nullptr || !listed->listens)) {
         listed = this;
       }
@@ -114,7 +118,7 @@ void SimulatedJob::Node::pump() {
                  action);
     }
   }
-  job_.referee.holds(info.identity, participant.member().charters());
+  job_.referee.holds(info.identity, participant.member().configurations());
   wake_at(participant.next_deadline());
 }
 
@@ -124,7 +128,8 @@ void SimulatedJob::Node::call(const Call& call) {
     const auto index = std::min(std::get<std::size_t>(call.to), job_.machines_.size() - 1);
     return std::next(job_.machines_.begin(), static_cast<long>(index))->address;
   };
-  const Door door = contact != nullptr ? Door{contact->address, contact->port} : Door{listed(), kEndpointPort};
+  const PortState listener =
+      contact != nullptr ? PortState{contact->address, contact->port} : PortState{listed(), kEndpointPort};
   const auto later = [this, link = call.link](Duration delay, Task task) {
     timeline_.after(delay, [this, link, task = std::move(task)] {
       post([this, link, task] {
@@ -132,20 +137,20 @@ void SimulatedJob::Node::call(const Call& call) {
       });
     });
   };
-  const auto fail = [this, link = call.link](bool closed_door) {
+  const auto fail = [this, link = call.link](bool port_closed) {
     calls_.erase(link);
-    participant.failed(link, closed_door ? "refused" : "silent", closed_door, clock());
+    participant.failed(link, port_closed ? "refused" : "silent", port_closed, clock());
     pump();
   };
   calls_.insert(call.link);
-  later(job_.network.delay(), [this, call, door, later, fail] {
-    const Machine& there = *job_.by_address_.at(door.first);
-    Program*& owner = job_.doors_[door];
+  later(job_.network.delay(), [this, call, listener, later, fail] {
+    const Machine& there = *job_.by_address_.at(listener.first);
+    Program*& owner = job_.listeners_[listener];
     const bool is_free = owner == nullptr || !owner->listens;
     const bool reached = there.is_up && job_.network.passes(machine, there) && job_.network.passes(there, machine);
     if (call.may_found && &there == &machine && job_.servers_.empty() && (is_free || owner == this)) {
       owner = this;
-      participant.opened_door(machine.address, kEndpointPort, {});
+      participant.opened_listener(machine.address, kEndpointPort, {});
       participant.founded(call.link, clock());
     } else if (job_.network.rejects(machine, there)) {
       return fail(true);
@@ -155,8 +160,8 @@ void SimulatedJob::Node::call(const Call& call) {
       return fail(is_free);
     } else {
       job_.network.connect(*this, call.link, *owner);
-      dialled_[call.link] = door.first;
-      participant.answered(call.link, door.first, door.second, clock());
+      dialled_[call.link] = listener.first;
+      participant.answered(call.link, listener.first, listener.second, clock());
     }
     calls_.erase(call.link);
     pump();
@@ -195,7 +200,7 @@ void SimulatedJob::Node::launch(const Member::Launch& launch) {
   running = launch.assignment;
   job_.tell(*this,
             concat("starts attempt ", running->attempt, " as node ", running->node_rank, " of ", running->node_count));
-  job_.referee.started(info, participant.member().charters(), *running);
+  job_.referee.started(info, participant.member().configurations(), *running);
   ++launches;
   dying_ = false;
   paused = false;
@@ -289,14 +294,14 @@ Machine& SimulatedJob::machine(const std::string& name) {
 SimulatedJob::Node& SimulatedJob::add(const std::string& name, NodeInfo info) {
   info.name = name;
   info.identity = concat(name, '#', nodes_.size());
-  const auto door = static_cast<std::uint16_t>(nodes_.size() + 1);
+  const auto listener = static_cast<std::uint16_t>(nodes_.size() + 1);
   Node& node = nodes_.emplace_back(
       *this, machine(name),
       Participant::Settings{
           .member = {.rules = rules_, .node = info, .exit_barrier_timeout = habits.exit_barrier_timeout},
           .endpoints = {habits.listed_machines, "head"}},
-      door);
-  doors_[{node.machine.address, door}] = &node;
+      listener);
+  listeners_[{node.machine.address, listener}] = &node;
   tell(node, "is started");
   node.pump();
   run_for();
@@ -305,7 +310,7 @@ SimulatedJob::Node& SimulatedJob::add(const std::string& name, NodeInfo info) {
 
 SimulatedJob::Program& SimulatedJob::serve(const std::string& name) {
   Program& server = *servers_.emplace_back(std::make_unique<Server>(*this, machine(name)));
-  doors_[{server.machine.address, kEndpointPort}] = &server;
+  listeners_[{server.machine.address, kEndpointPort}] = &server;
   tell(server, "serves");
   return server;
 }
@@ -326,8 +331,8 @@ void SimulatedJob::kill(Program& program) {
   if (std::exchange(program.dead, true)) return;
   tell(program, "is killed");
   auto* node = dynamic_cast<Node*>(&program);
-  const auto held = node != nullptr ? node->participant.member_links(kHeldLinks) : std::vector<NodeId>();
-  for (const NodeId link : network.links_of(program)) {
+  const auto held = node != nullptr ? node->participant.member_links(kHeldLinks) : std::vector<LinkId>();
+  for (const LinkId link : network.links_of(program)) {
     if (std::ranges::count(held, link) != 0) continue;
     if (habits.dies_untidily && timeline.one_in(2)) network.reset(program, link);
     network.close(program, link);
@@ -355,7 +360,7 @@ void SimulatedJob::power_off(Machine& machine, Duration until_reboot) {
   timeline.after(until_reboot, [this, &machine, lost] {
     machine.is_up = true;
     for (Program* program : lost) {
-      for (const NodeId link : network.links_of(*program)) network.reset(*program, link);
+      for (const LinkId link : network.links_of(*program)) network.reset(*program, link);
       close_all(*program);
     }
   });
@@ -389,7 +394,7 @@ void SimulatedJob::transmit(Program& from, const Transmit& transmit) {
 void SimulatedJob::close_all(Program& program) {
   program.dead = true;
   program.listens = false;
-  for (const NodeId link : network.links_of(program)) network.close(program, link);
+  for (const LinkId link : network.links_of(program)) network.close(program, link);
 }
 
 void SimulatedJob::tell(const Program& who, const std::string& what) const {

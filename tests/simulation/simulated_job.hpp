@@ -33,40 +33,40 @@ class SimulatedJob {
 
   class Node : public Program {
    public:
-    Node(SimulatedJob& job, Machine& its_machine, membership::Participant::Settings settings, std::uint16_t door);
-    void receive(membership::NodeId link, const membership::Message& message) override;
-    void closed(membership::NodeId link, membership::LinkEnd how) override;
+    Node(SimulatedJob& job, Machine& its_machine, protocol::Participant::Settings settings, std::uint16_t listener);
+    void receive(protocol::LinkId link, const protocol::Message& message) override;
+    void closed(protocol::LinkId link, protocol::LinkEnd how) override;
     void advance() override;
     void pump();
-    void end_workers(membership::Outcome outcome);
-    void end_workers_soon(std::vector<int> membership::Outcome::* fate, Duration longest);
+    void end_workers(protocol::Outcome outcome);
+    void end_workers_soon(std::vector<int> protocol::Outcome::* fate, Duration longest);
     /// Of the launcher, its keeper and its workers together.
     void suspend(Duration length);
 
-    membership::NodeInfo info;
-    membership::Participant participant;
+    protocol::NodeInfo info;
+    protocol::Participant participant;
     bool slow_to_stop = false;
     bool told_to_leave = false;
-    std::optional<membership::Assignment> running;  ///< Also while the workers are paused.
-    bool paused = false;                            ///< By the keeper or a suspension.
+    std::optional<protocol::Assignment> running;  ///< Also while the workers are paused.
+    bool paused = false;                          ///< By the keeper or a suspension.
     int launches = 0;
     int lease_pauses = 0;
     std::set<std::uint16_t> finished_groups;  ///< By store.
-    std::optional<membership::Verdict> verdict;
+    std::optional<protocol::Verdict> verdict;
     std::vector<std::pair<TimePoint, std::string>> notices;
 
    private:
-    void perform(const membership::Member::Action& action);
-    void call(const membership::Call& call);
-    void launch(const membership::Member::Launch& launch);
+    void perform(const protocol::Member::Action& action);
+    void call(const protocol::Call& call);
+    void launch(const protocol::Member::Launch& launch);
     void renew(TimePoint lease_end);
     void pause();
     void resume();
     void work();
 
-    std::uint16_t door_;
-    std::set<membership::NodeId> calls_;
-    std::map<membership::NodeId, std::string> dialled_;
+    std::uint16_t listener_;
+    std::set<protocol::LinkId> calls_;
+    std::map<protocol::LinkId, std::string> dialled_;
     int suspensions_ = 0;
     Duration work_left_{};
     TimePoint works_since_;
@@ -88,16 +88,16 @@ class SimulatedJob {
     std::optional<Duration> exit_barrier_timeout;
   };
 
-  explicit SimulatedJob(membership::JobRules rules, std::uint64_t seed = 0)
+  explicit SimulatedJob(protocol::JobRules rules, std::uint64_t seed = 0)
       : timeline(seed), network(timeline), referee(rules), rules_(std::move(rules)) {}
 
   /// Machines are made when they are first named.
   Machine& machine(const std::string& name);
 
   // Each of these goes on to deliver whatever takes no time.
-  Node& add(const std::string& name, membership::NodeInfo info = {});
+  Node& add(const std::string& name, protocol::NodeInfo info = {});
   Program& serve(const std::string& name);
-  void fail(Node& node, membership::WorkerFailure failure);
+  void fail(Node& node, protocol::WorkerFailure failure);
   void finish(Node& node);
   void kill(Program& program);
   /// Nobody hears of it until the machine is up again.
@@ -119,19 +119,19 @@ class SimulatedJob {
 
  private:
   class Server;
-  using Door = std::pair<std::string, std::uint16_t>;
+  using PortState = std::pair<std::string, std::uint16_t>;
 
-  void transmit(Program& from, const membership::Transmit& transmit);
+  void transmit(Program& from, const protocol::Transmit& transmit);
   void close_all(Program& program);
   void tell(const Program& who, const std::string& what) const;
 
-  membership::JobRules rules_;
+  protocol::JobRules rules_;
   std::list<Machine> machines_;
   std::map<std::string, Machine*> by_name_;
   std::map<std::string, Machine*> by_address_;
   std::list<Node> nodes_;
   std::vector<std::unique_ptr<Program>> servers_;
-  std::map<Door, Program*> doors_;
+  std::map<PortState, Program*> listeners_;
   std::uint16_t stores_ = 0;
 };
 

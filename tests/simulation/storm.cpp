@@ -8,7 +8,7 @@
 namespace ddp::test {
 namespace {
 
-using namespace membership;
+using namespace protocol;
 using namespace std::chrono_literals;
 using Node = SimulatedJob::Node;
 

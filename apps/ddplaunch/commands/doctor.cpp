@@ -35,10 +35,10 @@ void extend(Checks& checks, Checks more) { std::ranges::move(more, std::back_ins
 std::string own_binary() { return read_link("/proc/self/exe"); }
 
 Checks check_node(const Environment& environment) {
-  Helper helper({own_binary(), "doctor", kAsGpuCheck}, environment);
-  if (!helper.await(Clock::now() + kSlowDriver).status)
+  Subprocess subprocess({own_binary(), "doctor", kAsGpuCheck}, environment);
+  if (!subprocess.await(Clock::now() + kSlowDriver).status)
     std::fputs("ddplaunch: waiting for the NVIDIA driver\n", stderr);
-  const auto result = helper.await(Clock::now() + kDriverTimeout - kSlowDriver);
+  const auto result = subprocess.await(Clock::now() + kDriverTimeout - kSlowDriver);
   auto checks = decode_checks(result.out);
   if (!result.success()) {
     checks.push_back({Check::Level::problem, "Driver", "asking it failed: " + why_it_failed(result, kDriverTimeout),

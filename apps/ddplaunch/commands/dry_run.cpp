@@ -28,7 +28,7 @@ std::string comment(std::string text) {
   return concat("# ", text, '\n');
 }
 
-membership::Assignment assumed_assignment(const launcher::JobSpec& spec, int workers, const std::vector<int>& by_node) {
+protocol::Assignment assumed_assignment(const launcher::JobSpec& spec, int workers, const std::vector<int>& by_node) {
   const int node_rank = spec.node.node_rank.value_or(spec.node.scheduler_order.value_or(0));
   const int nodes = spec.rules.max_nodes;
   const auto workers_before = [&](int node) {

@@ -19,7 +19,7 @@ namespace ddp::cli {
 namespace {
 
 using namespace launcher;
-using namespace launcher::remote;
+using namespace launcher::ssh;
 using FlagValues = std::map<std::string, std::string>;
 namespace fs = std::filesystem;
 
@@ -100,7 +100,7 @@ JobSpec check_flags(const Options& options, FlagValues values, const Environment
   return read_job_flags(Options(values, options.program(), checked), checked);
 }
 
-void read_meeting_place(const Options& options, Request& request, JobSpec& spec) {
+void read_endpoint(const Options& options, Request& request, JobSpec& spec) {
   if (request.hosts.size() == 1) return;
   const auto named = options.get("rdzv-endpoint") ? options.get("rdzv-endpoint") : options.get("master-addr");
   const auto place = named ? read_host_and_port(*named) : HostAndPort{};
@@ -199,7 +199,7 @@ int run_on_hosts(const Options& options, const Environment& environment, bool ha
   if (const auto file = options.get("secret-file"); file || has_secret)
     note_no_effect(spec, file.value_or(Setting{.source = "DDP_SECRET"}), "a job over ssh gets a fresh secret");
 
-  read_meeting_place(options, request, spec);
+  read_endpoint(options, request, spec);
   request.workers = count_workers(options, hosts, spec);
   request.variables = read_variables(options, environment, spec);
   request.time_to_stop = spec.shutdown_timeout + kTimeToEnd;

@@ -15,7 +15,7 @@ namespace ddp::cli {
 namespace {
 
 using namespace launcher;
-using namespace launcher::remote;
+using namespace launcher::ssh;
 
 JobSpec host_spec(const Request& request, const Environment& environment) {
   auto values = request.flags;
@@ -53,7 +53,7 @@ void require_python_environment(const Environment& environment) {
 }  // namespace
 
 int run_as_relay(const Environment& login, std::string_view version, std::span<char*> argv) {
-  return run_relay(login, version, [&](const Request& request, int closing_fd) {
+  return run_relay(login, version, [&](const Request& request, int final_message_fd) {
     if (::chdir(request.folder.c_str()) != 0) {
       throw LaunchError(concat("cannot enter ", request.folder, ": ", error_text(errno),
                                ". Start from a folder that has the same path on every host."),
@@ -64,7 +64,7 @@ int run_as_relay(const Environment& login, std::string_view version, std::span<c
     const auto environment = host_environment(login, forwarded);
     auto spec = host_spec(request, environment);
     if (spec.program.is_script) require_python_environment(environment);
-    spec.output.closing_fd = closing_fd;
+    spec.output.final_message_fd = final_message_fd;
     if (!spec.dry_run) return run_job(std::move(spec), environment, argv);
     const bool all_known = std::ranges::count(request.workers, 0) == 0;
     return dry_run(std::move(spec), environment, all_known ? request.workers : std::vector<int>());

@@ -40,7 +40,7 @@ int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_
   if (!flags.help.empty()) return print(flags.help);
   const auto place =
       flags.place.empty() ? ListenPort{.port = kEndpointPort} : Setting{flags.place, "[ADDR:]PORT"}.listen_port(0);
-  meeting::Server::Settings settings{random_name(16), read_secret(flags.secret_file, secret_variable), flags.store};
+  transport::Server::Settings settings{random_name(16), read_secret(flags.secret_file, secret_variable), flags.store};
   if (flags.max_store_memory)
     settings.store_memory_limit = Setting{*flags.max_store_memory, "--max-store-memory"}.mebibytes();
 
@@ -57,7 +57,7 @@ int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_
   const auto log = [&](const Notice& notice) { reporter.report(notice); };
   const SignalWatcher signals(loop, stop_signals, [&](int) { loop.stop(); });
   {
-    const meeting::Server server(loop, std::move(listening), settings, log);
+    const transport::Server server(loop, std::move(listening), settings, log);
     log({.text = concat("serving jobs ", settings.secret ? "that know the secret" : "for anybody",
                         flags.store ? ", and a c10d store for anybody," : "", " on ",
                         address.is_wildcard() ? concat("port ", address.port()) : address.text())});

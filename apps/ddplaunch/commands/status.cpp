@@ -21,7 +21,7 @@ namespace ddp::cli {
 namespace {
 
 using namespace launcher;
-using MaybeSecret = std::optional<meeting::Secret>;
+using MaybeSecret = std::optional<transport::Secret>;
 
 constexpr Duration kWatchInterval = std::chrono::seconds(2);
 constexpr std::size_t kDefaultWidth = 80;

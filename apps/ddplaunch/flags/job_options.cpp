@@ -12,7 +12,7 @@ namespace {
 
 using namespace launcher;
 
-constexpr int kLastLocalRank = membership::kMaxWorkersPerNode - 1;
+constexpr int kLastLocalRank = protocol::kMaxWorkersPerNode - 1;
 
 /// A flag, or else the variable that torchrun reads in its place.
 std::optional<Setting> flag_or_variable(const Options& options, std::string_view flag, const Environment& environment,
@@ -64,7 +64,7 @@ WorkerCount read_worker_count(const Setting& setting) {
   if (setting.text == "auto") return {Rule::per_gpu_else_cpu};
   if (setting.text == "xpu") setting.reject("cannot be counted, since ddplaunch finds NVIDIA GPUs only; give a number");
   if (!parse_integer<long long>(trim(setting.text))) setting.reject("is not a number, gpu, cpu or auto");
-  return {Rule::fixed, setting.integer(1, membership::kMaxWorkersPerNode)};
+  return {Rule::fixed, setting.integer(1, protocol::kMaxWorkersPerNode)};
 }
 
 GpuSpec read_gpus(const Options& options) {

@@ -13,7 +13,7 @@ namespace ddp::cli {
 namespace {
 
 using namespace launcher;
-using Hosting = meeting::Endpoint::Hosting;
+using Hosting = transport::Endpoint::Hosting;
 
 constexpr std::uint16_t kMasterPort = 29500;
 constexpr std::size_t kLongestJobId = 256;
@@ -77,8 +77,8 @@ class RendezvousReader {
     auto& rules = spec_.rules;
     const auto bounds = split(nnodes->text, ':');
     if (bounds.size() > 2) nnodes->reject("is not of the form N or MIN:MAX");
-    rules.min_nodes = nnodes->part(bounds.front()).integer(1, membership::kMaxNodes);
-    rules.max_nodes = nnodes->part(bounds.back()).integer(1, membership::kMaxNodes);
+    rules.min_nodes = nnodes->part(bounds.front()).integer(1, protocol::kMaxNodes);
+    rules.max_nodes = nnodes->part(bounds.back()).integer(1, protocol::kMaxNodes);
     if (rules.max_nodes < rules.min_nodes) nnodes->reject("has its MIN above its MAX");
     if (!options_.is_on("standalone")) return;
     if (rules.min_nodes > 1) nnodes->reject("contradicts --standalone, which runs on this node alone");
@@ -122,7 +122,7 @@ class RendezvousReader {
       rules.elective = false;
     }
     if (!setting) return;
-    const int rank = setting->integer(0, membership::kMaxNodes);
+    const int rank = setting->integer(0, protocol::kMaxNodes);
     if (options_.is_on("standalone")) {
       if (rank != 0) note_no_effect(spec_, *setting, "--standalone runs on this node alone");
     } else if (spec_.scheduler && spec_.scheduler->placement) {
@@ -230,7 +230,7 @@ class RendezvousReader {
     const auto id = options_.get("rdzv-id");
     const bool endpoint_named = options_.get("rdzv-endpoint") || options_.get("master-addr");
     if (id && id->text.size() > kLongestJobId) id->reject(concat("is longer than ", kLongestJobId, " bytes"));
-    if (id && !membership::survives_encoding(id->text)) id->reject("is not valid UTF-8");
+    if (id && !protocol::survives_encoding(id->text)) id->reject("is not valid UTF-8");
     if (id) {
       spec_.endpoint.job = id->text;
     } else if (step_ && (!spec_.rules.replaceable || !endpoint_named)) {  // Nobody outside the step is expected.
@@ -254,11 +254,11 @@ class RendezvousReader {
     } else if (key == "close_timeout") {
       spec_.endpoint.close_timeout = value.seconds();
     } else if (key == "keep_alive_interval") {
-      rules.keep_alive_interval = std::min<Duration>(value.seconds(), membership::kLongestKeepAliveInterval);
-      if (rules.keep_alive_interval < membership::kShortestKeepAliveInterval)
+      rules.keep_alive_interval = std::min<Duration>(value.seconds(), protocol::kLongestKeepAliveInterval);
+      if (rules.keep_alive_interval < protocol::kShortestKeepAliveInterval)
         value.reject("is too short; give at least 0.01");
     } else if (key == "keep_alive_max_attempt") {
-      rules.keep_alive_attempts = std::min(value.integer(1), membership::kMostKeepAliveAttempts);
+      rules.keep_alive_attempts = std::min(value.integer(1), protocol::kMostKeepAliveAttempts);
     } else if (key == "is_host") {
       spec_.endpoint.hosting = value.boolean() ? Hosting::always : Hosting::never;
     } else if (key == "heartbeat_timeout" || key == "read_timeout") {

@@ -104,14 +104,14 @@ void flood_with_reports(Setup&) {
 
 /// RANKS SEED ROUNDS: the suite on shared memory, with the ranks as threads on one mapping.
 void conformance_on_threads(const std::vector<std::string>& arguments) {
-  detail::Roster roster;
-  for (int rank = 0; rank < std::stoi(arguments.at(0)); ++rank) roster.members.push_back({.world_rank = rank});
-  const auto segment = std::make_shared<detail::shm::Segment>(roster.size());
+  detail::RankTable rank_table;
+  for (int rank = 0; rank < std::stoi(arguments.at(0)); ++rank) rank_table.members.push_back({.world_rank = rank});
+  const auto segment = std::make_shared<detail::shm::Segment>(rank_table.size());
   std::vector<std::future<void>> ranks;
-  for (; roster.rank < roster.size(); ++roster.rank) {
-    ranks.push_back(std::async(std::launch::async, [&, roster] {
+  for (; rank_table.rank < rank_table.size(); ++rank_table.rank) {
+    ranks.push_back(std::async(std::launch::async, [&, rank_table] {
       const auto make = [&](detail::GroupContext& context) { return detail::shm::make_backend(context, segment); };
-      Setup setup{detail::GroupState::assemble(roster, make),
+      Setup setup{detail::GroupState::assemble(rank_table, make),
                   Memory::host,
                   {arguments.at(1), arguments.at(2), "without-subgroups"}};
       conformance(setup);
