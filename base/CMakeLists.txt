@@ -19,3 +19,5 @@ ddp_library(
   text.cpp
   thread.cpp)
 target_include_directories(ddp_base SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
+# As headers only, since ddplaunch may need no shared library but glibc.
+target_link_libraries(ddp_base PUBLIC fmt::fmt-header-only)

@@ -15,8 +15,8 @@ constexpr std::array<std::string_view, 32> kSignalNames = {
 }  // namespace
 
 std::string signal_name(int signal) {
-  if (signal <= 0 || signal >= std::ssize(kSignalNames)) return concat("signal ", signal);
-  return concat("SIG", kSignalNames[static_cast<std::size_t>(signal)]);
+  if (signal <= 0 || signal >= std::ssize(kSignalNames)) return fmt::format("signal {}", signal);
+  return fmt::format("SIG{}", kSignalNames[static_cast<std::size_t>(signal)]);
 }
 
 }  // namespace ddp

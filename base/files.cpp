@@ -38,7 +38,7 @@ std::vector<int> numbered_entries(const std::string& folder) {
 }
 
 std::string value_after(std::string_view text, std::string_view key) {
-  const auto start = text.starts_with(key) ? 0 : text.find(concat('\n', key));
+  const auto start = text.starts_with(key) ? 0 : text.find(fmt::format("\n{}", key));
   if (start == std::string_view::npos) return {};
   text.remove_prefix(start + key.size() + (text[start] == '\n' ? 1 : 0));
   return std::string(trim(text.substr(0, text.find('\n'))));

@@ -1,7 +1,9 @@
 #include "base/text.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
+
 #include <system_error>
 
 namespace ddp {
@@ -18,21 +20,18 @@ std::string_view take_number(std::string_view& text) {
   return digits;
 }
 
+/// "1.5", but "2" and "100".
+std::string with_tenths(long long tenths) {
+  return tenths % 10 == 0 || tenths >= 1000 ? fmt::to_string(tenths / 10)
+                                            : fmt::format("{}.{}", tenths / 10, tenths % 10);
+}
+
 }  // namespace
 
-void detail::append(std::string& out, std::string_view text) { out += text; }
-void detail::append(std::string& out, char character) { out += character; }
-
-void detail::append(std::string& out, Duration duration) {
+std::string format_duration(Duration duration) {
   const auto milliseconds = std::chrono::round<std::chrono::milliseconds>(duration).count();
-  if (milliseconds < 1000) {
-    out += std::to_string(milliseconds) + " ms";
-    return;
-  }
-  const auto tenths = (milliseconds + 50) / 100;
-  out += std::to_string(tenths / 10);
-  if (tenths % 10 != 0 && tenths < 1000) out += "." + std::to_string(tenths % 10);
-  out += " s";
+  if (milliseconds < 1000) return fmt::format("{} ms", milliseconds);
+  return with_tenths((milliseconds + 50) / 100) + " s";
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -47,12 +46,13 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& pieces, std::string_view separator) {
-  std::string out;
-  for (const auto& piece : pieces) {
-    if (&piece != pieces.data()) out += separator;
-    out += piece;
-  }
-  return out;
+  return fmt::to_string(fmt::join(pieces, separator));
+}
+
+std::string list_some(std::vector<std::string> names, std::size_t most, std::size_t total) {
+  total = std::max(total, names.size());
+  names.resize(std::min(total, most));
+  return join(names, ", ") + (total > most ? fmt::format(" and {} more", total - most) : "");
 }
 
 std::vector<std::string> wrap(std::string_view text, std::size_t width) {
@@ -82,7 +82,9 @@ std::string to_lower(std::string_view text) {
   return out;
 }
 
-std::string count_of(long long count, std::string_view noun) { return concat(count, ' ', noun, count == 1 ? "" : "s"); }
+std::string count_of(long long count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 std::string format_ranges(std::vector<int> numbers) {
   std::sort(numbers.begin(), numbers.end());
@@ -90,7 +92,8 @@ std::string format_ranges(std::vector<int> numbers) {
   for (std::size_t first = 0; first < numbers.size();) {
     auto last = first;
     while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    runs.push_back(first == last ? concat(numbers[first]) : concat(numbers[first], '-', numbers[last]));
+    runs.push_back(first == last ? fmt::to_string(numbers[first])
+                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
     first = last + 1;
   }
   return join(runs, ", ");
@@ -99,22 +102,20 @@ std::string format_ranges(std::vector<int> numbers) {
 std::string name_ranks(const std::vector<int>& ranks) {
   constexpr std::size_t kLongestList = 40;
   const auto list = format_ranges(ranks);
-  if (list.size() <= kLongestList) return concat(ranks.size() == 1 ? "rank " : "ranks ", list);
-  return concat(ranks.size(), " ranks (", list.substr(0, list.rfind(',', kLongestList / 2)), ", ...)");
+  if (list.size() <= kLongestList) return fmt::format("{}{}", ranks.size() == 1 ? "rank " : "ranks ", list);
+  return fmt::format("{} ranks ({}, ...)", ranks.size(), list.substr(0, list.rfind(',', kLongestList / 2)));
 }
 
 std::string format_bytes(std::uint64_t bytes) {
-  if (bytes < 1024) return concat(bytes, " B");
+  if (bytes < 1024) return fmt::format("{} B", bytes);
   std::string_view units = "KMGTPE";
   for (; bytes >= 1024 * 1024; bytes /= 1024) units.remove_prefix(1);
-  const auto tenths = (bytes * 10 + 512) / 1024;
-  return concat(tenths / 10, tenths < 1000 && tenths % 10 != 0 ? concat('.', tenths % 10) : "", ' ', units[0], "iB");
+  return fmt::format("{} {}iB", with_tenths(static_cast<long long>(bytes * 10 + 512) / 1024), units[0]);
 }
 
-std::string format_number(double value, int digits) {
-  std::array<char, 40> text{};
-  return {text.data(),
-          std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, digits).ptr};
+std::string_view clip_utf8(std::string_view text, std::size_t bytes) {
+  while (bytes > 0 && bytes < text.size() && !starts_character(text[bytes])) --bytes;
+  return text.substr(0, bytes);
 }
 
 std::string printable(std::string text) {

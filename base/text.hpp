@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <charconv>
 #include <concepts>
 #include <cstdint>
@@ -12,24 +14,14 @@
 
 namespace ddp {
 
-namespace detail {
-void append(std::string& out, std::string_view text);
-void append(std::string& out, char character);
-void append(std::string& out, Duration duration);
-void append(std::string& out, std::integral auto number) { out += std::to_string(number); }
-}  // namespace detail
-
-/// Joins strings, characters, integers and durations ("250 ms", "1.5 s") into one string.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::string out;
-  (detail::append(out, parts), ...);
-  return out;
-}
+/// "250 ms", "1.5 s". It is no fmt::formatter, which could replace the one in a program that links the library.
+std::string format_duration(Duration duration);
 
 /// The pieces between separators. Empty text has no pieces.
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+/// The first `most` names, and how many are left out: "a, b and 5 more". `total` counts any that are not in `names`.
+std::string list_some(std::vector<std::string> names, std::size_t most, std::size_t total = 0);
 /// Into lines of at most `width` bytes, except for longer words.
 std::vector<std::string> wrap(std::string_view text, std::size_t width);
 std::string_view trim(std::string_view text);
@@ -47,8 +39,9 @@ std::string name_ranks(const std::vector<int>& ranks);
 /// "512 B", "64 MiB", "1.5 GiB".
 std::string format_bytes(std::uint64_t bytes);
 
-/// To that many significant digits, as printf's %g has it in the C locale.
-std::string format_number(double value, int digits);
+inline bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
+/// The longest start of `text` that has at most that many bytes and does not end inside a UTF-8 character.
+std::string_view clip_utf8(std::string_view text, std::size_t bytes);
 
 /// With '?' for each control character but tabs and newlines, so that it cannot steer a terminal.
 std::string printable(std::string text);

@@ -16,11 +16,13 @@ constexpr std::size_t kStackSize = std::size_t{2} << 20;
 
 /// pthread_create gives EAGAIN for a lack of memory and of processes alike.
 std::string explain_thread_error(int error_number) {
-  const auto text = concat("cannot start a thread: ", error_text(error_number));
+  const auto text = fmt::format("cannot start a thread: {}", error_text(error_number));
   void* room = ::mmap(nullptr, 2 * kStackSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room == MAP_FAILED) return concat(text, ". There is no memory for its stack; raise `ulimit -v` or `ulimit -d`.");
+  if (room == MAP_FAILED)
+    return fmt::format("{}. There is no memory for its stack; raise `ulimit -v` or `ulimit -d`.", text);
   ::munmap(room, 2 * kStackSize);
-  return concat(text, ". The limit on processes and threads is reached; raise `ulimit -u`, or the cgroup's pids.max.");
+  return fmt::format("{}. The limit on processes and threads is reached; raise `ulimit -u`, or the cgroup's pids.max.",
+                     text);
 }
 
 /// Faults belong to the thread that has them, and SIGTTOU is how a terminal holds a background job's output back.

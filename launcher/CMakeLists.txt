@@ -1,5 +1,3 @@
-find_package(spdlog 1.9 REQUIRED)
-
 foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
@@ -109,7 +107,6 @@ if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
   target_link_libraries(ddp_launcher PRIVATE Boost::process)
 endif()
 
-# spdlog and fmt are used as headers only, since the program may need no shared library but glibc.
+# Its own target would link the shared fmt, and the program may need no shared library but glibc.
 target_include_directories(ddp_launcher SYSTEM PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(ddp_launcher PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_COMPILE_DEFINITIONS>)
-set_source_files_properties(events/reporter.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+target_compile_definitions(ddp_launcher PRIVATE SPDLOG_FMT_EXTERNAL)

@@ -11,7 +11,7 @@ add_library(ddp::store ALIAS ddp_store)
 set_target_properties(ddp_store PROPERTIES EXPORT_NAME store)
 target_include_directories(ddp_store PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_include_directories(ddp_store SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
-target_link_libraries(ddp_store PUBLIC Threads::Threads)
+target_link_libraries(ddp_store PUBLIC Threads::Threads $<BUILD_INTERFACE:ddp_base>)
 
 # Membership: the pure state machines, and the I/O that lets agents meet.
 ddp_library(

@@ -11,7 +11,7 @@ namespace bench {
 namespace {
 
 void check(ncclResult_t result) {
-  if (result != ncclSuccess) throw std::runtime_error(ddp::concat("bare NCCL failed: ", ncclGetErrorString(result)));
+  if (result != ncclSuccess) throw std::runtime_error(fmt::format("bare NCCL failed: {}", ncclGetErrorString(result)));
 }
 
 class Communicator final : public BareNccl {

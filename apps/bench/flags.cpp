@@ -9,10 +9,8 @@
 namespace bench {
 namespace {
 
-using ddp::concat;
-
 [[noreturn]] void refuse(std::string_view flag, std::string_view value, std::string_view expected) {
-  throw std::invalid_argument(concat("--", flag, " wants ", expected, ", not '", value, '\''));
+  throw std::invalid_argument(fmt::format("--{} wants {}, not '{}'", flag, expected, value));
 }
 
 std::vector<std::string> collective_names() {
@@ -37,7 +35,7 @@ std::size_t choose(std::string_view flag, std::string_view value, const std::vec
 
 std::size_t parse_count(std::string_view flag, std::string_view value, std::size_t least) {
   const auto count = ddp::parse_integer<std::uint32_t>(value);
-  if (!count || *count < least) refuse(flag, value, concat("a whole number from ", least, " up"));
+  if (!count || *count < least) refuse(flag, value, fmt::format("a whole number from {} up", least));
   return *count;
 }
 
@@ -57,17 +55,19 @@ std::size_t parse_bytes(std::string_view flag, std::string_view value) {
 }  // namespace
 
 std::string usage() {
-  return concat("Usage: ddplaunch --nproc-per-node N ddp-bench [flags]\n",
-                "Times the collectives over a range of sizes, and checks their results.\n",
-                "  --collectives A,B  all by default: ", ddp::join(collective_names(), ", "), '\n',
-                "  --min-bytes SIZE   the first size (default 4); K, M and G are powers of 1024\n",
-                "  --max-bytes SIZE   the limit (default 64M)\n",
-                "  --factor N         from one size to the next (default 4)\n",
-                "  --type TYPE        float32 by default: ", ddp::join(type_names(), ", "), '\n',
-                "  --memory KIND      host (default) or device\n",
-                "  --iterations N     timed calls per size (default: about 0.1 s of them)\n",
-                "  --beside-nccl      also time bare NCCL calls, and give the library's overhead\n",
-                "  --json             print JSON in place of the table\n");
+  return fmt::format(
+      "Usage: ddplaunch --nproc-per-node N ddp-bench [flags]\n"
+      "Times the collectives over a range of sizes, and checks their results.\n"
+      "  --collectives A,B  all by default: {}\n"
+      "  --min-bytes SIZE   the first size (default 4); K, M and G are powers of 1024\n"
+      "  --max-bytes SIZE   the limit (default 64M)\n"
+      "  --factor N         from one size to the next (default 4)\n"
+      "  --type TYPE        float32 by default: {}\n"
+      "  --memory KIND      host (default) or device\n"
+      "  --iterations N     timed calls per size (default: about 0.1 s of them)\n"
+      "  --beside-nccl      also time bare NCCL calls, and give the library's overhead\n"
+      "  --json             print JSON in place of the table\n",
+      ddp::join(collective_names(), ", "), ddp::join(type_names(), ", "));
 }
 
 Flags parse_flags(int argc, char** argv) {
@@ -102,11 +102,11 @@ Flags parse_flags(int argc, char** argv) {
       case 'N': flags.beside_nccl = true; break;
       case 'j': flags.json = true; break;
       case 'h': flags.help = true; break;
-      case ':': throw std::invalid_argument(concat(argv[optind - 1], " needs a value"));
-      default: throw std::invalid_argument(concat("unknown flag '", argv[optind - 1], '\''));
+      case ':': throw std::invalid_argument(fmt::format("{} needs a value", argv[optind - 1]));
+      default: throw std::invalid_argument(fmt::format("unknown flag '{}'", argv[optind - 1]));
     }
   }
-  if (optind < argc) throw std::invalid_argument(concat("unexpected argument '", argv[optind], '\''));
+  if (optind < argc) throw std::invalid_argument(fmt::format("unexpected argument '{}'", argv[optind]));
   flags.max_bytes = max_bytes.value_or(std::max(flags.max_bytes, min_bytes.value_or(0)));
   flags.min_bytes = min_bytes.value_or(std::min(flags.min_bytes, flags.max_bytes));
   if (flags.min_bytes > flags.max_bytes) throw std::invalid_argument("--min-bytes is above --max-bytes");

@@ -174,7 +174,7 @@ void run(const Flags& flags) {
     }
   }
   report.finish();
-  if (errors > 0) throw std::runtime_error(ddp::concat("wrong elements in the results: ", errors));
+  if (errors > 0) throw std::runtime_error(fmt::format("wrong elements in the results: {}", errors));
 }
 
 }  // namespace

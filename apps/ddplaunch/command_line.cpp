@@ -16,7 +16,7 @@ using launcher::LaunchError;
 void define_flags(CLI::App& app, std::span<const Flag> table) {
   app.set_help_flag();  // --help is in the table like any other.
   for (const Flag& flag : table) {
-    const auto names = concat(flag.letter != 0 ? concat('-', flag.letter, ',') : "", "--", flag.name);
+    const auto names = fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{},", flag.letter) : "", flag.name);
     auto* option = flag.is_switch() ? app.add_flag(names) : app.add_option(names)->type_name(std::string(flag.value));
     option->take_last();
   }
@@ -34,11 +34,11 @@ const Flag& long_flag(const std::string& typed) {
     if (flag.origin == Flag::Origin::torchrun && flag.name.starts_with(name)) completions.emplace_back(flag.name);
   }
   if (completions.size() == 1) return *find_flag(completions.front());
-  if (!completions.empty()) throw LaunchError(concat(typed, " could be --", join(completions, " or --")));
+  if (!completions.empty()) throw LaunchError(fmt::format("{} could be --{}", typed, join(completions, " or --")));
   const auto guess = closest_match(name, all);
-  throw LaunchError(
-      concat("unknown flag ", typed,
-             guess.empty() ? "; the program's own flags go after its name" : concat("; did you mean --", guess, '?')));
+  throw LaunchError(fmt::format(
+      "unknown flag {}{}", typed,
+      guess.empty() ? "; the program's own flags go after its name" : fmt::format("; did you mean --{}?", guess)));
 }
 
 const Flag& short_flag(const std::string& typed) {
@@ -47,10 +47,10 @@ const Flag& short_flag(const std::string& typed) {
   const bool spelt_out = typed.size() > 3 && std::isalpha(static_cast<unsigned char>(typed[2])) != 0;
   if (found != flags().end() && !spelt_out) return *found;
   if (!spelt_out)
-    throw LaunchError(
-        concat("unknown flag ", typed, typed == "-n" || typed == "-np" ? "; did you mean --nproc-per-node?" : ""));
-  throw LaunchError(
-      concat("unknown flag ", typed, "; did you mean --", long_flag('-' + typed.substr(0, typed.find('='))).name, '?'));
+    throw LaunchError(fmt::format("unknown flag {}{}", typed,
+                                  typed == "-n" || typed == "-np" ? "; did you mean --nproc-per-node?" : ""));
+  throw LaunchError(fmt::format("unknown flag {}; did you mean --{}?", typed,
+                                long_flag('-' + typed.substr(0, typed.find('='))).name));
 }
 
 /// Moves the launcher's own arguments off the front of `rest`, each flag under its full name. CLI11 knows
@@ -64,13 +64,13 @@ std::vector<std::string> take_flags(std::span<const std::string>& rest) {
     const bool is_long = typed.starts_with("--");
     const auto name_end = is_long ? std::min(typed.find('='), typed.size()) : 2;
     const Flag& flag = is_long ? long_flag(typed.substr(0, name_end)) : short_flag(typed);
-    own.push_back(concat("--", flag.name));
+    own.push_back(fmt::format("--{}", flag.name));
     if (name_end < typed.size()) {
-      if (flag.is_switch()) throw LaunchError(concat(own.back(), " takes no value"));
+      if (flag.is_switch()) throw LaunchError(fmt::format("{} takes no value", own.back()));
       own.push_back(typed.substr(name_end + (typed[name_end] == '=' ? 1 : 0)));
     } else if (!flag.is_switch()) {
       if (rest.empty() || rest.front().starts_with("--"))
-        throw LaunchError(concat(own.back(), " needs a value: ", flag.value));
+        throw LaunchError(fmt::format("{} needs a value: {}", own.back(), flag.value));
       own.push_back(take());
     }
   }
@@ -83,7 +83,7 @@ class CommandWords {
   CommandWords(std::string_view name, std::vector<std::string> arguments) : command_(command_named(name)) {
     define_flags(app_, command_.flags);
     for (const Flag& flag : command_.flags) {
-      if (!flag.is_switch()) app_.get_option(concat("--", flag.name))->envname(flag.variable());
+      if (!flag.is_switch()) app_.get_option(fmt::format("--{}", flag.name))->envname(flag.variable());
     }
     app_.add_option("operand", operand_);
     check_flags(arguments);
@@ -100,11 +100,11 @@ class CommandWords {
 
   bool is_on(std::string_view flag) const {
     const auto text = get(flag);
-    return text && Setting{*text, concat("--", flag)}.boolean();
+    return text && Setting{*text, fmt::format("--{}", flag)}.boolean();
   }
 
   std::optional<std::string> get(std::string_view flag) const {
-    const auto& given = app_.get_option(concat("--", flag))->results();
+    const auto& given = app_.get_option(fmt::format("--{}", flag))->results();
     if (given.empty()) return std::nullopt;
     if (given.back().empty()) throw LaunchError(flag_named(flag).explain_empty());
     return given.back();
@@ -112,12 +112,12 @@ class CommandWords {
 
  private:
   [[noreturn]] void reject(std::string_view why) const {
-    throw LaunchError(concat(why, "; see `", command_.title(), " --help`"));
+    throw LaunchError(fmt::format("{}; see `{} --help`", why, command_.title()));
   }
 
   const Flag& flag_named(std::string_view name) const {
     const auto found = std::ranges::find(command_.flags, name, &Flag::name);
-    if (found == command_.flags.end()) reject(concat("unknown flag --", name));
+    if (found == command_.flags.end()) reject(fmt::format("unknown flag --{}", name));
     return *found;
   }
 

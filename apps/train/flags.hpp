@@ -35,7 +35,7 @@ inline Flags parse_flags(int argc, char** argv) {
   for (int flag = 0; (flag = ::getopt_long(argc, argv, "h", options, nullptr)) != -1;) {
     if (flag == 'e') {
       flags.epochs = ddp::parse_integer<int>(optarg).value_or(0);
-      if (flags.epochs < 1) refuse(ddp::concat("train: --epochs wants a whole number from 1 up, not '", optarg, "'\n"));
+      if (flags.epochs < 1) refuse(fmt::format("train: --epochs wants a whole number from 1 up, not '{}'\n", optarg));
     } else if (flag == 'c') {
       if (*optarg == '\0') refuse("train: --checkpoint-dir wants a folder, not an empty name\n");
       flags.checkpoint_folder = optarg;
@@ -46,7 +46,7 @@ inline Flags parse_flags(int argc, char** argv) {
       refuse("");  // getopt has said what is wrong.
     }
   }
-  if (optind < argc) refuse(ddp::concat("train: unexpected argument '", argv[optind], "'\n"));
+  if (optind < argc) refuse(fmt::format("train: unexpected argument '{}'\n", argv[optind]));
   return flags;
 }
 

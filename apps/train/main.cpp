@@ -22,8 +22,8 @@ Place choose_place(const ddp::Group& world) {
   if (why_not.empty()) why_not = "no CUDA compiler built this program";
   const auto backend = world.backend(on_gpus ? ddp::Memory::device : ddp::Memory::host);
   const auto line =
-      ddp::concat("training on ", on_gpus ? "GPUs" : "the CPU", " with ", ddp::count_of(world.size(), "rank"), " (",
-                  to_string(backend), ')', on_gpus ? "" : ", as " + why_not);
+      fmt::format("training on {} with {} ({}){}", on_gpus ? "GPUs" : "the CPU", ddp::count_of(world.size(), "rank"),
+                  to_string(backend), on_gpus ? "" : ", as " + why_not);
   if (world.rank() == 0) std::puts(line.c_str());
   return on_gpus ? Place::device : Place::host;
 }

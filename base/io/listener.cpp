@@ -44,9 +44,10 @@ void Listener::pause(int error_number) {
   if (!std::exchange(explained_, true)) {
     rlimit limit{};
     ::getrlimit(RLIMIT_NOFILE, &limit);
-    on_trouble_(concat("cannot accept more connections on port ", port(), ": ", error_text(error_number),
-                       " (the limit is ", limit.rlim_cur, " descriptors). New clients wait until others close; ",
-                       "raise the limit with `ulimit -n`."));
+    on_trouble_(
+        fmt::format("cannot accept more connections on port {}: {} (the limit is {} descriptors). New clients wait "
+                    "until others close; raise the limit with `ulimit -n`.",
+                    port(), error_text(error_number), limit.rlim_cur));
   }
   retry_.after(kRetryDelay, [this] { accept_waiting(); });
 }

@@ -76,7 +76,8 @@ const sockaddr* Address::raw() const { return reinterpret_cast<const sockaddr*>(
 socklen_t Address::raw_size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
 
 std::string host_and_port(std::string_view host, std::uint16_t port) {
-  return host.find(':') == std::string_view::npos ? concat(host, ':', port) : concat('[', host, "]:", port);
+  return host.find(':') == std::string_view::npos ? fmt::format("{}:{}", host, port)
+                                                  : fmt::format("[{}]:{}", host, port);
 }
 
 std::vector<InterfaceAddress> interface_addresses() {

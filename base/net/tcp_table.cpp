@@ -43,7 +43,7 @@ std::vector<TcpSocket> tcp_sockets() {
     std::istringstream(row) >> skip >> local >> remote >> state >> skip >> skip >> skip >> uid >> skip >> inode;
     if (inode == 0) continue;
     sockets.push_back({parse_address(local), parse_address(remote), state == "0A", state == "01", uid,
-                       concat("socket:[", inode, ']')});
+                       fmt::format("socket:[{}]", inode)});
   }
   return sockets;
 }
@@ -54,12 +54,12 @@ std::string port_holder(std::uint16_t port) {
   if (sockets.empty()) return kUnknownHolder;
   const auto& socket = *std::ranges::max_element(sockets, {}, &TcpSocket::listening);
   for (const int pid : numbered_entries("/proc")) {
-    for (const int fd : numbered_entries(concat("/proc/", pid, "/fd"))) {
-      if (read_link(concat("/proc/", pid, "/fd/", fd)) == socket.link)
-        return concat(trim(read_file(concat("/proc/", pid, "/comm"))), " (pid ", pid, ')');
+    for (const int fd : numbered_entries(fmt::format("/proc/{}/fd", pid))) {
+      if (read_link(fmt::format("/proc/{}/fd/{}", pid, fd)) == socket.link)
+        return fmt::format("{} (pid {})", trim(read_file(fmt::format("/proc/{}/comm", pid))), pid);
     }
   }
-  return concat("a process of uid ", socket.uid);
+  return fmt::format("a process of uid {}", socket.uid);
 }
 
 void find_port_holder(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {

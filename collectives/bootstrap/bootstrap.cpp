@@ -25,7 +25,7 @@ void Bootstrap::check(const WaitDeadline& wait_deadline, const std::vector<int>&
 
 std::vector<std::string> Bootstrap::collect(const std::string& topic, const std::string& value, int ranks) {
   if (context_.rank_table.size() == 1) return {value};
-  const auto key_of = [&](int rank) { return concat(path_, topic, '/', rank); };
+  const auto key_of = [&](int rank) { return fmt::format("{}{}/{}", path_, topic, rank); };
   if (context_.rank_table.rank < ranks) session_->set(key_of(context_.rank_table.rank), value);
   std::vector<std::string> keys;
   keys.reserve(static_cast<std::size_t>(ranks));

@@ -20,7 +20,7 @@ constexpr auto kSideTimeout = 3s;
 constexpr auto kLinger = 2s;
 constexpr auto kLongestSlice = 250ms;
 
-std::string hello_key(int rank) { return concat("ddp/hello/", rank); }
+std::string hello_key(int rank) { return fmt::format("ddp/hello/{}", rank); }
 std::string welcome_key(const std::string& nonce) { return "ddp/welcome/" + nonce; }
 
 /// Only a loopback address is sure to mean that no other machine will come: a host's own name may resolve to one.
@@ -91,7 +91,7 @@ Session::Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline
     try {
       server_ = std::make_unique<StoreServer>(address_to_serve(rendezvous.host), rendezvous.port);
     } catch (const StoreError& error) {
-      throw Failure::own(concat(error.what(), "; choose another port (MASTER_PORT)"));
+      throw Failure::own(fmt::format("{}; choose another port (MASTER_PORT)", error.what()));
     }
   }
   connect(wait_deadline);
@@ -117,9 +117,9 @@ void Session::connect(const WaitDeadline& wait_deadline) {
       try {
         wait_deadline.check(rendezvous_.rank_0_hosts ? std::vector{0} : std::vector<int>{});
       } catch (Failure& failure) {
-        failure.cause = concat("gave up after ", wait_deadline.waited(), ": ", error.what(),
-                               "; check the address (MASTER_ADDR, MASTER_PORT) and that ",
-                               rendezvous_.rank_0_hosts ? "rank 0" : "the store", " has started");
+        failure.cause = fmt::format(
+            "gave up after {}: {}; check the address (MASTER_ADDR, MASTER_PORT) and that {} has started",
+            format_duration(wait_deadline.waited()), error.what(), rendezvous_.rank_0_hosts ? "rank 0" : "the store");
         throw;
       }
       std::this_thread::sleep_for(kTick);
@@ -134,9 +134,9 @@ void Session::connect(const WaitDeadline& wait_deadline) {
 // Each rank leaves a fresh nonce under a fixed key, and rank 0 answers under that nonce. What rank 0 reads may be
 // an earlier attempt's, so it answers again and again until the rank confirms under the new prefix.
 void Session::welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline) {
-  prefix_ = concat("ddp/attempt_", attempt, '/', random_token(), '/');
+  prefix_ = fmt::format("ddp/attempt_{}/{}/", attempt, random_token());
   const auto welcome = Writer().value(kProtocolVersion).value(size_).text(prefix_).bytes();
-  const auto joined_key = [&](int rank) { return concat(prefix_, "joined/", rank); };
+  const auto joined_key = [&](int rank) { return fmt::format("{}joined/{}", prefix_, rank); };
 
   std::vector<int> missing(static_cast<std::size_t>(size_ - 1));
   std::iota(missing.begin(), missing.end(), 1);
@@ -157,14 +157,15 @@ void Session::await_welcome(const WaitDeadline& wait_deadline) {
   const auto welcome = store_->get(welcome_key(nonce));
   Reader reader(welcome);
   if (reader.value<int>() != kProtocolVersion) {
-    throw UsageError(concat("init: rank 0 and rank ", rank_, " were built with different versions of ddp; rebuild"));
+    throw UsageError(fmt::format("init: rank 0 and rank {} were built with different versions of ddp; rebuild", rank_));
   }
   if (const int size = reader.value<int>(); size != size_) {
-    throw UsageError(concat("init: the world size is ", size, " on rank 0 but ", size_, " on rank ", rank_,
-                            "; give all ranks the same WORLD_SIZE"));
+    throw UsageError(
+        fmt::format("init: the world size is {} on rank 0 but {} on rank {}; give all ranks the same WORLD_SIZE", size,
+                    size_, rank_));
   }
   prefix_ = reader.text();
-  set(concat("joined/", rank_), "");
+  set(fmt::format("joined/{}", rank_), "");
 }
 
 bool Session::try_wait(const std::vector<std::string>& keys, std::chrono::milliseconds slice) {

@@ -59,8 +59,8 @@ void WaitDeadline::check(const std::vector<int>& awaited) const {
   if (so_far >= request_.timeout) throw Failure::timeout(rank_table, awaited, request_.timeout);
   if (auto limit = context_.warn_after_.load();
       so_far >= limit && context_.warn_after_.compare_exchange_strong(limit, 2 * limit)) {
-    warn(concat(error_prefix(request_, rank_table), "waiting for ",
-                awaited.empty() ? "its peers" : rank_table.name(awaited), " after ", limit));
+    warn(fmt::format("{}waiting for {} after {}", error_prefix(request_, rank_table),
+                     awaited.empty() ? "its peers" : rank_table.name(awaited), format_duration(limit)));
   }
 }
 

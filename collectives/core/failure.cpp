@@ -49,13 +49,12 @@ std::vector<int> silent_ranks(const NoteByRank& posted, const RankTable& rank_ta
 }  // namespace
 
 Failure Failure::lost(const RankTable& rank_table, int rank, std::string_view how) {
-  return {Type::lost, {rank}, concat("lost peer ", rank_table.name({rank}), ": ", how)};
+  return {Type::lost, {rank}, fmt::format("lost peer {}: {}", rank_table.name({rank}), how)};
 }
 
 Failure Failure::timeout(const RankTable& rank_table, std::vector<int> awaited, Duration allowed) {
-  auto cause =
-      concat("timed out after ", allowed, " waiting for ", awaited.empty() ? "its peers" : rank_table.name(awaited),
-             "; if that is only slowness, raise DDP_TIMEOUT");
+  auto cause = fmt::format("timed out after {} waiting for {}; if that is only slowness, raise DDP_TIMEOUT",
+                           format_duration(allowed), awaited.empty() ? "its peers" : rank_table.name(awaited));
   return {Type::timeout, std::move(awaited), std::move(cause)};
 }
 
@@ -64,12 +63,12 @@ Failure Failure::mismatch(const RankTable& rank_table, int rank, const CallRecor
   if (other_rank < rank) return mismatch(rank_table, other_rank, other_call, rank, call);
   return {Type::mismatch,
           {rank, other_rank},
-          concat("the ranks made different calls\n  ", rank_table.short_name(rank), ": ", describe(call), "\n  ",
-                 rank_table.short_name(other_rank), ": ", describe(other_call))};
+          fmt::format("the ranks made different calls\n  {}: {}\n  {}: {}", rank_table.short_name(rank), describe(call),
+                      rank_table.short_name(other_rank), describe(other_call))};
 }
 
 Failure Failure::as_seen_by_peers(const RankTable& rank_table) const {
-  return type == Type::own ? lost(rank_table, rank_table.rank, concat("it gave up: ", cause)) : *this;
+  return type == Type::own ? lost(rank_table, rank_table.rank, fmt::format("it gave up: {}", cause)) : *this;
 }
 
 void Failure::write(Writer& writer) const {
@@ -84,8 +83,8 @@ Failure Failure::read(Reader& reader) {
 }
 
 std::string error_prefix(const Request& request, const RankTable& rank_table) {
-  return concat(to_string(request.signature.kind), " at ", place_of(CallRecord(request)), " on ",
-                rank_table.short_name(rank_table.rank), ": ");
+  return fmt::format("{} at {} on {}: ", to_string(request.signature.kind), place_of(CallRecord(request)),
+                     rank_table.short_name(rank_table.rank));
 }
 
 void throw_public(const Failure& failure, const Request& request, const RankTable& rank_table) {
@@ -120,12 +119,13 @@ RootCause find_root_cause(const std::vector<FailureNote>& notes, const RankTable
   if (auto silent = silent_ranks(posted, rank_table); !silent.empty()) {
     return {Failure::timeout(rank_table, std::move(silent), timeout), false};
   }
-  auto cause = concat("timed out after ", timeout,
-                      " with the ranks waiting for each other: their calls do not match (DDP_CHECK_CALLS=1 compares "
-                      "them), or the network or a GPU is stuck");
+  auto cause = fmt::format(
+      "timed out after {} with the ranks waiting for each other: their calls do not match (DDP_CHECK_CALLS=1 compares "
+      "them), or the network or a GPU is stuck",
+      format_duration(timeout));
   constexpr std::size_t kMostShown = 4;
   for (const auto& note : std::span(notes).first(std::min(notes.size(), kMostShown))) {
-    cause += concat("\n  ", rank_table.short_name(note.rank), ": ", describe(note.call));
+    cause += fmt::format("\n  {}: {}", rank_table.short_name(note.rank), describe(note.call));
   }
   return {{Failure::Type::timeout, {}, cause}, true};
 }

@@ -21,15 +21,15 @@ void for_each_field(auto& m, auto on_value, auto on_text) {
 
 std::string RankTable::short_name(int which) const {
   const int world_rank = member(which).world_rank;
-  return concat("rank ", which, world_rank == which ? "" : concat(" (world rank ", world_rank, ')'));
+  return fmt::format("rank {}{}", which, world_rank == which ? "" : fmt::format(" (world rank {})", world_rank));
 }
 
 std::string RankTable::name(const std::vector<int>& ranks) const {
-  if (ranks.size() != 1) return concat("ranks ", format_ranges(ranks));
+  if (ranks.size() != 1) return fmt::format("ranks {}", format_ranges(ranks));
   const auto& who = member(ranks[0]);
   if (who.host.empty()) return short_name(ranks[0]);  // It has not joined yet.
-  const auto in_world = who.world_rank == ranks[0] ? "" : concat("world rank ", who.world_rank, ", ");
-  return concat("rank ", ranks[0], " (", in_world, who.host, ", pid ", who.pid, ')');
+  const auto in_world = who.world_rank == ranks[0] ? "" : fmt::format("world rank {}, ", who.world_rank);
+  return fmt::format("rank {} ({}{}, pid {})", ranks[0], in_world, who.host, who.pid);
 }
 
 std::string encode(const RankInfo& member) {

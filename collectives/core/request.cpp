@@ -41,7 +41,7 @@ CallRecord::CallRecord(const Request& request)
 
 std::string place_of(const CallRecord& call) {
   const std::string_view path(call.file.data(), ::strnlen(call.file.data(), call.file.size()));
-  return concat(base_name(path), ':', call.line);
+  return fmt::format("{}:{}", base_name(path), call.line);
 }
 
 std::string describe(const CallRecord& call) {
@@ -49,16 +49,16 @@ std::string describe(const CallRecord& call) {
   std::vector<std::string> arguments;
   if (kind != Kind::barrier && kind < Kind::init) {
     const bool has_pieces = kind >= Kind::all_gather && kind <= Kind::all_to_all;
-    arguments.push_back(concat(count, " x ", ddp::to_string(type), has_pieces ? " per rank" : "",
-                               memory == Memory::device ? " on the GPU" : ""));
+    arguments.push_back(fmt::format("{} x {}{}{}", count, ddp::to_string(type), has_pieces ? " per rank" : "",
+                                    memory == Memory::device ? " on the GPU" : ""));
   }
   if (kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter) {
     arguments.emplace_back(ddp::to_string(op));
   }
   if (peer != kNoRank) {
-    arguments.push_back(concat(kind == Kind::send ? "to " : kind == Kind::recv ? "from " : "root ", peer));
+    arguments.push_back(fmt::format("{}{}", kind == Kind::send ? "to " : kind == Kind::recv ? "from " : "root ", peer));
   }
-  return concat(to_string(kind), '(', join(arguments, ", "), ") at ", place_of(call));
+  return fmt::format("{}({}) at {}", to_string(kind), join(arguments, ", "), place_of(call));
 }
 
 }  // namespace detail

@@ -28,7 +28,7 @@ bool write_unnamed_then_link(const std::filesystem::path& folder, const std::str
   const UniqueFd file(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
   if (!file) return false;
   write_durably(file, bytes);
-  const auto handle = concat("/proc/self/fd/", file.get());
+  const auto handle = fmt::format("/proc/self/fd/{}", file.get());
   return ::linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 

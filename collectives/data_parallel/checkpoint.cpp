@@ -22,7 +22,7 @@ std::optional<std::string> from_rank_0(Group& group, const std::string& failure,
         head = {kBytes, bytes.size()};
       }
     } catch (const std::system_error& error) {
-      bytes = concat(failure, ": ", error.code().message());
+      bytes = fmt::format("{}: {}", failure, error.code().message());
       head = {kError, bytes.size()};
     }
   }
@@ -45,9 +45,9 @@ void Checkpoint::put(const std::string& name, ConstBuffer data, Stream stream) {
 void Checkpoint::get(const std::string& name, Buffer data, Stream stream) const {
   const Array& array = find(name);
   if (array.type != data.type() || array.bytes.size() != data.size_bytes()) {
-    throw CheckpointError(concat(origin_, " has '", name, "' as ", count(name), " x ", to_string(array.type),
-                                 ", but the program wants ", data.count(), " x ", to_string(data.type()),
-                                 "; it may be of another model"));
+    throw CheckpointError(
+        fmt::format("{} has '{}' as {} x {}, but the program wants {} x {}; it may be of another model", origin_, name,
+                    count(name), to_string(array.type), data.count(), to_string(data.type())));
   }
   cuda::copy(data.data(), array.bytes.data(), array.bytes.size(), stream);
 }
@@ -60,7 +60,7 @@ std::size_t Checkpoint::count(const std::string& name) const {
 const Checkpoint::Array& Checkpoint::find(const std::string& name) const {
   const auto found = arrays_.find(name);
   if (found == arrays_.end()) {
-    throw CheckpointError(concat(origin_, " has no array '", name, "'; it may be of another model"));
+    throw CheckpointError(fmt::format("{} has no array '{}'; it may be of another model", origin_, name));
   }
   return found->second;
 }

@@ -20,7 +20,7 @@ std::uint32_t checksum(std::string_view bytes) {
 
 [[noreturn]] void refuse_damaged(const std::string& origin, std::string_view why) {
   throw CheckpointError(
-      concat(origin, " is damaged (", why, "); restore it from a copy, or remove it to start afresh"));
+      fmt::format("{} is damaged ({}); restore it from a copy, or remove it to start afresh", origin, why));
 }
 
 /// What lies between the version and the checksum.
@@ -30,8 +30,9 @@ std::string_view verified_body(std::string_view bytes, const std::string& origin
   if (bytes.size() < kHead + kTail) refuse_damaged(origin, "it is cut short");
   if (!bytes.starts_with(kMagic)) refuse_damaged(origin, "it does not start like a checkpoint of ddp");
   if (const auto version = store::decode<std::uint32_t>(bytes.substr(kMagic.size())); version != kVersion) {
-    throw CheckpointError(concat(origin, " has format version ", version, ", and this ddp reads version ", kVersion,
-                                 "; it is from a newer release, or damaged"));
+    throw CheckpointError(
+        fmt::format("{} has format version {}, and this ddp reads version {}; it is from a newer release, or damaged",
+                    origin, version, kVersion));
   }
   const auto covered = bytes.substr(0, bytes.size() - kTail);
   if (checksum(covered) != store::decode<std::uint32_t>(bytes.substr(covered.size()))) {

@@ -78,10 +78,12 @@ class GradientBuckets::Impl {
 
   void ready(std::size_t index, Stream stream, Group::Where where) {
     if (index >= is_ready_.size()) {
-      throw UsageError(concat("GradientBuckets::ready: there is no gradient ", index, " among ", is_ready_.size()));
+      throw UsageError(
+          fmt::format("GradientBuckets::ready: there is no gradient {} among {}", index, is_ready_.size()));
     }
     if (is_ready_[index]) {
-      throw UsageError(concat("GradientBuckets::ready: gradient ", index, " is ready twice; call finish() each step"));
+      throw UsageError(
+          fmt::format("GradientBuckets::ready: gradient {} is ready twice; call finish() each step", index));
     }
     is_ready_[index] = true;
     if (!bucket_of_[index]) return;
@@ -102,8 +104,10 @@ class GradientBuckets::Impl {
       if (!is_ready_[index]) missing.push_back(static_cast<int>(index));
     }
     if (!missing.empty()) {
-      throw UsageError(concat("GradientBuckets::finish: ready() was not called for gradient ", format_ranges(missing),
-                              "; for one that this step did not use, zero it and call ready() all the same"));
+      throw UsageError(
+          fmt::format("GradientBuckets::finish: ready() was not called for gradient {}; for one that this step did not "
+                      "use, zero it and call ready() all the same",
+                      format_ranges(missing)));
     }
     for (auto& bucket : buckets_) {
       std::exchange(bucket.work, {}).wait();

@@ -7,7 +7,7 @@
 namespace ddp {
 
 void Metrics::mean(const std::string& name, double value, double weight) {
-  if (!(weight >= 0)) throw UsageError(concat("Metrics: the weight of '", name, "' must be 0 or more"));
+  if (!(weight >= 0)) throw UsageError(fmt::format("Metrics: the weight of '{}' must be 0 or more", name));
   // The mean of an empty batch is NaN, and must not spoil the others.
   add(name, {Op::average, weight == 0 ? 0 : value * weight, weight});
 }
@@ -21,8 +21,8 @@ void Metrics::add(const std::string& name, const Entry& entry) {
   if (is_new) return;
   Entry& total = place->second;
   if (total.op != entry.op) {
-    throw UsageError(concat("Metrics: '", name, "' is used both for ", to_string(total.op), " and for ",
-                            to_string(entry.op), "; give each its own name"));
+    throw UsageError(fmt::format("Metrics: '{}' is used both for {} and for {}; give each its own name", name,
+                                 to_string(total.op), to_string(entry.op)));
   }
   if (entry.op == Op::sum || entry.op == Op::average) {
     total.value += entry.value;

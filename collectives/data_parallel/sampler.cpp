@@ -8,7 +8,8 @@ namespace ddp {
 
 Sampler::Sampler(std::size_t samples, int rank, int size, std::uint64_t seed)
     : samples_(samples), rank_(static_cast<std::size_t>(rank)), size_(static_cast<std::size_t>(size)), seed_(seed) {
-  if (rank < 0 || rank >= size) throw UsageError(concat("Sampler: there is no rank ", rank, " in a group of ", size));
+  if (rank < 0 || rank >= size)
+    throw UsageError(fmt::format("Sampler: there is no rank {} in a group of {}", rank, size));
 }
 
 std::vector<std::size_t> Sampler::training(std::uint64_t epoch) const {

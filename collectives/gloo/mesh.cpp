@@ -134,8 +134,8 @@ std::string usable_interface(const std::string& wanted) {
   std::set<std::string> names;
   for (const auto& each : net::interface_addresses()) names.insert(each.interface);
   if (names.contains(wanted)) return wanted;
-  throw Failure::own(concat("GLOO_SOCKET_IFNAME names '", wanted, "', but the interfaces that are up on ",
-                            net::host_name(), " are ", join({names.begin(), names.end()}, ", ")));
+  throw Failure::own(fmt::format("GLOO_SOCKET_IFNAME names '{}', but the interfaces that are up on {} are {}", wanted,
+                                 net::host_name(), join({names.begin(), names.end()}, ", ")));
 }
 
 std::shared_ptr<transport::Device> open_device(const RankTable& rank_table) {
@@ -151,9 +151,9 @@ std::shared_ptr<transport::Device> open_device(const RankTable& rank_table) {
     const SignalsBlocked for_gloos_thread;
     return transport::tcp::CreateDevice(where);
   } catch (const std::exception& error) {
-    throw Failure::own(concat("Gloo cannot listen on '", where.iface, where.hostname,
-                              "'; set GLOO_SOCKET_IFNAME to an interface that the other nodes can reach (",
-                              error.what(), ')'));
+    throw Failure::own(fmt::format(
+        "Gloo cannot listen on '{}{}'; set GLOO_SOCKET_IFNAME to an interface that the other nodes can reach ({})",
+        where.iface, where.hostname, error.what()));
   }
 }
 
@@ -218,9 +218,9 @@ class Mesh::Impl {
         pairs_->getPair(peer)->connect({address.begin(), address.end()});
       } catch (const std::exception& error) {
         throw Failure::lost(rank_table, peer,
-                            concat("Gloo cannot connect to it; if it is running, set GLOO_SOCKET_IFNAME to an "
-                                   "interface that all nodes share (",
-                                   error.what(), ')'));
+                            fmt::format("Gloo cannot connect to it; if it is running, set GLOO_SOCKET_IFNAME to an "
+                                        "interface that all nodes share ({})",
+                                        error.what()));
       }
     }
   }

@@ -42,7 +42,7 @@ class Validator {
 
   Request run() {
     if (shape_.has_peer && (call_.peer < 0 || call_.peer >= rank_table_.size())) {
-      refuse(concat("there is no rank ", call_.peer, " in a group of ", rank_table_.size()));
+      refuse(fmt::format("there is no rank {} in a group of {}", call_.peer, rank_table_.size()));
     }
     if (call_.op > Op::average) refuse("the operation is none of ddp::Op's values");
     if (shape_.input > 0) request_.input = static_cast<const std::byte*>(call_.input.data());
@@ -68,33 +68,35 @@ class Validator {
     const std::size_t pieces = by_input ? shape_.input : shape_.output;
     if (measured.type() > DataType::float8_e5m2) refuse("the type is none of ddp::DataType's values");
     if (pieces > 1 && measured.count() % pieces != 0) {
-      refuse(concat(count_of(static_cast<long long>(measured.count()), "element"), " cannot be divided among ", pieces,
-                    " ranks"));
+      refuse(fmt::format("{} cannot be divided among {} ranks",
+                         count_of(static_cast<long long>(measured.count()), "element"), pieces));
     }
     const std::size_t count = pieces > 1 ? measured.count() / pieces : measured.count();
     request_.signature.type = measured.type();
     request_.signature.count = count;
     if (shape_.input == 0 || shape_.output == 0) return;
     if (call_.input.count() != count * shape_.input || call_.output.count() != count * shape_.output) {
-      refuse(concat("the input has ", call_.input.count(), " elements and the output ", call_.output.count(),
-                    ", but in a group of ", rank_table_.size(), " the ", by_input ? "output" : "input", " must have ",
-                    count * (by_input ? shape_.output : shape_.input)));
+      refuse(fmt::format("the input has {} elements and the output {}, but in a group of {} the {} must have {}",
+                         call_.input.count(), call_.output.count(), rank_table_.size(), by_input ? "output" : "input",
+                         count * (by_input ? shape_.output : shape_.input)));
     }
     if (count > 0 && call_.input.type() != call_.output.type()) {
-      refuse(
-          concat("the input is ", to_string(call_.input.type()), " but the output ", to_string(call_.output.type())));
+      refuse(fmt::format("the input is {} but the output {}", to_string(call_.input.type()),
+                         to_string(call_.output.type())));
     }
   }
 
   Memory locate(const std::byte* data) const {
     if (data == nullptr) refuse("a buffer has elements but a null pointer");
     if ((reinterpret_cast<std::uintptr_t>(data) & (size_of(request_.signature.type) - 1)) != 0) {
-      refuse(concat("a buffer is not aligned for ", to_string(request_.signature.type)));
+      refuse(fmt::format("a buffer is not aligned for {}", to_string(request_.signature.type)));
     }
     const auto device = cuda::device_of(data);
     if (device && device != cuda::selected_device()) {
-      refuse(concat("a buffer is on GPU ", *device, ", but this worker's is ", *cuda::selected_device(),
-                    "; call cudaSetDevice(*group.device()) on every thread that allocates"));
+      refuse(
+          fmt::format("a buffer is on GPU {}, but this worker's is {}; call cudaSetDevice(*group.device()) on every "
+                      "thread that allocates",
+                      *device, *cuda::selected_device()));
     }
     return device ? Memory::device : Memory::host;
   }

@@ -40,7 +40,7 @@ Group GroupState::join(const Settings& settings, const RankInfo& self, std::sour
 
 Group GroupState::split(int color, int key, std::source_location where) {
   const Request request{.signature = {Kind::split}, .where = where, .timeout = timeout_};
-  const auto path = concat(path_, "split_", splits_++, '/');
+  const auto path = fmt::format("{}split_{}/", path_, splits_++);
   const std::array own{color, key};
   std::vector<int> wishes(2 * rank_table().members.size());
   if (host_choice_.backend != Backend::none) {
@@ -61,7 +61,7 @@ Group GroupState::split(int color, int key, std::source_location where) {
 
   const auto part = std::make_shared<GroupState>();
   part->session_ = session_;
-  part->path_ = concat(path, "color_", color, '/');
+  part->path_ = fmt::format("{}color_{}/", path, color);
   part->timeout_ = timeout_;
   auto& members = part->context_.rank_table;
   for (const auto& [its_key, rank] : keys_and_ranks) {
@@ -129,7 +129,7 @@ void GroupState::set_up(const Request& request, const std::function<void()>& ste
   } catch (const StoreTimeout& error) {
     seen = {Failure::Type::timeout, {}, error.what()};
   } catch (const StoreError& error) {
-    seen = {Failure::Type::lost, {}, concat("lost peer or launcher that hosted the store: ", error.what())};
+    seen = {Failure::Type::lost, {}, fmt::format("lost peer or launcher that hosted the store: {}", error.what())};
   } catch (const std::exception& error) {
     seen = Failure::own(error.what());
   }

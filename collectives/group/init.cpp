@@ -26,7 +26,7 @@ std::string variable(const char* name) {
 std::string machine_identity() {
   std::string boot_id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
-  return concat(net::host_name(), '/', boot_id);
+  return fmt::format("{}/{}", net::host_name(), boot_id);
 }
 
 /// Containers on one machine are nodes of their own. The segment is handed over through an abstract socket, which
@@ -34,7 +34,7 @@ std::string machine_identity() {
 std::string node_identity(const Settings& settings) {
   struct stat network{};
   ::stat("/proc/self/ns/net", &network);
-  return concat(machine_identity(), '/', network.st_ino, '/', ::geteuid(), '/', settings.node);
+  return fmt::format("{}/{}/{}/{}", machine_identity(), network.st_ino, ::geteuid(), settings.node);
 }
 
 /// With no binding, the local rank is right when all GPUs are visible, and 0 when only the worker's own is.
@@ -46,8 +46,9 @@ void select_gpu(const Settings& settings) {
     cuda::select_device(*settings.device);
   } catch (const cuda::Error& error) {
     const int visible = cuda::device_count();
-    throw UsageError(concat("init: cannot use GPU ", *settings.device, " (DDP_DEVICE) of the ", visible,
-                            " visible: ", error.what(), "; check CUDA_VISIBLE_DEVICES and --gpu-bind"));
+    throw UsageError(fmt::format(
+        "init: cannot use GPU {} (DDP_DEVICE) of the {} visible: {}; check CUDA_VISIBLE_DEVICES and --gpu-bind",
+        *settings.device, visible, error.what()));
   }
 }
 

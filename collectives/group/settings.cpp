@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::milliseconds kLongestTimeout = 24h * 365 * 10;
 
 [[noreturn]] void refuse(const char* name, const std::string& value, std::string_view expected) {
-  throw UsageError(concat("init: ", name, " is '", value, "'; set it to ", expected));
+  throw UsageError(fmt::format("init: {} is '{}'; set it to {}", name, value, expected));
 }
 
 std::optional<int> read_number(const Environment& environment, const char* name, int least, int most = INT_MAX) {
@@ -22,7 +22,8 @@ std::optional<int> read_number(const Environment& environment, const char* name,
   if (text.empty()) return std::nullopt;
   const auto number = parse_integer<int>(trim(text));
   if (!number || *number < least || *number > most) {
-    refuse(name, text, concat("a whole number from ", least, most == INT_MAX ? " up" : concat(" to ", most)));
+    refuse(name, text,
+           fmt::format("a whole number from {}{}", least, most == INT_MAX ? " up" : fmt::format(" to {}", most)));
   }
   return number;
 }
@@ -36,9 +37,11 @@ Rendezvous read_rendezvous(const Environment& environment) {
   if (present.empty() && !environment("LOCAL_RANK").empty()) present.emplace_back("LOCAL_RANK");
   if (present.empty()) return {};
   if (!missing.empty()) {
-    throw UsageError(concat("init: ", join(missing, ", "), missing.size() == 1 ? " is" : " are", " not set, although ",
-                            join(present, ", "), present.size() == 1 ? " is" : " are",
-                            "; start the program with ddplaunch, set what is missing, or unset the rest to run alone"));
+    throw UsageError(
+        fmt::format("init: {}{} not set, although {}{}; start the program with ddplaunch, set what is missing, or "
+                    "unset the rest to run alone",
+                    join(missing, ", "), missing.size() == 1 ? " is" : " are", join(present, ", "),
+                    present.size() == 1 ? " is" : " are"));
   }
   const int size = *read_number(environment, "WORLD_SIZE", 1);
   return {.host = std::string(trim(environment("MASTER_ADDR"))),
@@ -50,7 +53,7 @@ Rendezvous read_rendezvous(const Environment& environment) {
 
 Rendezvous valid(const Rendezvous& rendezvous) {
   if (rendezvous.rank < 0 || rendezvous.rank >= rendezvous.size) {
-    throw UsageError(concat("init: there is no rank ", rendezvous.rank, " in a group of ", rendezvous.size));
+    throw UsageError(fmt::format("init: there is no rank {} in a group of {}", rendezvous.rank, rendezvous.size));
   }
   if (rendezvous.size > 1 && (rendezvous.host.empty() || rendezvous.port == 0)) {
     throw UsageError("init: the rendezvous needs a host and a port other than 0, the same on all ranks");
@@ -88,7 +91,7 @@ std::vector<int> ranks_where(const RankTable& rank_table, const auto& holds) {
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {
-  return concat(ranks.size() == 1 ? "rank " : "ranks ", format_ranges(ranks));
+  return fmt::format("{}{}", ranks.size() == 1 ? "rank " : "ranks ", format_ranges(ranks));
 }
 
 std::string find_missing_gpu(const RankTable& rank_table) {
@@ -96,7 +99,7 @@ std::string find_missing_gpu(const RankTable& rank_table) {
     if (member.gpu_problem.empty()) continue;
     const auto ranks = ranks_where(rank_table, [&](const RankInfo& m) { return m.gpu_problem == member.gpu_problem; });
     return ranks.size() == rank_table.members.size() ? member.gpu_problem
-                                                     : concat("on ", name_ranks(ranks), ", ", member.gpu_problem);
+                                                     : fmt::format("on {}, {}", name_ranks(ranks), member.gpu_problem);
   }
   return {};
 }
@@ -108,10 +111,12 @@ std::string find_version_conflict(const RankTable& rank_table) {
   std::vector<std::string> sides;
   sides.reserve(by_version.size());
   for (const auto& [version, ranks] : by_version) {
-    sides.push_back(concat(version, " on ", name_ranks(ranks), " (", rank_table.member(ranks[0]).nccl.path, ')'));
+    sides.push_back(fmt::format("{} on {} ({})", version, name_ranks(ranks), rank_table.member(ranks[0]).nccl.path));
   }
-  return concat("the ranks have different versions of NCCL: ", join(sides, ", "),
-                "; make them all load the same one, for example with LD_LIBRARY_PATH");
+  return fmt::format(
+      "the ranks have different versions of NCCL: {}; make them all load the same one, for example with "
+      "LD_LIBRARY_PATH",
+      join(sides, ", "));
 }
 
 std::string find_shared_gpu(const RankTable& rank_table) {
@@ -121,8 +126,9 @@ std::string find_shared_gpu(const RankTable& rank_table) {
   }
   for (const auto& [gpu, ranks] : by_gpu) {
     if (ranks.size() == 1) continue;
-    return concat(name_ranks(ranks), " share the GPU at ", gpu.second, " on ", rank_table.member(ranks[0]).host,
-                  ", and NCCL needs one for each; start one worker per GPU (--nproc-per-node gpu)");
+    return fmt::format(
+        "{} share the GPU at {} on {}, and NCCL needs one for each; start one worker per GPU (--nproc-per-node gpu)",
+        name_ranks(ranks), gpu.second, rank_table.member(ranks[0]).host);
   }
   return {};
 }
@@ -130,7 +136,7 @@ std::string find_shared_gpu(const RankTable& rank_table) {
 }  // namespace
 
 Duration valid_timeout(std::chrono::milliseconds timeout) {
-  if (timeout <= 0ms) throw UsageError(concat("a timeout must be above 0, not ", timeout.count(), " ms"));
+  if (timeout <= 0ms) throw UsageError(fmt::format("a timeout must be above 0, not {} ms", timeout.count()));
   return std::min(timeout, kLongestTimeout);
 }
 
@@ -163,16 +169,17 @@ Choice choose_host_backend(const RankTable& rank_table) {
     return {rank_table.size() == 1 ? Backend::local : Backend::shared_memory};
   }
   if (const auto ranks = wanting(Backend::shared_memory); !ranks.empty()) {
-    const auto obstacle =
-        elsewhere.empty() ? concat(name_ranks(wanting(Backend::gloo)), " for Gloo")
-                          : concat(rank_table.name({elsewhere[0]}), " is not on the node of ", rank_table.name({0}));
-    return {.problem = concat(name_ranks(ranks), " asked for shared memory, but ", obstacle,
-                              "; leave DDP_HOST_BACKEND and Options::host_backend unset")};
+    const auto obstacle = elsewhere.empty() ? fmt::format("{} for Gloo", name_ranks(wanting(Backend::gloo)))
+                                            : fmt::format("{} is not on the node of {}",
+                                                          rank_table.name({elsewhere[0]}), rank_table.name({0}));
+    return {.problem = fmt::format(
+                "{} asked for shared memory, but {}; leave DDP_HOST_BACKEND and Options::host_backend unset",
+                name_ranks(ranks), obstacle)};
   }
   if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.has_gloo; }); !ranks.empty()) {
-    return {.problem = concat(elsewhere.empty() ? "Gloo was asked for" : "host memory across nodes needs Gloo",
-                              ", but ddp was built without it on ", name_ranks(ranks),
-                              "; install Gloo (libgloo-dev), then build ddp again")};
+    return {.problem = fmt::format(
+                "{}, but ddp was built without it on {}; install Gloo (libgloo-dev), then build ddp again",
+                elsewhere.empty() ? "Gloo was asked for" : "host memory across nodes needs Gloo", name_ranks(ranks))};
   }
   return {rank_table.size() == 1 ? Backend::local : Backend::gloo};
 }

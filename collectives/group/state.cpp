@@ -64,8 +64,9 @@ Request GroupState::admit(const Call& call) {
     const Memory memory = meant_for_device ? Memory::device : request.signature.memory;
     const bool moves_nothing = request.signature.count == 0 && call.kind != Kind::barrier;
     if (choice(memory).backend == Backend::none && !moves_nothing) {
-      throw UnavailableError(concat(error_prefix(request, rank_table()), "there is no back end for ",
-                                    memory == Memory::host ? "host" : "device", " memory: ", choice(memory).problem));
+      throw UnavailableError(fmt::format("{}there is no back end for {} memory: {}",
+                                         error_prefix(request, rank_table()),
+                                         memory == Memory::host ? "host" : "device", choice(memory).problem));
     }
     if (on_device(request) && cuda::is_per_thread(request.stream)) {
       refuse(request,

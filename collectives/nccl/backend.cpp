@@ -278,7 +278,7 @@ class NcclBackend final : public DeviceBackend {
     return std::nullopt;
   }
 
-  static std::string farewell_topic(int rank) { return concat("nccl_farewell/", rank); }
+  static std::string farewell_topic(int rank) { return fmt::format("nccl_farewell/{}", rank); }
 
   void say_farewell() {
     Writer writer;

@@ -22,7 +22,7 @@ std::optional<NcclInfo> nccl_info() {
   Dl_info library{};
   ::dladdr(ncclGetErrorString(ncclSuccess), &library);
   std::error_code ignored;
-  return NcclInfo{concat(code / 10000, '.', code / 100 % 100, '.', code % 100),
+  return NcclInfo{fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100),
                   std::filesystem::weakly_canonical(library.dli_fname != nullptr ? library.dli_fname : "", ignored)};
 }
 
@@ -36,7 +36,8 @@ constexpr Duration kTeardownLimit = std::chrono::seconds(5);
 void check(ncclResult_t result, const char* what) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const auto detail = trim(ncclGetLastError(nullptr));
-  const auto text = concat("NCCL ", what, " failed: ", ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
+  const auto text =
+      fmt::format("NCCL {} failed: {}{}{}", what, ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
   if (result == ncclRemoteError) throw Failure{Failure::Type::lost, {}, "lost peer: " + text};
   throw Failure::own(text);
 }
@@ -57,7 +58,7 @@ ncclDataType_t to_nccl(DataType type) {
     case DataType::float8_e4m3: return ncclFloat8e4m3;
     case DataType::float8_e5m2: return ncclFloat8e5m2;
 #endif
-    default: throw Failure::own(concat("reducing ", to_string(type), " needs a ddp built with NCCL 2.24 or later"));
+    default: throw Failure::own(fmt::format("reducing {} needs a ddp built with NCCL 2.24 or later", to_string(type)));
   }
 }
 
@@ -77,7 +78,8 @@ void tear_down(auto steps) {
   if (finished.wait_for(2 * kTeardownLimit) == std::future_status::ready) {
     thread.join();
   } else {
-    warn(concat("NCCL has not released a communicator after ", 2 * kTeardownLimit, "; going on without it"));
+    warn(fmt::format("NCCL has not released a communicator after {}; going on without it",
+                     format_duration(2 * kTeardownLimit)));
     thread.detach();
   }
 }
@@ -165,7 +167,7 @@ void Communicator::enqueue(const Request& request) {
       return;
     case Kind::send: return send(input, peer);
     case Kind::recv: return recv(output, peer);
-    default: throw Failure::own(concat(to_string(kind), " does not run on NCCL"));
+    default: throw Failure::own(fmt::format("{} does not run on NCCL", to_string(kind)));
   }
 }
 

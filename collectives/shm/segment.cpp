@@ -84,7 +84,7 @@ bool Segment::is_gone(std::size_t rank) const {
 
 bool Segment::is_stopped(std::size_t rank) const {
   std::string status;
-  std::getline(std::ifstream(concat("/proc/", lock_holder(rank).value_or(0), "/stat")), status);
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", lock_holder(rank).value_or(0))), status);
   const auto name_end = status.rfind(") ");
   return name_end != std::string::npos && (status[name_end + 2] == 'T' || status[name_end + 2] == 't');
 }

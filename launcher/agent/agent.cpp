@@ -93,9 +93,9 @@ void Agent::start_status_servers() {
     if (http) http_port_ = serve_http(context_.loop, *http, source);
   } catch (const std::system_error& error) {
     const bool busy = error.code() == std::errc::address_in_use;
-    context_.reporter.warn(concat("cannot serve HTTP on port ", http->port, ": ",
-                                  busy ? "it is in use by " + net::port_holder(http->port) : error.code().message(),
-                                  ". The job goes on without it."));
+    context_.reporter.warn(
+        fmt::format("cannot serve HTTP on port {}: {}. The job goes on without it.", http->port,
+                    busy ? "it is in use by " + net::port_holder(http->port) : error.code().message()));
   }
 }
 
@@ -170,7 +170,7 @@ void Agent::on_keeper_lost() {
   killing_.run([] { return kill_descendants(Clock::now() + kKillTimeout).describe(); }, 2 * kKillTimeout,
                [this](const std::optional<std::string>& answer) {
                  const auto survivors = answer.value_or("unknown processes");
-                 if (!survivors.empty()) context_.reporter.warn(concat("could not kill ", survivors));
+                 if (!survivors.empty()) context_.reporter.warn(fmt::format("could not kill {}", survivors));
                  end_without_keeper();
                });
 }
@@ -178,9 +178,10 @@ void Agent::on_keeper_lost() {
 void Agent::end_without_keeper() {
   const bool had_workers = attempt_.has_value();
   attempt_.reset();
-  member_.abandon(Verdict::abandoned(concat("the launcher's keeper process (pid ", context_.keeper.pid(),
-                                            ") was killed, and the workers with it")),
-                  Clock::now());
+  member_.abandon(
+      Verdict::abandoned(fmt::format("the launcher's keeper process (pid {}) was killed, and the workers with it",
+                                     context_.keeper.pid())),
+      Clock::now());
   if (had_workers) member_.workers_ended({}, Clock::now());
   pump();
 }
@@ -296,8 +297,8 @@ void Agent::start_attempt(const Assignment& assignment) {
   last_assignment_ = assignment;
   context_.reporter.report(AttemptStarted{assignment, context_.plan.workers(), context_.plan.binding, news});
   if (news && context_.spec.stdin_rank >= assignment.world_size) {
-    context_.reporter.warn(concat("--stdin-rank ", context_.spec.stdin_rank, " is not among the job's ",
-                                  count_of(assignment.world_size, "rank"), ", so none reads stdin"));
+    context_.reporter.warn(fmt::format("--stdin-rank {} is not among the job's {}, so none reads stdin",
+                                       context_.spec.stdin_rank, count_of(assignment.world_size, "rank")));
   }
   const auto send = [this](Message message) {
     member_.send(std::move(message));

@@ -35,7 +35,7 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
       unstarted_(context.loop),
       process_list_(context.loop) {
   for (BoundedWriter* writer : context.outputs.writers()) writer->forbid_dropping();
-  const auto folder = concat("attempt_", assignment.attempt);
+  const auto folder = fmt::format("attempt_{}", assignment.attempt);
   for (const auto& entry : context.spec.output.duplicate_filters) {
     filtered_logs_[entry.first] =
         context.logs.open(folder + (entry.first == Stream::out ? "/filtered_stdout.log" : "/filtered_stderr.log"));
@@ -203,18 +203,19 @@ void Attempt::act() {
 void Attempt::report_stragglers(Duration until_kill) {
   describe_processes([this, until_kill](const std::string& left) {
     if (left.empty()) return;
-    context_.reporter.report(
-        Notice{Notice::Level::waiting, concat(first_to_fail_ ? concat("rank ", *first_to_fail_, " failed; ") : "",
-                                              "waiting for ", left, " to exit; SIGKILL follows in ", until_kill)});
+    context_.reporter.report(Notice{Notice::Level::waiting,
+                                    fmt::format("{}waiting for {} to exit; SIGKILL follows in {}",
+                                                first_to_fail_ ? fmt::format("rank {} failed; ", *first_to_fail_) : "",
+                                                left, format_duration(until_kill))});
   });
 }
 
 void Attempt::name_survivors() {
   ++unanswered_;
   describe_processes([this](const std::string& left) {
-    context_.reporter.warn(concat("still there ", kKillTimeout,
-                                  " after SIGKILL: ", left.empty() ? "unknown processes" : left,
-                                  ". A driver or file system may be stuck, and GPU memory may still be held."));
+    context_.reporter.warn(fmt::format(
+        "still there {} after SIGKILL: {}. A driver or file system may be stuck, and GPU memory may still be held.",
+        format_duration(kKillTimeout), left.empty() ? "unknown processes" : left));
     --unanswered_;
     schedule();
   });

@@ -137,7 +137,7 @@ class Run {
       return static_cast<bool>(std::ofstream(path) << text << std::flush);
     };
     own_error_file_.run(write, kFileTimeout, [this, path, done](std::optional<bool> written) {
-      if (!written.value_or(false)) reporter_.warn(concat("cannot write TORCHELASTIC_ERROR_FILE, ", path));
+      if (!written.value_or(false)) reporter_.warn(fmt::format("cannot write TORCHELASTIC_ERROR_FILE, {}", path));
       done();
     });
   }

@@ -14,14 +14,17 @@ namespace {
 constexpr const char* kErrorFile = "/error.json";
 
 std::string explain_start_error(const std::string& executable, int error_number) {
-  auto text = concat(executable, ": ", error_text(error_number));
+  auto text = fmt::format("{}: {}", executable, error_text(error_number));
   switch (error_number) {
     case ENOENT:
-      return concat(
-          text, "\nIf the file is there, its interpreter or loader is not: check its #! line, also for a CRLF ending.");
-    case ENOEXEC: return concat(text, "\nA script needs a #! line, and a binary must be built for this machine.");
-    case EMFILE: return concat(text, "\nRaise the limit with `ulimit -n`.");
-    case EAGAIN: return concat(text, "\nThe limit on processes is reached; see `ulimit -u`.");
+      return fmt::format(
+          "{}\n"
+          "If the file is there, its interpreter or loader is not: check its #! line, also for a CRLF ending.",
+          text);
+    case ENOEXEC:
+      return fmt::format("{}\nA script needs a #! line, and a binary must be built for this machine.", text);
+    case EMFILE: return fmt::format("{}\nRaise the limit with `ulimit -n`.", text);
+    case EAGAIN: return fmt::format("{}\nThe limit on processes is reached; see `ulimit -u`.", text);
     default: return text;
   }
 }
@@ -43,7 +46,7 @@ Worker::Worker(const Context& context, WorkerSpec spec, const protocol::Assignme
       tracker_(tracker),
       on_traceback_(std::move(on_traceback)) {}
 
-std::string Worker::folder() const { return concat("attempt_", attempt_, '/', spec_.local_rank); }
+std::string Worker::folder() const { return fmt::format("attempt_{}/{}", attempt_, spec_.local_rank); }
 
 void Worker::add_variables(const Environment::Variables& variables) {
   spec_.variables.insert(variables.begin(), variables.end());
@@ -54,7 +57,7 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
   const JobSpec& job = context_.spec;
   has_error_file_ = has_folder;
   spec_.variables["TORCHELASTIC_ERROR_FILE"] =
-      has_folder ? concat(context_.logs.path(), '/', folder(), kErrorFile) : "";
+      has_folder ? fmt::format("{}/{}{}", context_.logs.path(), folder(), kErrorFile) : "";
 
   std::vector<UniqueFd> descriptors;
   descriptors.push_back(pack_command(make_command(job.program, spec_, context_.environment)));
@@ -64,7 +67,8 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
     WorkerStream::Files files;
     if (route.to_file) {
       context_.logs.keep_for_output();
-      files.log = context_.logs.open(concat(folder(), stream == Stream::out ? "/stdout.log" : "/stderr.log"));
+      files.log =
+          context_.logs.open(fmt::format("{}{}", folder(), stream == Stream::out ? "/stdout.log" : "/stderr.log"));
     }
     if (!route.filters.empty()) files.filtered = filtered_logs.at(stream);
     const auto on_bytes = [this, stream](std::string_view bytes) {

@@ -15,19 +15,17 @@ constexpr std::size_t kMostNamed = 4;
 
 std::string identify_each(const Ranks& ranks) {
   std::vector<std::string> names;
-  for (const auto* rank : ranks) {
-    if (names.size() < kMostNamed) names.push_back(identify(*rank));
-  }
-  return concat(join(names, ", "),
-                ranks.size() > kMostNamed ? concat(" and ", ranks.size() - kMostNamed, " more") : "");
+  for (const auto* rank : ranks) names.push_back(identify(*rank));
+  return list_some(names, kMostNamed);
 }
 
 std::string what_they_wait_for(const Ranks& waiting) {
   const auto keyed = std::ranges::find_if(waiting, [](const RankView* rank) { return !rank->awaited_key.empty(); });
-  return concat(name_ranks(waiting), waiting.size() == 1 ? " waits in " : " wait in ", waiting.front()->waiting_in,
-                keyed == waiting.end()
-                    ? ""
-                    : concat(", rank ", (*keyed)->rank, " for the store's key '", (*keyed)->awaited_key, '\''));
+  return fmt::format("{}{}{}{}", name_ranks(waiting), waiting.size() == 1 ? " waits in " : " wait in ",
+                     waiting.front()->waiting_in,
+                     keyed == waiting.end()
+                         ? ""
+                         : fmt::format(", rank {} for the store's key '{}'", (*keyed)->rank, (*keyed)->awaited_key));
 }
 
 std::string argument(const RankView& rank, const char* name) {
@@ -37,7 +35,7 @@ std::string argument(const RankView& rank, const char* name) {
 
 bool joins_as_another(const JobView& job, const RankView& rank) {
   const auto differs = [&](const char* name, int given) {
-    return !argument(rank, name).empty() && argument(rank, name) != concat(given);
+    return !argument(rank, name).empty() && argument(rank, name) != fmt::to_string(given);
   };
   return differs("rank", rank.rank) || differs("world_size", job.world_size);
 }
@@ -45,8 +43,8 @@ bool joins_as_another(const JobView& job, const RankView& rank) {
 std::string remedy_for_own_address(const JobView& job, const RankView& rank, bool rank_0_listens) {
   // If a rank 0 listened on every node, each node would train alone.
   if (rank.spawned && job.node_count > 1) return std::string(kCountAcrossNodes);
-  return concat("leave init_method, MASTER_ADDR and MASTER_PORT alone",
-                rank_0_listens ? "" : ", or set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 so that rank 0 listens");
+  return fmt::format("leave init_method, MASTER_ADDR and MASTER_PORT alone{}",
+                     rank_0_listens ? "" : ", or set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 so that rank 0 listens");
 }
 
 /// PyTorch expects the launcher to listen at MASTER_PORT, whoever set it, and up to 2.13 at any address. Otherwise
@@ -60,11 +58,12 @@ std::optional<Finding> find_own_address(const JobView& job, const Ranks& waiting
     const bool rank_0_listens = rank->joining.contains("start_daemon");
     if (rank->joined || dialled == store || (rank_0_listens && !all_wait)) continue;
     if (rank_0_listens && rank->spawned && job.node_count == 1) continue;  // A sibling may only be late.
-    return Finding{"own_address",
-                   concat("the script meets at an address of its own, ", dialled,
-                          rank_0_listens ? ", at which not every rank reaches rank 0" : ", where nothing listens"),
-                   concat(identify(*rank), " waits there, and has not connected to the job's store at ", store),
-                   remedy_for_own_address(job, *rank, rank_0_listens), !all_wait};
+    return Finding{
+        "own_address",
+        fmt::format("the script meets at an address of its own, {}{}", dialled,
+                    rank_0_listens ? ", at which not every rank reaches rank 0" : ", where nothing listens"),
+        fmt::format("{} waits there, and has not connected to the job's store at {}", identify(*rank), store),
+        remedy_for_own_address(job, *rank, rank_0_listens), !all_wait};
   }
   return std::nullopt;
 }
@@ -78,16 +77,17 @@ std::optional<Finding> find_own_settings(const JobView& job, const Ranks& waitin
   for (const auto* rank : waiting) {
     // A script that starts its own processes rightly has more ranks than the job.
     if (const auto size = argument(*rank, "world_size");
-        !rank->spawned && !size.empty() && size != concat(job.world_size)) {
-      return Finding{
-          "own_world_size",
-          concat("the script asks for a world size of ", size, ", but the job has ", count_of(job.world_size, "rank")),
-          what_they_wait_for(waiting), "pass no world_size or rank to init_process_group, or start that many workers"};
+        !rank->spawned && !size.empty() && size != fmt::to_string(job.world_size)) {
+      return Finding{"own_world_size",
+                     fmt::format("the script asks for a world size of {}, but the job has {}", size,
+                                 count_of(job.world_size, "rank")),
+                     what_they_wait_for(waiting),
+                     "pass no world_size or rank to init_process_group, or start that many workers"};
     }
     const auto claimed = argument(*rank, "rank");
     if (const auto [other, is_new] = claimants.emplace(claimed, rank->rank); !is_new && !claimed.empty()) {
       return Finding{
-          "own_rank", concat("ranks ", other->second, " and ", rank->rank, " both join as rank ", claimed),
+          "own_rank", fmt::format("ranks {} and {} both join as rank {}", other->second, rank->rank, claimed),
           what_they_wait_for(waiting),
           std::string(rank->spawned ? kCountAcrossNodes
                                     : "pass no rank to init_process_group, or pass RANK and not LOCAL_RANK")};
@@ -102,7 +102,7 @@ std::optional<Finding> find_missing_sibling(const JobView& job, const Ranks& wai
     const auto size = argument(*rank, "world_size");
     if (!rank->spawned || size.empty()) continue;
     return find_own_workers(job).value_or(Finding{
-        "own_world_size", concat("not all of the ", size, " processes that the script expects have come"),
+        "own_world_size", fmt::format("not all of the {} processes that the script expects have come", size),
         what_they_wait_for(waiting),
         "if that is only a slow start, wait; otherwise make world_size the number of processes on all nodes", true});
   }
@@ -116,8 +116,9 @@ std::optional<Finding> find_own_workers(const JobView& job) {
     const auto rank =
         std::ranges::find_if(node.ranks, [](const RankView& each) { return each.spawned && waits(each); });
     if (node.ranks.size() < 2 || rank == node.ranks.end()) continue;
-    return spawned_by_each_worker(std::ssize(node.ranks), concat(identify(*rank), " waits in ", rank->waiting_in,
-                                                                 ", in a process that multiprocessing started"));
+    return spawned_by_each_worker(
+        std::ssize(node.ranks),
+        fmt::format("{} waits in {}, in a process that multiprocessing started", identify(*rank), rank->waiting_in));
   }
   return std::nullopt;
 }
@@ -135,18 +136,19 @@ std::vector<Finding> find_absentees(const JobView& job, Duration waited) {
   std::vector<Finding> found;
   if (const auto gone = select(job, [](const RankView& rank) { return rank.state == RankState::exited; });
       !gone.empty()) {
-    found.push_back(
-        {"early_exit", concat(identify_each(gone), " exited with status 0 too early"), what_they_wait_for(waiting),
-         "make every rank join and take the same number of steps; look for an early return or uneven data", true});
+    found.push_back({"early_exit", fmt::format("{} exited with status 0 too early", identify_each(gone)),
+                     what_they_wait_for(waiting),
+                     "make every rank join and take the same number of steps; look for an early return or uneven data",
+                     true});
   }
   const auto is_late = [](const RankView& rank) {
     return !rank.joined && !waits(rank) && rank.state != RankState::exited;
   };
   if (const auto late = select(job, is_late); !late.empty()) {
-    found.push_back({"never_connected",
-                     concat(identify_each(late), late.size() == 1 ? " has" : " have", " not connected to the store"),
-                     what_they_wait_for(waiting),
-                     "if that is only a slow start, wait; otherwise make every rank join the group"});
+    found.push_back(
+        {"never_connected",
+         fmt::format("{}{} not connected to the store", identify_each(late), late.size() == 1 ? " has" : " have"),
+         what_they_wait_for(waiting), "if that is only a slow start, wait; otherwise make every rank join the group"});
   }
   if (auto finding = found.empty() ? find_missing_sibling(job, waiting) : std::nullopt) return {*finding};
   return found;

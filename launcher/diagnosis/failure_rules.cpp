@@ -30,7 +30,7 @@ std::string line_with(const protocol::WorkerFailure& failure, Signs signs) {
 std::string says(const Evidence& seen, Signs signs) {
   for (const auto sign : signs) {
     const auto line = line_with(seen.failure, {sign});
-    if (!line.empty()) return concat("its error says \"", line.substr(to_lower(line).find(sign), sign.size()), '"');
+    if (!line.empty()) return fmt::format("its error says \"{}\"", line.substr(to_lower(line).find(sign), sign.size()));
   }
   return {};
 }
@@ -49,9 +49,9 @@ bool is_its_gpu(const Evidence& seen, unsigned index) { return !seen.gpu.device 
 std::string binding(const Evidence& seen) {
   const auto visible =
       seen.gpu.visible_devices ? seen.gpu.visible_devices : seen.environment.get("CUDA_VISIBLE_DEVICES");
-  return concat(
-      "it has LOCAL_RANK=", seen.spec.gpus.virtual_local_rank ? 0 : seen.failure.local_rank, " and ",
-      visible ? "CUDA_VISIBLE_DEVICES=" + *visible : concat("sees ", count_of(std::ssize(seen.plan.gpus), "GPU")));
+  return fmt::format("it has LOCAL_RANK={} and {}", seen.spec.gpus.virtual_local_rank ? 0 : seen.failure.local_rank,
+                     visible ? "CUDA_VISIBLE_DEVICES=" + *visible
+                             : fmt::format("sees {}", count_of(std::ssize(seen.plan.gpus), "GPU")));
 }
 
 /// Faults of the program, which leave the GPU fit for use.
@@ -62,7 +62,7 @@ bool is_programs_xid(std::uint64_t code) {
 Match gpu_lost(const Evidence& seen) {
   for (const auto& [index, usage] : seen.gpus.at_end) {
     if (usage.lost.empty() || !is_its_gpu(seen, index)) continue;
-    return Finding{"gpu_lost", concat("GPU ", index, " is lost"), concat("NVML says \"", usage.lost, '"'),
+    return Finding{"gpu_lost", fmt::format("GPU {} is lost", index), fmt::format("NVML says \"{}\"", usage.lost),
                    "take the node out of service; it needs a GPU reset or a reboot"};
   }
   return std::nullopt;
@@ -74,9 +74,9 @@ Match gpu_memory_errors(const Evidence& seen) {
     const auto before = seen.gpus.at_start.find(index);
     if (!is_its_gpu(seen, index) || before == seen.gpus.at_start.end()) continue;
     if (usage.uncorrected_errors <= before->second.uncorrected_errors) continue;
-    return Finding{"gpu_ecc", concat("the memory of GPU ", index, " is faulty"),
-                   concat("its count of uncorrected ECC errors rose from ", before->second.uncorrected_errors, " to ",
-                          usage.uncorrected_errors),
+    return Finding{"gpu_ecc", fmt::format("the memory of GPU {} is faulty", index),
+                   fmt::format("its count of uncorrected ECC errors rose from {} to {}",
+                               before->second.uncorrected_errors, usage.uncorrected_errors),
                    std::string(kRemedy)};
   }
   const auto sign = says(seen, {"uncorrectable ecc error"});
@@ -90,9 +90,9 @@ Match gpu_event(const Evidence& seen) {
   if (events.empty()) return std::nullopt;
   const auto [index, code] =
       *std::ranges::min_element(events, {}, [](const gpu::Xid& xid) { return is_programs_xid(xid.code); });
-  const auto evidence = concat("the driver reported ", describe_xid(code), " on GPU ", index);
+  const auto evidence = fmt::format("the driver reported {} on GPU {}", describe_xid(code), index);
   if (!is_programs_xid(code)) {
-    return Finding{"gpu_xid", concat("a fault of GPU ", index, " or its driver"), evidence,
+    return Finding{"gpu_xid", fmt::format("a fault of GPU {} or its driver", index), evidence,
                    "see `dmesg` for the Xid, and keep jobs off this node until it is checked", true};
   }
   return Finding{"gpu_xid", "a bug in a CUDA kernel, such as an index out of range", evidence,
@@ -108,9 +108,10 @@ Match out_of_memory(const Evidence& seen) {
   if (!killed && line_with(seen.failure, {"exited unexpectedly", "brokenprocesspool"}).empty()) return std::nullopt;
   return Finding{
       "out_of_memory", "the kernel killed a process for lack of memory (the host's, not the GPU's)",
-      in_cgroup ? concat("oom_kill rose by ", memory.cgroup_kills, " in ", memory.cgroup_file,
-                         memory.limit ? ", and the limit is " + format_bytes(*memory.limit) : "")
-                : concat("oom_kill rose by ", memory.machine_kills, " in /proc/vmstat, which counts the whole machine"),
+      in_cgroup
+          ? fmt::format("oom_kill rose by {} in {}{}", memory.cgroup_kills, memory.cgroup_file,
+                        memory.limit ? ", and the limit is " + format_bytes(*memory.limit) : "")
+          : fmt::format("oom_kill rose by {} in /proc/vmstat, which counts the whole machine", memory.machine_kills),
       "ask for more memory (srun --mem, or the container's limit), or use fewer DataLoader workers", !in_cgroup};
 }
 
@@ -125,8 +126,8 @@ Match shared_memory_full(const Evidence& seen) {
   // Files that had no name are freed with the process, so a small one may have been full a moment ago.
   if (!full && !names_it && memory.shm_size > kSmallSharedMemory) return std::nullopt;
   return Finding{"shm_full", "/dev/shm ran full",
-                 concat("it holds ", format_bytes(memory.shm_size), ", of which ", format_bytes(memory.shm_free),
-                        " was free after the exit"),
+                 fmt::format("it holds {}, of which {} was free after the exit", format_bytes(memory.shm_size),
+                             format_bytes(memory.shm_free)),
                  "enlarge it (docker --shm-size, or a Memory emptyDir in Kubernetes), or use fewer DataLoader workers",
                  !full};
 }
@@ -140,7 +141,7 @@ Match gpu_out_of_memory(const Evidence& seen) {
     if (!is_its_gpu(seen, index) || usage.holders.empty()) continue;
     const auto [pid, bytes] =
         *std::ranges::max_element(usage.holders, {}, [](const auto& holder) { return holder.second; });
-    sign += concat("; pid ", pid, ", which is not of this job, holds ", format_bytes(bytes), " on GPU ", index);
+    sign += fmt::format("; pid {}, which is not of this job, holds {} on GPU {}", pid, format_bytes(bytes), index);
     remedy = "end that process, or choose other GPUs with --gpus";
     break;
   }
@@ -169,7 +170,8 @@ Match duplicate_gpu(const Evidence& seen) {
   if (sign.empty()) return std::nullopt;
   const bool too_many = seen.plan.local_world_size > std::ssize(seen.plan.gpus);
   return Finding{
-      "duplicate_gpu", "two ranks use the same GPU, which NCCL does not allow", concat(sign, "; ", binding(seen)),
+      "duplicate_gpu", "two ranks use the same GPU, which NCCL does not allow",
+      fmt::format("{}; {}", sign, binding(seen)),
       too_many ? "use --nproc-per-node gpu"
                : "call torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"])) first, or use --virtual-local-rank"};
 }
@@ -195,12 +197,12 @@ Match own_workers(const Evidence& seen) {
   const auto sign = says(seen, {"address already in use", "duplicate gpu detected", "connectfullmesh",
                                 "distnetworkerror", "diststoreerror"});
   if (sign.empty() && !seen.failure.blames_peer) return std::nullopt;
-  auto evidence = concat("it called torch.multiprocessing.spawn, and ", sign.empty() ? "lost a peer" : sign);
+  auto evidence = fmt::format("it called torch.multiprocessing.spawn, and {}", sign.empty() ? "lost a peer" : sign);
   if (seen.plan.local_world_size > 1) return spawned_by_each_worker(seen.plan.local_world_size, std::move(evidence));
   if (seen.spec.rules.max_nodes == 1) return std::nullopt;
-  return Finding{"own_rank", "the processes that the script starts take the same ranks on every node",
-                 std::move(evidence),
-                 concat(kCountAcrossNodes, "; if it does, look for uneven data, or run `ddplaunch doctor`"), true};
+  return Finding{
+      "own_rank", "the processes that the script starts take the same ranks on every node", std::move(evidence),
+      fmt::format("{}; if it does, look for uneven data, or run `ddplaunch doctor`", kCountAcrossNodes), true};
 }
 
 const Signs kAddressInUse = {"address already in use", "eaddrinuse"};
@@ -208,7 +210,8 @@ const Signs kAddressInUse = {"address already in use", "eaddrinuse"};
 Match address_in_use(const Evidence& seen) {
   auto sign = says(seen, kAddressInUse);
   if (sign.empty()) return std::nullopt;
-  if (const auto port = busy_port(seen.failure)) sign += concat("; port ", *port, " is held by ", seen.port_holder);
+  if (const auto port = busy_port(seen.failure))
+    sign += fmt::format("; port {} is held by {}", *port, seen.port_holder);
   return Finding{"address_in_use",
                  "the program listens on a port that is taken, perhaps by the launcher's store or another rank", sign,
                  "join with init_process_group() and no store of your own; give any other server a port for each rank"};
@@ -223,8 +226,8 @@ Match missing_module(const Evidence& seen) {
   const bool known = program.is_python();
   return Finding{
       "missing_module",
-      concat(known ? program.executable : concat("the Python that ", program.name, " runs"), " lacks the module ",
-             name),
+      fmt::format("{} lacks the module {}",
+                  known ? program.executable : fmt::format("the Python that {} runs", program.name), name),
       says(seen, {"no module named"}),
       known ? "activate the right environment, name its Python in PYTHON_EXEC, or install the module for this one"
             : "activate the right environment there, or install the module"};
@@ -235,10 +238,10 @@ Match ascii_locale(const Evidence& seen) {
   if (sign.empty()) return std::nullopt;
   std::string locale = "no locale variable is set";
   for (const char* name : {"LANG", "LC_CTYPE", "LC_ALL"}) {
-    if (const auto value = seen.environment.non_empty(name)) locale = concat(name, '=', *value);
+    if (const auto value = seen.environment.non_empty(name)) locale = fmt::format("{}={}", name, *value);
   }
   if (contains(to_lower(locale), "utf")) locale += ", which may not be installed";
-  return Finding{"ascii_locale", "the locale makes Python take text for ASCII", concat(sign, "; ", locale),
+  return Finding{"ascii_locale", "the locale makes Python take text for ASCII", fmt::format("{}; {}", sign, locale),
                  "set LC_ALL=C.UTF-8 or PYTHONUTF8=1, or pass encoding=\"utf-8\" to open()", true};
 }
 
@@ -298,12 +301,13 @@ std::string describe_xid(std::uint64_t code) {
       {119, "its firmware does not answer"},
   });
   const auto* known = std::ranges::find_if(kMeanings, [&](const auto& entry) { return entry.first == code; });
-  return concat("Xid ", code, known == kMeanings.end() ? "" : concat(" (", known->second, ')'));
+  return fmt::format("Xid {}{}", code, known == kMeanings.end() ? "" : fmt::format(" ({})", known->second));
 }
 
 Finding did_nothing(const Program& program, Duration lasted) {
-  return {"did_nothing", concat(program.name, " may have run nothing"),
-          concat("it exited with status 0 after ", lasted, ", printed nothing and never connected to the store"),
+  return {"did_nothing", fmt::format("{} may have run nothing", program.name),
+          fmt::format("it exited with status 0 after {}, printed nothing and never connected to the store",
+                      format_duration(lasted)),
           "see that it calls its main function under `if __name__ == \"__main__\":`", true};
 }
 

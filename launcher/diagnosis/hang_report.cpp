@@ -42,7 +42,7 @@ std::vector<std::string> place_lines(const JobView& job) {
     lines.push_back(line + text);
   }
   if (const auto missing = job.missing_nodes(); !missing.empty())
-    lines.push_back(concat("no answer from the launcher of node ", name_ranks(missing)));
+    lines.push_back(fmt::format("no answer from the launcher of node {}", name_ranks(missing)));
   return lines;
 }
 
@@ -58,9 +58,9 @@ std::vector<std::string> detail_lines(const JobView& job) {
     if (at_rest || lines.size() == kMostRecordedGroups) continue;
     std::vector<std::string> parts;
     for (const auto& group : groups) {
-      if (parts.size() < kMostPlaces / 2) parts.push_back(concat(name_ranks(group.ranks), ' ', group.text));
+      if (parts.size() < kMostPlaces / 2) parts.push_back(fmt::format("{} {}", name_ranks(group.ranks), group.text));
     }
-    lines.push_back(concat("Flight recorder, ", name, ": ", join(parts, "; ")));
+    lines.push_back(fmt::format("Flight recorder, {}: {}", name, join(parts, "; ")));
   }
   for (const auto& node : job.nodes) {
     for (const auto& line : node.nccl_ras) lines.push_back("NCCL RAS: " + line);
@@ -76,23 +76,23 @@ Ranks in_state(const JobView& job, RankState state) {
 std::vector<Finding> find_obstacles(const JobView& job) {
   std::vector<Finding> found;
   if (const auto ranks = in_state(job, RankState::debugger); !ranks.empty()) {
-    found.push_back({"debugger", concat(label(ranks), " is in a debugger"), whereabouts(*ranks.front()),
+    found.push_back({"debugger", fmt::format("{} is in a debugger", label(ranks)), whereabouts(*ranks.front()),
                      "continue it, or remove the breakpoint; --hang-timeout is paused until then"});
   }
   if (const auto ranks = in_state(job, RankState::stopped); !ranks.empty()) {
-    found.push_back({"stopped", concat(label(ranks), " was stopped by a signal such as SIGSTOP"),
+    found.push_back({"stopped", fmt::format("{} was stopped by a signal such as SIGSTOP", label(ranks)),
                      "its process is in state T",
-                     concat("run `kill -CONT ", ranks.front()->pid, "` on ", ranks.front()->host)});
+                     fmt::format("run `kill -CONT {}` on {}", ranks.front()->pid, ranks.front()->host)});
   }
   if (const auto ranks = in_state(job, RankState::raised); !ranks.empty()) {
     const auto& error = ranks.front()->error;
-    found.push_back({"raised",
-                     concat(label(ranks), " raised an exception, but a thread or an exit handler keeps it alive"),
-                     error.empty() ? "Python has left the program's code" : error.substr(error.rfind('\n') + 1),
-                     "mend that error, and start background threads with daemon=True"});
+    found.push_back(
+        {"raised", fmt::format("{} raised an exception, but a thread or an exit handler keeps it alive", label(ranks)),
+         error.empty() ? "Python has left the program's code" : error.substr(error.rfind('\n') + 1),
+         "mend that error, and start background threads with daemon=True"});
   }
   if (const auto node = std::ranges::find_if(job.nodes, &NodeView::output_blocked); node != job.nodes.end()) {
-    found.push_back({"output_blocked", concat("nothing takes the output of ", node->name),
+    found.push_back({"output_blocked", fmt::format("nothing takes the output of {}", node->name),
                      "the launcher's buffer for its console or its log files is full",
                      "read on in the pager or pipe, or press Ctrl-Q; --hang-timeout is paused until then"});
   }
@@ -104,8 +104,9 @@ Finding guess_from_places(const JobView& job) {
   const auto waiting = select(job, waits);
   const auto others = select(job, [](const RankView& rank) { return !waits(rank) && rank.state != RankState::exited; });
   if (const auto ranks = in_state(job, RankState::blocked); !ranks.empty()) {
-    return {"uninterruptible", concat(label(ranks), " is stuck in a file system or a driver"),
-            "its process is in state D", concat("see `dmesg` and the network mounts on ", ranks.front()->host), true};
+    return {"uninterruptible", fmt::format("{} is stuck in a file system or a driver", label(ranks)),
+            "its process is in state D", fmt::format("see `dmesg` and the network mounts on {}", ranks.front()->host),
+            true};
   }
   if (waiting.empty()) {
     return {"quiet", "a long computation, or a wait for something outside the job",
@@ -113,36 +114,38 @@ Finding guess_from_places(const JobView& job) {
   }
   const auto call = waiting.front()->waiting_in;
   if (!others.empty()) {
-    return {"awaited", concat("the job waits for ", name_ranks(others)),
-            concat(others.size() == 1 ? "it is" : "they are", " in no collective, while ", name_ranks(waiting),
-                   " cannot leave ", call),
-            concat("see whether ", others.front()->place, " is only slow, or skips a collective"), true};
+    return {"awaited", fmt::format("the job waits for {}", name_ranks(others)),
+            fmt::format("{} in no collective, while {} cannot leave {}", others.size() == 1 ? "it is" : "they are",
+                        name_ranks(waiting), call),
+            fmt::format("see whether {} is only slow, or skips a collective", others.front()->place), true};
   }
   const auto calls = group_ranks(waiting, [](const RankView& rank) {
     const auto recorded = rank.recorder.find("default_pg");
-    return concat(rank.waiting_in, recorded == rank.recorder.end() ? "" : recorded->second);
+    return fmt::format("{}{}", rank.waiting_in, recorded == rank.recorder.end() ? "" : recorded->second);
   });
   if (calls.size() > 1) {
     return {"different_calls", "the ranks make different collective calls", "they all wait, but not in the same call",
             "look for a collective under a condition on the rank or the data, or for uneven numbers of batches", true};
   }
   return {"all_waiting", "the network or a GPU is stuck, or the calls differ in their peers or groups",
-          concat("every rank waits in ", call), "run `ddplaunch doctor --collectives` on the same nodes", true};
+          fmt::format("every rank waits in {}", call), "run `ddplaunch doctor --collectives` on the same nodes", true};
 }
 
 std::string headline(const JobView& job, const HangKind& concern) {
   const auto ending = concern.fatal ? "; stopping the workers (--hang-timeout)." : ".";
   const auto subject = [](const Ranks& ranks) {
-    return concat(name_ranks(ranks), ranks.size() == 1 ? " has" : " have");
+    return fmt::format("{}{}", name_ranks(ranks), ranks.size() == 1 ? " has" : " have");
   };
   switch (concern.kind) {
     case HangKind::Kind::absent:
-      return concat(subject(select(job, waits)), " waited for others for about ", concern.after, ending);
+      return fmt::format("{} waited for others for about {}{}", subject(select(job, waits)),
+                         format_duration(concern.after), ending);
     case HangKind::Kind::halted:
-      return concat(subject(select(job, &RankView::halted)), " been out of action for ", concern.after, ending);
+      return fmt::format("{} been out of action for {}{}", subject(select(job, &RankView::halted)),
+                         format_duration(concern.after), ending);
     case HangKind::Kind::quiet: break;
   }
-  return concat("No progress for ", concern.after, ending);
+  return fmt::format("No progress for {}{}", format_duration(concern.after), ending);
 }
 
 }  // namespace
@@ -166,11 +169,12 @@ const RankView* odd_one_out(const JobView& job) {
 std::string stacks_text(const JobView& job) {
   const auto with_stack = [](const RankView& rank) {
     auto text = whereabouts(rank) + '\n';
-    for (const auto& frame : rank.stack) text += concat("    ", frame, '\n');
+    for (const auto& frame : rank.stack) text += fmt::format("    {}\n", frame);
     return text;
   };
   std::string text;
-  for (const auto& group : group_ranks(job.ranks(), with_stack)) text += concat(label(group.ranks), ": ", group.text);
+  for (const auto& group : group_ranks(job.ranks(), with_stack))
+    text += fmt::format("{}: {}", label(group.ranks), group.text);
   for (const auto& line : detail_lines(job)) text += line + '\n';
   return printable(text);
 }

@@ -40,10 +40,13 @@ bool starts_a_child(const Frame& frame) {
   return frame.function == "_bootstrap" && frame.file.ends_with("/multiprocessing/process.py");
 }
 
-std::string brief(const Frame& frame) { return concat(base_name(frame.file), ':', frame.line, " in ", frame.function); }
+std::string brief(const Frame& frame) {
+  return fmt::format("{}:{} in {}", base_name(frame.file), frame.line, frame.function);
+}
 
 void locate_python(const std::vector<Frame>& stack, RankView& view) {
-  for (const auto& frame : stack) view.stack.push_back(concat(frame.file, ':', frame.line, " in ", frame.function));
+  for (const auto& frame : stack)
+    view.stack.push_back(fmt::format("{}:{} in {}", frame.file, frame.line, frame.function));
   if (std::ranges::any_of(stack, is_debugger)) view.state = RankState::debugger;
   view.spawned = std::ranges::any_of(stack, starts_a_child);
 
@@ -72,12 +75,12 @@ void locate_python(const std::vector<Frame>& stack, RankView& view) {
 }
 
 void locate_call(const PostedCall& call, RankView& view) {
-  const auto name = concat(call.operation, call.sequence != 0 ? concat(" #", call.sequence) : "");
-  view.place = concat(call.waiting ? "" : "after ", call.file, ':', call.line);
+  const auto name = fmt::format("{}{}", call.operation, call.sequence != 0 ? fmt::format(" #{}", call.sequence) : "");
+  view.place = fmt::format("{}{}:{}", call.waiting ? "" : "after ", call.file, call.line);
   if (call.waiting) {
     view.waiting_in = name;
   } else {
-    view.inside = concat("its last call being ", name);
+    view.inside = fmt::format("its last call being {}", name);
   }
 }
 
@@ -109,7 +112,8 @@ void locate(const RankSample& sample, RankView& view) {
   } else if (sample.state == 'R') {
     view.inside = "using the CPU";
   } else if (sample.state == 'S' || sample.state == 'D') {
-    view.inside = concat("in system call", sample.kernel_function.empty() ? "" : " code ", sample.kernel_function);
+    view.inside =
+        fmt::format("in system call{}{}", sample.kernel_function.empty() ? "" : " code ", sample.kernel_function);
   }
   if (python && python->raised && view.state != RankState::debugger) view.state = RankState::raised;
 }

@@ -14,7 +14,7 @@ inline constexpr std::string_view kCountAcrossNodes =
 /// For a node with several workers, each of which runs the whole script.
 inline protocol::Finding spawned_by_each_worker(std::ptrdiff_t workers, std::string evidence) {
   return {"own_workers",
-          concat("each of the node's ", workers, " workers starts processes of its own, which take the same ranks"),
+          fmt::format("each of the node's {} workers starts processes of its own, which take the same ranks", workers),
           std::move(evidence), "use --nproc-per-node 1, or remove mp.spawn and take the rank from RANK", true};
 }
 

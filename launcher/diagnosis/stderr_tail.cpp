@@ -39,12 +39,7 @@ std::string as_displayed(std::string_view raw) {
       line.starts_with("[rank") && end != std::string::npos && parse_integer<int>(line.substr(5, end - 5))) {
     line.erase(0, end + 3);
   }
-  if (line.size() > kLongestLine) {
-    auto cut = kLongestLine;
-    while (cut > 0 && (line[cut] & 0xc0) == 0x80) --cut;  // Not inside a UTF-8 character.
-    line = line.substr(0, cut) + "...";
-  }
-  return line;
+  return line.size() > kLongestLine ? fmt::format("{}...", clip_utf8(line, kLongestLine)) : line;
 }
 
 Lines readable_lines(std::string_view text) {

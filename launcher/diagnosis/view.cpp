@@ -77,21 +77,22 @@ void cross_reference(JobView& job) {
 }
 
 std::string identify(const RankView& rank) {
-  return concat("rank ", rank.rank, " (", rank.host, ", pid ", rank.pid, ')');
+  return fmt::format("rank {} ({}, pid {})", rank.rank, rank.host, rank.pid);
 }
 
 std::string whereabouts(const RankView& rank) {
   switch (rank.state) {
     case RankState::starting: return "starting";
-    case RankState::exited: return concat("exited with status ", rank.exit_status.value_or(0));
+    case RankState::exited: return fmt::format("exited with status {}", rank.exit_status.value_or(0));
     case RankState::stopped: return "stopped by a signal";
-    case RankState::raised: return concat("raised, but has not exited", rank.place.empty() ? "" : ": ", rank.place);
-    case RankState::debugger: return concat(rank.place, ", in a debugger");
+    case RankState::raised:
+      return fmt::format("raised, but has not exited{}{}", rank.place.empty() ? "" : ": ", rank.place);
+    case RankState::debugger: return fmt::format("{}, in a debugger", rank.place);
     default: break;
   }
   const auto doing = rank.waiting_in.empty() ? rank.inside : "waiting in " + rank.waiting_in;
-  return concat(rank.place, doing.empty() ? "" : ", ", doing,
-                rank.state == RankState::blocked ? ", in uninterruptible sleep" : "");
+  return fmt::format("{}{}{}{}", rank.place, doing.empty() ? "" : ", ", doing,
+                     rank.state == RankState::blocked ? ", in uninterruptible sleep" : "");
 }
 
 }  // namespace ddp::launcher

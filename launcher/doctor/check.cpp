@@ -21,7 +21,7 @@ std::string one_line(std::string text) {
 
 std::string paragraph(std::string start, const std::string& text) {
   start.resize(std::max(start.size() + 1, kIndent), ' ');
-  return concat(start, join(wrap(one_line(text), kWidth - kIndent), '\n' + std::string(kIndent, ' ')), '\n');
+  return fmt::format("{}{}\n", start, join(wrap(one_line(text), kWidth - kIndent), '\n' + std::string(kIndent, ' ')));
 }
 
 }  // namespace
@@ -29,8 +29,8 @@ std::string paragraph(std::string start, const std::string& text) {
 std::string encode_checks(const Checks& checks) {
   std::string lines;
   for (const auto& [level, subject, text, fix] : checks)
-    lines += concat(kLevels.at(static_cast<std::size_t>(level)), '\t', subject, '\t', one_line(text), '\t',
-                    one_line(fix), '\n');
+    lines += fmt::format("{}\t{}\t{}\t{}\n", kLevels.at(static_cast<std::size_t>(level)), subject, one_line(text),
+                         one_line(fix));
   return lines;
 }
 
@@ -51,7 +51,7 @@ std::string checks_text(const Checks& checks) {
     if (level == Check::Level::fact) continue;
     std::string start(kLevels.at(static_cast<std::size_t>(level)));
     start.resize(kLevelWidth, ' ');
-    lines += paragraph(start + subject, text) + (fix.empty() ? "" : paragraph("", concat("Fix: ", fix, '.')));
+    lines += paragraph(start + subject, text) + (fix.empty() ? "" : paragraph("", fmt::format("Fix: {}.", fix)));
   }
   return lines;
 }
@@ -59,9 +59,9 @@ std::string checks_text(const Checks& checks) {
 bool has_problem(const Checks& checks) { return std::ranges::count(checks, Check::Level::problem, &Check::level) != 0; }
 
 std::string why_it_failed(const Subprocess::Result& result, Duration allowed) {
-  if (!result.status) return concat("it did not finish within ", allowed);
+  if (!result.status) return fmt::format("it did not finish within {}", format_duration(allowed));
   const auto line = last_line(result.err);
-  return line.empty() ? concat("it ended with status ", result.status->shell_status()) : line;
+  return line.empty() ? fmt::format("it ended with status {}", result.status->shell_status()) : line;
 }
 
 }  // namespace ddp::launcher

@@ -50,17 +50,18 @@ class Trials {
   Checks nccl(int gpus) {
     int first = 0;
     int total = 0;
-    for (int rank = 0; const auto& count : peers_.all_gather(concat(gpus))) {
+    for (int rank = 0; const auto& count : peers_.all_gather(fmt::to_string(gpus))) {
       if (rank++ == peers_.rank()) first = total;
       total += parse_integer<int>(count).value_or(0);
     }
     if (total == 0) return {{Level::ok, "NCCL", "not tried, as there is no GPU"}};
     std::deque<Subprocess> helpers;
     for (int gpu = 0; gpu < gpus; ++gpu) {
-      helpers.emplace_back(
-          bench("device"), environment_,
-          Environment::Variables{
-              {"RANK", concat(first + gpu)}, {"LOCAL_RANK", concat(gpu)}, {"WORLD_SIZE", concat(total)}, timeout()});
+      helpers.emplace_back(bench("device"), environment_,
+                           Environment::Variables{{"RANK", fmt::to_string(first + gpu)},
+                                                  {"LOCAL_RANK", fmt::to_string(gpu)},
+                                                  {"WORLD_SIZE", fmt::to_string(total)},
+                                                  timeout()});
     }
     std::vector<Subprocess::Result> results;
     results.reserve(helpers.size());
@@ -96,8 +97,8 @@ class Trials {
       if (result.success()) continue;
       // Under a launcher of its own, the helper's error is followed by that one's report.
       if (const auto own = value_after(result.err, "ddp-bench:"); !own.empty()) result.err = own;
-      return {{Level::problem, subject, concat("the all-reduce failed", where, ": ", why_it_failed(result, kTimeout)),
-               fix}};
+      return {{Level::problem, subject,
+               fmt::format("the all-reduce failed{}: {}", where, why_it_failed(result, kTimeout)), fix}};
     }
     // Only rank 0 prints: "# 2 ranks, ...", and then "all_reduce bytes microseconds algbw busbw errors".
     const auto row = results.empty() ? "" : value_after(results.front().out, "all_reduce ");
@@ -105,9 +106,10 @@ class Trials {
     double microseconds = 0;
     double bandwidth = 0;
     if (!(std::istringstream(row) >> bytes >> microseconds >> bandwidth >> bandwidth)) return {};
-    return {{Level::ok, subject,
-             concat("16 MiB among ", split(value_after(results.front().out, "#"), ',').at(0), where, " took ",
-                    format_number(microseconds / 1000, 3), " ms (", format_number(bandwidth, 3), " GB/s on the bus)")}};
+    return {
+        {Level::ok, subject,
+         fmt::format("16 MiB among {}{} took {:.3g} ms ({:.3g} GB/s on the bus)",
+                     split(value_after(results.front().out, "#"), ',').at(0), where, microseconds / 1000, bandwidth)}};
   }
 
   Peers& peers_;

@@ -14,30 +14,30 @@ namespace {
 using Level = Check::Level;
 
 std::string holder_text(int pid, std::uint64_t bytes) {
-  const auto folder = concat("/proc/", pid);
+  const auto folder = fmt::format("/proc/{}", pid);
   struct stat owner{};
   const auto who = ::stat(folder.c_str(), &owner) == 0
-                       ? concat(trim(read_file(folder + "/comm")), " (pid ", pid, ", uid ", owner.st_uid, ')')
-                       : concat("pid ", pid, " (not visible from here)");
-  return concat(who, " holds ", format_bytes(bytes));
+                       ? fmt::format("{} (pid {}, uid {})", trim(read_file(folder + "/comm")), pid, owner.st_uid)
+                       : fmt::format("pid {} (not visible from here)", pid);
+  return fmt::format("{} holds {}", who, format_bytes(bytes));
 }
 
 Check check_device(const gpu::Device& device, const gpu::Usage& usage) {
-  Check check{.subject = concat("GPU ", device.index), .text = device.name};
+  Check check{.subject = fmt::format("GPU {}", device.index), .text = device.name};
   if (usage.memory_total)
-    check.text +=
-        concat(", ", format_bytes(usage.memory_used.value_or(0)), " of ", format_bytes(*usage.memory_total), " in use");
+    check.text += fmt::format(", {} of {} in use", format_bytes(usage.memory_used.value_or(0)),
+                              format_bytes(*usage.memory_total));
   for (const auto& [pid, bytes] : usage.holders) {
-    check = {Level::warning, check.subject, concat(check.text, "; ", holder_text(pid, bytes)),
+    check = {Level::warning, check.subject, fmt::format("{}; {}", check.text, holder_text(pid, bytes)),
              "end what is left over from an earlier job, or choose other GPUs with --gpus"};
   }
   if (usage.uncorrected_errors > 0 || !usage.lost.empty()) {
-    check = {
-        Level::problem, check.subject,
-        concat(check.text, "; ",
-               usage.lost.empty() ? count_of(static_cast<long long>(usage.uncorrected_errors), "uncorrected ECC error")
-                                  : usage.lost),
-        "have the GPU reset or replaced, and leave it out with --gpus until then"};
+    check = {Level::problem, check.subject,
+             fmt::format("{}; {}", check.text,
+                         usage.lost.empty()
+                             ? count_of(static_cast<long long>(usage.uncorrected_errors), "uncorrected ECC error")
+                             : usage.lost),
+             "have the GPU reset or replaced, and leave it out with --gpus until then"};
   }
   return check;
 }
@@ -55,8 +55,8 @@ Checks check_nccl(bool has_gpus) {
              has_gpus ? "for C++ workers, install libnccl2 or add its folder to LD_LIBRARY_PATH" : ""}};
   }
   const int major = code < 10'000 ? 1000 : 10'000;  // Before 2.9, the code had one digit less.
-  const auto version = concat(code / major, '.', code % major / 100, '.', code % 100);
-  return {{Level::ok, "NCCL", concat(version, " at ", found.dli_fname, ", for C++ workers")},
+  const auto version = fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
+  return {{Level::ok, "NCCL", fmt::format("{} at {}, for C++ workers", version, found.dli_fname)},
           {Level::fact, "NCCL", version}};
 }
 
@@ -66,14 +66,15 @@ Checks check_gpus(const Environment& environment) {
   const auto inventory = gpu::query_nvml();
   const auto inherited = environment.get("CUDA_VISIBLE_DEVICES");
   const auto visible = gpu::visible_gpus(inventory, inherited, environment.get("CUDA_DEVICE_ORDER"));
-  Checks checks = {{Level::fact, std::string(kGpuCount), concat(visible.gpus.size())}};
+  Checks checks = {{Level::fact, std::string(kGpuCount), fmt::to_string(visible.gpus.size())}};
   for (const auto& problem : inventory.problems) {
     checks.push_back({Level::problem, "Driver", problem,
                       "reboot the node; if that does not help, see `dmesg` and reinstall the driver"});
   }
   if (inventory.has_driver) {
-    checks.push_back({Level::ok, "Driver",
-                      concat(inventory.driver_version, ", with ", count_of(std::ssize(inventory.usage), "GPU"))});
+    checks.push_back(
+        {Level::ok, "Driver",
+         fmt::format("{}, with {}", inventory.driver_version, count_of(std::ssize(inventory.usage), "GPU"))});
     checks.push_back({Level::fact, "Driver", inventory.driver_version});
   } else if (inventory.problems.empty()) {
     checks.push_back(

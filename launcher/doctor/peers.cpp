@@ -19,12 +19,6 @@ constexpr int kMostPeersTried = 64;
 constexpr std::size_t kMostNamed = 6;
 constexpr Duration kConnectTimeout = std::chrono::seconds(4);
 
-std::string name_nodes(std::vector<std::string> names) {
-  const auto all = names.size();
-  if (all > kMostNamed) names.resize(kMostNamed);
-  return concat(join(names, ", "), all > kMostNamed ? concat(" and ", all - kMostNamed, " more") : "");
-}
-
 /// A connection that is under way.
 struct Trial {
   std::string target;
@@ -36,7 +30,7 @@ struct Trial {
 Trial begin_trial(const std::string& node, const std::string& offer) {
   const auto fields = split(offer, ' ');
   if (fields.size() != 3) return {node, {}, "it has no such interface"};
-  Trial trial{concat(node, " (", fields[0], ' ', fields[1], ')')};
+  Trial trial{fmt::format("{} ({} {})", node, fields[0], fields[1])};
   const auto address = net::Address::parse(fields[1], parse_integer<std::uint16_t>(fields[2]).value_or(0));
   try {
     if (address) trial.socket = net::begin_connect(*address);
@@ -59,7 +53,7 @@ Peers::Peers(const Environment& environment)
 std::vector<std::string> Peers::all_gather(std::string_view text) {
   std::vector<std::string> keys;
   keys.reserve(static_cast<std::size_t>(size_));
-  for (int rank = 0; rank < size_; ++rank) keys.push_back(concat("doctor/", round_, '/', rank));
+  for (int rank = 0; rank < size_; ++rank) keys.push_back(fmt::format("doctor/{}/{}", round_, rank));
   ++round_;
   store_.set(keys.at(static_cast<std::size_t>(rank_)), text);
   return store_.multi_get(keys);
@@ -79,7 +73,8 @@ Checks Peers::merge(const Checks& own) {
   for (const auto& [line, nodes] : nodes_by_line) {
     for (auto& check : decode_checks(line)) {
       if (size_ > 1)
-        check.text = concat(std::ssize(nodes) == size_ ? "all nodes" : name_nodes(nodes), ": ", check.text);
+        check.text =
+            fmt::format("{}: {}", std::ssize(nodes) == size_ ? "all nodes" : list_some(nodes, kMostNamed), check.text);
       merged.push_back(std::move(check));
     }
   }
@@ -104,11 +99,11 @@ Checks check_agreement(Peers& peers, const Checks& own_facts) {
     std::vector<std::string> parts;
     parts.reserve(nodes_by_value.size());
     for (const auto& [value, nodes] : nodes_by_value)
-      parts.push_back(concat(value.empty() ? "none" : value, " on ", name_nodes(nodes)));
+      parts.push_back(fmt::format("{} on {}", value.empty() ? "none" : value, list_some(nodes, kMostNamed)));
     // Only these two must match for ranks to understand each other.
     const bool fatal = contains(subject, "NCCL") || subject == "PyTorch";
     checks.push_back({fatal ? Level::problem : Level::warning, "Versions",
-                      concat(subject, " differs: ", join(parts, "; ")),
+                      fmt::format("{} differs: {}", subject, join(parts, "; ")),
                       "use one environment, image and kind of node throughout"});
   }
   if (!same.empty()) checks.push_back({Level::ok, "Versions", "the same on all nodes: " + join(same, ", ")});
@@ -123,8 +118,8 @@ Checks check_reach(Peers& peers, const Environment& environment) {
     const auto own = std::ranges::find(facts.interfaces, interface, &net::InterfaceAddress::interface);
     const auto offers =
         peers.all_gather(own == facts.interfaces.end() ? ""
-                                                       : concat(interface, ' ', own->address.host(), ' ',
-                                                                net::local_address(listener.get()).port()));
+                                                       : fmt::format("{} {} {}", interface, own->address.host(),
+                                                                     net::local_address(listener.get()).port()));
     std::vector<Trial> trials;
     for (int step = 1; step < std::min(peers.size(), kMostPeersTried + 1); ++step) {
       const int peer = (peers.rank() + step) % peers.size();
@@ -140,9 +135,11 @@ Checks check_reach(Peers& peers, const Environment& environment) {
       if (!error.empty()) failed[error].push_back(target);
     }
     for (const auto& [error, targets] : failed) {
-      checks.push_back({Level::problem, library + " network", concat("cannot reach ", name_nodes(targets), ": ", error),
-                        concat("open all TCP ports between the nodes on that network, or set ", variable,
-                               " to one that joins them")});
+      checks.push_back(
+          {Level::problem, library + " network",
+           fmt::format("cannot reach {}: {}", list_some(targets, kMostNamed), error),
+           fmt::format("open all TCP ports between the nodes on that network, or set {} to one that joins them",
+                       variable)});
     }
     if (failed.empty()) checks.push_back({Level::ok, library + " network", "the other nodes answer on " + interface});
   }

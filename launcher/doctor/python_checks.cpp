@@ -18,9 +18,9 @@ Checks check_pytorch(const std::string& said, bool has_gpus) {
   const auto cuda = value_after(said, "cuda:");
   const auto nccl = value_after(said, "nccl:");
   const auto path = value_after(said, "nccl_path:");
-  const auto text =
-      concat(version, cuda.empty() ? ", built without CUDA" : ", built for CUDA " + cuda,
-             nccl.empty() ? "" : concat(", with NCCL ", nccl, path.empty() ? " built in" : " at " + path));
+  const auto text = fmt::format(
+      "{}{}{}", version, cuda.empty() ? ", built without CUDA" : ", built for CUDA " + cuda,
+      nccl.empty() ? "" : fmt::format(", with NCCL {}{}", nccl, path.empty() ? " built in" : " at " + path));
   Check check{.subject = "PyTorch", .text = text};
   if (value_after(said, "distributed:").empty()) {
     check = {Level::problem, "PyTorch", text + ", and without torch.distributed", "install an official build"};
@@ -53,9 +53,9 @@ Checks check_python(const Environment& environment, bool has_gpus) {
 
   const auto version = value_after(result.out, "python:");
   if (version.empty())
-    return {{Level::problem, "Python", concat(python, " does not run: ", why_it_failed(result, kImportTimeout)),
-             std::string(kChoose)}};
-  Checks checks = {{Level::ok, "Python", concat(version, " at ", python)}, {Level::fact, "Python", version}};
+    return {{Level::problem, "Python",
+             fmt::format("{} does not run: {}", python, why_it_failed(result, kImportTimeout)), std::string(kChoose)}};
+  Checks checks = {{Level::ok, "Python", fmt::format("{} at {}", version, python)}, {Level::fact, "Python", version}};
   if (value_after(result.out, "encoding:") == "ascii") {
     checks.push_back({Level::warning, "Locale", "Python takes text for ASCII, and fails on any other",
                       "set LC_ALL=C.UTF-8 or PYTHONUTF8=1"});

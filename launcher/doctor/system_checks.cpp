@@ -23,10 +23,10 @@ constexpr Duration kLookupTimeout = std::chrono::seconds(5);
 Check check_name() {
   const auto name = net::host_name();
   const auto addresses = net::resolve(name, Clock::now() + kLookupTimeout).addresses;
-  const auto fix = concat(
-      "map ", name, " to this node's address in /etc/hosts or DNS; ddplaunch works around it, but other tools may not");
-  if (addresses.empty()) return {Level::warning, "Name", concat(name, " does not resolve"), fix};
-  const auto text = concat(name, " resolves to ", addresses.front().host());
+  const auto fix = fmt::format(
+      "map {} to this node's address in /etc/hosts or DNS; ddplaunch works around it, but other tools may not", name);
+  if (addresses.empty()) return {Level::warning, "Name", fmt::format("{} does not resolve", name), fix};
+  const auto text = fmt::format("{} resolves to {}", name, addresses.front().host());
   if (addresses.front().is_loopback()) return {Level::warning, "Name", text + ", which other nodes cannot reach", fix};
   if (!net::is_local(addresses.front()))
     return {Level::warning, "Name", text + ", which is not an address of this node", fix};
@@ -40,11 +40,11 @@ rlim_t limit_on(int resource) {
 }
 
 Check check_limit(std::string_view what, rlim_t limit, rlim_t least, std::string_view option) {
-  const auto text = concat(what, ": ", limit == RLIM_INFINITY ? "unlimited" : concat(limit));
+  const auto text = fmt::format("{}: {}", what, limit == RLIM_INFINITY ? "unlimited" : fmt::to_string(limit));
   if (limit >= least) return {Level::ok, "Limits", text};
   return {Level::warning, "Limits", text + ", which may be too few",
-          concat("run `ulimit ", option, ' ', least == RLIM_INFINITY ? "unlimited" : concat(16 * least),
-                 "` first, or raise it in limits.conf or for the container")};
+          fmt::format("run `ulimit {} {}` first, or raise it in limits.conf or for the container", option,
+                      least == RLIM_INFINITY ? "unlimited" : fmt::to_string(16 * least))};
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ Checks check_network(const Environment& environment) {
   std::vector<std::string> names;
   for (const auto& [interface, address] : facts.interfaces) {
     if (!address.is_loopback() && !address.is_link_local() && names.size() < kMostInterfaces)
-      names.push_back(concat(interface, ' ', address.host()));
+      names.push_back(fmt::format("{} {}", interface, address.host()));
   }
   Checks checks = {check_name(), {Level::ok, "Interfaces", join(names, ", ")}};
   if (names.empty())
@@ -64,11 +64,12 @@ Checks check_network(const Environment& environment) {
     const auto chosen = environment.non_empty(variable);
     if (interface.empty()) {
       checks.push_back({Level::problem, library + " network",
-                        concat(variable, '=', chosen.value_or(""), " matches no interface that is up"),
+                        fmt::format("{}={} matches no interface that is up", variable, chosen.value_or("")),
                         "unset it, or name one of this node's"});
     } else {
-      checks.push_back({Level::ok, library + " network",
-                        concat(interface, chosen ? ", by " + variable : ", unless other nodes cannot reach that")});
+      checks.push_back(
+          {Level::ok, library + " network",
+           fmt::format("{}{}", interface, chosen ? ", by " + variable : ", unless other nodes cannot reach that")});
     }
   }
   return checks;
@@ -76,7 +77,7 @@ Checks check_network(const Environment& environment) {
 
 Checks check_resources() {
   const auto memory = read_memory_evidence();
-  const auto shm = concat(format_bytes(memory.shm_free), " free of ", format_bytes(memory.shm_size));
+  const auto shm = fmt::format("{} free of {}", format_bytes(memory.shm_free), format_bytes(memory.shm_size));
   Checks checks = {{Level::ok, "/dev/shm", shm}};
   if (memory.shm_free < kLeastSharedMemory) {
     checks.back() = {Level::warning, "/dev/shm", shm + ", too little for NCCL and most DataLoaders",
@@ -91,7 +92,7 @@ Checks check_resources() {
         check_limit("bytes of locked memory, for InfiniBand", limit_on(RLIMIT_MEMLOCK), RLIM_INFINITY, "-l"));
   }
   if (memory.limit)
-    checks.push_back({Level::ok, "Limits", concat("memory: ", format_bytes(*memory.limit), ", by the cgroup")});
+    checks.push_back({Level::ok, "Limits", fmt::format("memory: {}, by the cgroup", format_bytes(*memory.limit))});
   return checks;
 }
 

@@ -10,86 +10,90 @@ namespace {
 using namespace protocol;
 
 std::string how_it_ended(const ExitStatus& status) {
-  return status.signal != 0 ? concat("was killed by ", signal_name(status.signal))
-                            : concat("exited with status ", status.code);
+  return status.signal != 0 ? fmt::format("was killed by {}", signal_name(status.signal))
+                            : fmt::format("exited with status {}", status.code);
 }
 
 std::string who_and_how(const WorkerFailure& failure) {
-  return concat("rank ", failure.rank, " (", failure.host, failure.pid != 0 ? concat(", pid ", failure.pid) : "",
-                failure.gpu.empty() ? "" : ", GPU ", failure.gpu, ") ",
-                !failure.charge.empty() ? failure.charge
-                : failure.pid != 0      ? how_it_ended(failure.status)
-                                        : "could not start");
+  return fmt::format("rank {} ({}{}{}{}) {}", failure.rank, failure.host,
+                     failure.pid != 0 ? fmt::format(", pid {}", failure.pid) : "", failure.gpu.empty() ? "" : ", GPU ",
+                     failure.gpu,
+                     !failure.charge.empty() ? failure.charge
+                     : failure.pid != 0      ? how_it_ended(failure.status)
+                                             : "could not start");
 }
 
 std::string grounds(const Finding& finding, std::string_view indent) {
-  return concat('\n', indent, "Evidence: ", finding.evidence, ".\n", indent, "Try: ", finding.remedy, '.');
+  return fmt::format("\n{}Evidence: {}.\n{}Try: {}.", indent, finding.evidence, indent, finding.remedy);
 }
 
 std::string causes(const std::vector<Finding>& findings) {
   std::string text;
   for (const auto& finding : findings)
-    text += concat(finding.likely ? "\n  Likely cause: " : "\n  Cause: ", finding.cause, '.', grounds(finding, "    "));
+    text += fmt::format("{}{}.{}", finding.likely ? "\n  Likely cause: " : "\n  Cause: ", finding.cause,
+                        grounds(finding, "    "));
   return text;
 }
 
 std::string after_restarts(int restarts) {
-  return restarts > 0 ? concat(" after ", count_of(restarts, "restart")) : "";
+  return restarts > 0 ? fmt::format(" after {}", count_of(restarts, "restart")) : "";
 }
 
 ConsoleText text_of(const JobStarted& job) {
-  return {Verbosity::debug, concat("job ", job.job, " on ", job.host, ", pid ", job.pid)};
+  return {Verbosity::debug, fmt::format("job {} on {}, pid {}", job.job, job.host, job.pid)};
 }
 
 ConsoleText text_of(const AttemptStarted& started) {
   const Assignment& assignment = started.assignment;
-  auto text = concat("starting ", count_of(started.workers, "worker"), ' ', started.binding);
+  auto text = fmt::format("starting {} {}", count_of(started.workers, "worker"), started.binding);
   if (assignment.node_count > 1) {
     const int last = assignment.first_rank + started.workers - 1;
-    text += concat("; node ", assignment.node_rank, " of ", assignment.node_count, ", ",
-                   started.workers == 1 ? concat("rank ", last) : concat("ranks ", assignment.first_rank, '-', last),
-                   " of ", assignment.world_size);
+    text += fmt::format(
+        "; node {} of {}, {} of {}", assignment.node_rank, assignment.node_count,
+        started.workers == 1 ? fmt::format("rank {}", last) : fmt::format("ranks {}-{}", assignment.first_rank, last),
+        assignment.world_size);
   }
   return {started.ranks_are_news ? Verbosity::info : Verbosity::debug, text};
 }
 
 ConsoleText text_of(const WorkerStarted& worker) {
-  return {Verbosity::debug, concat("rank ", worker.rank, " started as pid ", worker.pid)};
+  return {Verbosity::debug, fmt::format("rank {} started as pid {}", worker.rank, worker.pid)};
 }
 ConsoleText text_of(const WorkerExited& worker) {
-  return {Verbosity::debug, concat("rank ", worker.rank, ' ', how_it_ended(worker.status))};
+  return {Verbosity::debug, fmt::format("rank {} {}", worker.rank, how_it_ended(worker.status))};
 }
 
 ConsoleText text_of(const SignalReceived& received) {
   const auto name = signal_name(received.signal);
   switch (received.effect) {
     case SignalReceived::Effect::stop:
-      return {Verbosity::info,
-              concat(name, ": stopping the job", received.signal == SIGINT ? "; press Ctrl-C again to kill it" : "")};
-    case SignalReceived::Effect::kill: return {Verbosity::info, concat(name, ": killing the workers")};
+      return {Verbosity::info, fmt::format("{}: stopping the job{}", name,
+                                           received.signal == SIGINT ? "; press Ctrl-C again to kill it" : "")};
+    case SignalReceived::Effect::kill: return {Verbosity::info, fmt::format("{}: killing the workers", name)};
     case SignalReceived::Effect::forward: break;
   }
-  return {Verbosity::debug, concat("forwarding ", name)};
+  return {Verbosity::debug, fmt::format("forwarding {}", name)};
 }
 
 ConsoleText text_of(const AttemptOver& over) {
   if (!over.reason.empty() || !over.cause) {
-    return {Verbosity::warning, concat(over.cause ? who_and_how(*over.cause) + ", and " : "", over.reason,
-                                       "; regrouping, which costs no restart")};
+    return {Verbosity::warning, fmt::format("{}{}; regrouping, which costs no restart",
+                                            over.cause ? who_and_how(*over.cause) + ", and " : "", over.reason)};
   }
-  return {Verbosity::warning, concat(who_and_how(*over.cause), "; restart ", over.restarts, " of ", over.max_restarts,
-                                     over.delay > Duration::zero() ? concat(" in ", over.delay) : "",
-                                     over.cause->charge.empty() ? causes(over.cause->findings) : "")};
+  return {Verbosity::warning,
+          fmt::format("{}; restart {} of {}{}{}", who_and_how(*over.cause), over.restarts, over.max_restarts,
+                      over.delay > Duration::zero() ? fmt::format(" in {}", format_duration(over.delay)) : "",
+                      over.cause->charge.empty() ? causes(over.cause->findings) : "")};
 }
 
 ConsoleText text_of(const Finding& finding) {
-  return {Verbosity::warning, concat("note: ", finding.cause, '.', grounds(finding, "  "))};
+  return {Verbosity::warning, fmt::format("note: {}.{}", finding.cause, grounds(finding, "  "))};
 }
 
 ConsoleText text_of(const HangFound& found) {
   auto text = found.report.headline;
   for (const auto& lines : {found.report.places, found.report.details}) {
-    for (const auto& line : lines) text += concat("\n  ", line);
+    for (const auto& line : lines) text += fmt::format("\n  {}", line);
   }
   return {found.is_echo ? Verbosity::debug : Verbosity::warning, text + causes(found.report.findings)};
 }
@@ -99,40 +103,42 @@ ConsoleText text_of(const HangOver& over) {
 }
 
 ConsoleText text_of(const Notice& notice) {
-  if (notice.level == Notice::Level::warning) return {Verbosity::warning, concat("warning: ", notice.text)};
+  if (notice.level == Notice::Level::warning) return {Verbosity::warning, fmt::format("warning: {}", notice.text)};
   // A wait is never silent, whatever else the user has turned off.
   return {notice.level == Notice::Level::waiting ? Verbosity::warning : Verbosity::info, notice.text};
 }
 
 std::string failure_report(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
-  auto text = concat("job failed", after_restarts(verdict.restarts), ": ",
-                     verdict.cause ? who_and_how(*verdict.cause) : verdict.reason);
+  auto text = fmt::format("job failed{}: {}", after_restarts(verdict.restarts),
+                          verdict.cause ? who_and_how(*verdict.cause) : verdict.reason);
   if (verdict.cause) {
     const auto& cause = *verdict.cause;
-    text += cause.error.empty() ? "\n  It wrote nothing to stderr." : concat("\n  ", cause.error_source, ':');
-    for (const auto& line : split(cause.error, '\n')) text += concat("\n    ", line);
+    text += cause.error.empty() ? "\n  It wrote nothing to stderr." : fmt::format("\n  {}:", cause.error_source);
+    for (const auto& line : split(cause.error, '\n')) text += fmt::format("\n    {}", line);
     text += causes(cause.findings);
-    if (!verdict.reason.empty()) text += concat("\n  Not restarted: ", verdict.reason, '.');
+    if (!verdict.reason.empty()) text += fmt::format("\n  Not restarted: {}.", verdict.reason);
   }
-  if (!verdict.others.empty()) text += concat("\n  Others: ", verdict.others, '.');
-  if (!ended.log_folder.empty()) text += concat("\n  Logs: ", ended.log_folder);
+  if (!verdict.others.empty()) text += fmt::format("\n  Others: {}.", verdict.others);
+  if (!ended.log_folder.empty()) text += fmt::format("\n  Logs: {}", ended.log_folder);
   return text;
 }
 
 ConsoleText text_of(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
-  const auto logs = ended.log_folder.empty() ? "" : concat("; logs in ", ended.log_folder);
+  const auto logs = ended.log_folder.empty() ? "" : fmt::format("; logs in {}", ended.log_folder);
   switch (verdict.kind) {
     case Verdict::Kind::succeeded:
       if (ended.was_spare) {
         return {Verbosity::warning,
-                concat("this node was a spare and ran nothing; the job succeeded on the others", logs)};
+                fmt::format("this node was a spare and ran nothing; the job succeeded on the others{}", logs)};
       }
-      return {Verbosity::info, concat("job succeeded in ", ended.lasted, after_restarts(verdict.restarts),
-                                      verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs)};
+      return {Verbosity::info, fmt::format("job succeeded in {}{}{}{}{}", format_duration(ended.lasted),
+                                           after_restarts(verdict.restarts),
+                                           verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs)};
     case Verdict::Kind::stopped:
-      return {Verbosity::warning, concat(verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others, logs)};
+      return {Verbosity::warning,
+              fmt::format("{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others, logs)};
     default: return {Verbosity::error, failure_report(ended)};
   }
 }

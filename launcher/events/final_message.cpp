@@ -14,9 +14,7 @@ constexpr std::size_t kNarrowest = 120;
 
 std::string cut(const std::string& line, std::size_t width) {
   if (line.size() <= width) return line;
-  auto end = width - std::min(width, kGap.size());
-  while (end > 0 && (line[end] & 0xc0) == 0x80) --end;  // Not inside a UTF-8 character.
-  return concat(line.substr(0, end), kGap);
+  return fmt::format("{}{}", clip_utf8(line, width - std::min(width, kGap.size())), kGap);
 }
 
 std::string cut_all(const std::vector<std::string>& lines, std::size_t width) {
@@ -28,11 +26,12 @@ std::string cut_all(const std::vector<std::string>& lines, std::size_t width) {
 }  // namespace
 
 FinalMessage FinalMessage::refusal(std::string_view why, std::string_view host) {
-  return {.text = printable(concat("error: ", host, host.empty() ? "" : ": ", why)), .is_cause = true};
+  return {.text = printable(fmt::format("error: {}{}{}", host, host.empty() ? "" : ": ", why)), .is_cause = true};
 }
 
 std::string encode(const FinalMessage& final_message) {
-  return concat(static_cast<int>(final_message.level), final_message.is_cause ? '1' : '0', final_message.text);
+  return fmt::format("{}{}{}", static_cast<int>(final_message.level), final_message.is_cause ? '1' : '0',
+                     final_message.text);
 }
 
 std::optional<FinalMessage> decode_final_message(std::string_view bytes) {
@@ -63,7 +62,7 @@ std::optional<std::string> write_termination_log(const std::string& path, std::s
   const auto bytes = abridge(text, kTerminationLogLimit);
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, DEFFILEMODE));
   if (file && ::write(file.get(), bytes.data(), bytes.size()) == std::ssize(bytes)) return std::nullopt;
-  return concat("cannot write the termination log, ", path, ": ", error_text(errno));
+  return fmt::format("cannot write the termination log, {}: {}", path, error_text(errno));
 }
 
 }  // namespace ddp::launcher

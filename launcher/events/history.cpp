@@ -55,8 +55,9 @@ long long for_each_event(const std::string& folder, const std::function<void(con
     if (!event["version"].is_number() || !event["time"].is_number() || !event["event"].is_string()) {
       ++damaged;
     } else if (event["version"] > kEventLogVersion) {
-      throw LaunchError(
-          concat(folder, "/events.jsonl has version ", event["version"].dump(), "; read it with a newer ddplaunch"), 1);
+      throw LaunchError(fmt::format("{}/events.jsonl has version {}; read it with a newer ddplaunch", folder,
+                                    event["version"].dump()),
+                        1);
     } else {
       take(event);
     }
@@ -77,16 +78,17 @@ long long for_each_event(const std::string& folder, const std::function<void(con
 void check_event_log(const std::string& folder) {
   bool has_events = false;
   for_each_event(folder, [&](const json&) { has_events = true; });
-  if (!has_events) throw LaunchError(concat(folder, "/events.jsonl is empty, unreadable or not an event log"), 1);
+  if (!has_events)
+    throw LaunchError(fmt::format("{}/events.jsonl is empty, unreadable or not an event log", folder), 1);
 }
 
 void write_stacks(const std::string& folder, const TextSink& say) {
   for_each_event(folder, [&](const json& event) {
     if (event.at("event") != "attempt_started") return;
-    const auto file = concat("attempt_", event.value("attempt", json()).dump(), "/stacks.txt");
-    auto heading = concat('\n', file, ":\n");
-    for_each_piece(concat(folder, '/', file), [&](std::string_view piece) {
-      say(concat(heading, piece));
+    const auto file = fmt::format("attempt_{}/stacks.txt", event.value("attempt", json()).dump());
+    auto heading = fmt::format("\n{}:\n", file);
+    for_each_piece(fmt::format("{}/{}", folder, file), [&](std::string_view piece) {
+      say(fmt::format("{}{}", heading, piece));
       heading.clear();
     });
   });
@@ -111,8 +113,9 @@ std::string find_run_folder(const std::string& folder) {
       runs[written] = entry.path();
   }
   if (runs.empty()) {
-    throw LaunchError(concat(folder, error ? ": " + error.message()
-                                           : " holds no events.jsonl; name a --log-dir, or a run's folder in it"),
+    throw LaunchError(fmt::format("{}{}", folder,
+                                  error ? ": " + error.message()
+                                        : " holds no events.jsonl; name a --log-dir, or a run's folder in it"),
                       1);
   }
   return runs.rbegin()->second;
@@ -121,7 +124,7 @@ std::string find_run_folder(const std::string& folder) {
 void write_history_text(const std::string& folder, bool with_stacks, const TextSink& sink) {
   check_event_log(folder);
   const auto say = [&](std::string_view text) { sink(printable(std::string(text))); };
-  say(concat(folder, '\n'));
+  say(fmt::format("{}\n", folder));
   std::string day;
   bool has_ended = false;
   const auto damaged = for_each_event(folder, [&](const json& event) {
@@ -131,10 +134,10 @@ void write_history_text(const std::string& folder, bool with_stacks, const TextS
     const auto date = local_time(event, "%F");
     if (date != day) say(date + '\n');
     day = date;
-    say(concat(local_time(event, "%T"), "  ", join(split(event.at("text").get<std::string>(), '\n'), "\n          "),
-               '\n'));
+    say(fmt::format("{}  {}\n", local_time(event, "%T"),
+                    join(split(event.at("text").get<std::string>(), '\n'), "\n          ")));
   });
-  if (damaged > 0) say(concat("Skipped ", count_of(damaged, "damaged line"), ".\n"));
+  if (damaged > 0) say(fmt::format("Skipped {}.\n", count_of(damaged, "damaged line")));
   if (!has_ended) say("No end is recorded: the job still runs, or its launcher was killed.\n");
   if (with_stacks) write_stacks(folder, say);
 }
@@ -144,13 +147,13 @@ void write_history_json(const std::string& folder, const TextSink& sink) {
   sink(R"({"events":[)");
   std::string_view separator;
   for_each_event(folder, [&](const json& event) {
-    sink(concat(separator, as_text(event)));
+    sink(fmt::format("{}{}", separator, as_text(event)));
     separator = ",";
   });
   std::string report;
   for_each_piece(folder + "/report.json", [&](std::string_view piece) { append_json(report, piece); });
-  sink(concat(R"(],"folder":)", as_text(folder), R"(,"report":)", as_text(parse(report)), R"(,"version":)",
-              kEventLogVersion, "}\n"));
+  sink(fmt::format("{}{}{}{}{}{}}}\n", R"(],"folder":)", as_text(folder), R"(,"report":)", as_text(parse(report)),
+                   R"(,"version":)", kEventLogVersion));
 }
 
 }  // namespace ddp::launcher

@@ -153,7 +153,7 @@ std::optional<std::string> parse_error_file(std::string_view content) {
 std::string format_error_file(const Verdict& verdict, std::chrono::system_clock::time_point time) {
   const auto error = verdict.cause ? verdict.cause->error : verdict.reason;
   const int signal = verdict.cause ? verdict.cause->status.signal : 0;
-  const auto timestamp = concat(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
+  const auto timestamp = fmt::to_string(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
   return dump({{"message",
                 {{"message", error.substr(error.rfind('\n') + 1)},
                  {"extraInfo", {{"py_callstack", error}, {"timestamp", timestamp}}},

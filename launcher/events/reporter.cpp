@@ -67,7 +67,7 @@ void Reporter::report(const Event& event) {
   if (is_said_elsewhere(event)) level = Verbosity::debug;
   const bool is_about_job = std::holds_alternative<protocol::AttemptOver>(event) ||
                             std::holds_alternative<HangFound>(event) || std::holds_alternative<HangOver>(event);
-  if (is_relayed() && !is_about_job) text = concat(node_name_, ": ", text);
+  if (is_relayed() && !is_about_job) text = fmt::format("{}: {}", node_name_, text);
   logger_->log(level_of(level), spdlog::string_view_t(text));
 }
 
@@ -85,7 +85,8 @@ void Reporter::conclude(const FinalMessage& final_message) {
       [path = *termination_log_, text = final_message.text] { return write_termination_log(path, text); },
       kTerminationLogTimeout,
       [this, say](const auto& answer) {
-        const auto trouble = answer.value_or(concat("the termination log, ", *termination_log_, ", does not answer"));
+        const auto trouble =
+            answer.value_or(fmt::format("the termination log, {}, does not answer", *termination_log_));
         if (trouble) warn(*trouble);
         say();
         for (const auto& callback : std::exchange(on_concluded_, {})) callback();
@@ -104,7 +105,7 @@ bool Reporter::is_said_elsewhere(const Event& event) const {
 }
 
 FinalMessage Reporter::final_message_of(JobEnded ended) const {
-  if (is_relayed() && !ended.log_folder.empty()) ended.log_folder = concat(node_name_, ':', ended.log_folder);
+  if (is_relayed() && !ended.log_folder.empty()) ended.log_folder = fmt::format("{}:{}", node_name_, ended.log_folder);
   auto [level, text] = console_text(ended);
   const auto& cause = ended.verdict.cause;
   return {.level = level, .text = std::move(text), .is_cause = cause && cause->host == node_name_};

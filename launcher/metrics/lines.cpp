@@ -38,13 +38,13 @@ bool fits_int(const json& value) { return value.is_number_integer() && std::abs(
 }  // namespace
 
 Report parse_report(std::string_view line) {
-  if (line.size() > kLongestReport) throw std::invalid_argument(concat("is longer than ", kLongestReport, " bytes"));
+  if (line.size() > kLongestReport) throw std::invalid_argument(fmt::format("is longer than {} bytes", kLongestReport));
   const auto object = json::parse(with_nulls(line), nullptr, false);
   if (!object.is_object()) throw std::invalid_argument("is not a JSON object");
   Report report;
   for (const auto& [name, value] : object.items()) {
     if (!value.is_number() && !value.is_null())
-      throw std::invalid_argument(concat("has a value for '", name, "' that is not a number"));
+      throw std::invalid_argument(fmt::format("has a value for '{}' that is not a number", name));
     const double number = value.is_null() ? std::nan("") : value.get<double>();
     if (name != "step") {
       report.metrics[name] = value.is_null() ? std::nullopt : std::optional(number);

@@ -79,15 +79,16 @@ void AttemptMonitor::warn_of_missing_channels() {
   if (!channels_.answered) return;  // The folder has told of that.
   const auto& folder = context_.scratch.path();
   if (channels_.folder) {
-    context_.reporter.warn(concat("cannot create ", folder, ": ", channels_.folder.message(),
-                                  ". The job goes on without Python stacks and workers' reports; set TMPDIR."));
+    context_.reporter.warn(
+        fmt::format("cannot create {}: {}. The job goes on without Python stacks and workers' reports; set TMPDIR.",
+                    folder, channels_.folder.message()));
   } else if (const auto error = channels_.error(folder + "/reports_")) {
     context_.reporter.warn(
-        concat("workers' reports will be lost: cannot make a pipe in ", folder, ": ", error.message()));
+        fmt::format("workers' reports will be lost: cannot make a pipe in {}: {}", folder, error.message()));
   }
   if (const auto error = timers_ ? channels_.error(timers_->path()) : std::error_code()) {
     context_.reporter.warn(
-        concat("workers' timers will not work: cannot make the pipe ", timers_->path(), ": ", error.message()));
+        fmt::format("workers' timers will not work: cannot make the pipe {}: {}", timers_->path(), error.message()));
   }
 }
 
@@ -97,7 +98,7 @@ Environment::Variables AttemptMonitor::variables_for(int worker) const {
   if (context_.spec.python_stacks && has_python_hook(context_.scratch, channels_)) {
     const auto& folder = context_.scratch.path();
     const auto own = context_.environment.non_empty("PYTHONPATH");
-    variables["PYTHONPATH"] = own ? concat(folder, ':', *own) : folder;
+    variables["PYTHONPATH"] = own ? fmt::format("{}:{}", folder, *own) : folder;
   }
   if (timers_ && !channels_.error(timers_->path())) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
   return variables;
@@ -238,8 +239,8 @@ void AttemptMonitor::look_here(JobPoll::Done done) {
 
 void AttemptMonitor::on_hang(const HangReport& report, const JobView& job) {
   peers_.send(PeerChannel::To::all, report);
-  if (const auto file = context_.logs.open(concat("attempt_", assignment_.attempt, "/stacks.txt")))
-    context_.outputs.files().write(file, concat(report.headline, '\n', stacks_text(job), '\n'));
+  if (const auto file = context_.logs.open(fmt::format("attempt_{}/stacks.txt", assignment_.attempt)))
+    context_.outputs.files().write(file, fmt::format("{}\n{}\n", report.headline, stacks_text(job)));
   const RankView* odd = odd_one_out(job);
   if (!report.fatal || odd == nullptr) return;
   const auto node = std::ranges::find_if(job.nodes, [&](const NodeView& each) {
@@ -266,9 +267,9 @@ void AttemptMonitor::enforce_timer(const TimerRequest& request, const ProcessTre
     // Any other pid is a stranger's, or belongs to a process that has ended in time.
     if (std::ranges::count(tree.family_of(worker.root_pid()), request.pid, &ProcessInfo::pid) == 0) continue;
     const auto rank = worker.view(Depth::gauges, Clock::now());
-    const auto text = concat("overran its timer '", request.scope, '\'');
+    const auto text = fmt::format("overran its timer '{}'", request.scope);
     if (request.signal <= 0)
-      return context_.reporter.warn(concat(identify(rank), ' ', text, ", which names no signal"));
+      return context_.reporter.warn(fmt::format("{} {}, which names no signal", identify(rank), text));
     abort(rank, assignment_.node_rank,
           {.status = {.code = kExitHung},
            .charge = text,

@@ -34,7 +34,8 @@ std::uint64_t unclaimed(const gpu::Usage& usage) {
 std::string still_held(const GpuEvidence& seen) {
   for (const auto& [index, usage] : seen.at_end) {
     const auto before = seen.at_start.contains(index) ? unclaimed(seen.at_start.at(index)) : 0;
-    if (unclaimed(usage) > before + kSlack) return concat(format_bytes(unclaimed(usage) - before), " on GPU ", index);
+    if (unclaimed(usage) > before + kSlack)
+      return fmt::format("{} on GPU {}", format_bytes(unclaimed(usage) - before), index);
   }
   return {};
 }
@@ -58,7 +59,7 @@ void GpuMonitor::follow_xids() try {
     if (std::ranges::any_of(evidence_.xids, is_same) || evidence_.xids.size() == kMostXids) return;
     evidence_.xids.push_back(xid);
     if (xid.code != kXidOfAKill)
-      context_.reporter.warn(concat("the driver reports ", describe_xid(xid.code), " on GPU ", xid.gpu));
+      context_.reporter.warn(fmt::format("the driver reports {} on GPU {}", describe_xid(xid.code), xid.gpu));
     if (pids_) check_after({});
   };
   start_detached([devices = devices_, on_xid, post = context_.loop.poster(), alive = std::weak_ptr(alive_)] {
@@ -70,7 +71,7 @@ void GpuMonitor::follow_xids() try {
     gpu::follow_xids(devices, deliver, [&] { return !alive.expired(); });
   });
 } catch (const ThreadError& error) {
-  context_.reporter.warn(concat("the driver's Xid events will be missed: ", error.what()));
+  context_.reporter.warn(fmt::format("the driver's Xid events will be missed: {}", error.what()));
 }
 
 void GpuMonitor::begin_attempt(int first_rank, std::function<std::vector<int>()> pids) {
@@ -124,8 +125,9 @@ void GpuMonitor::warn_of_wrong_gpu(const Sample& sample) {
     if (ranks.empty() || std::exchange(warned_, true)) continue;
     context_.reporter.report(Finding{
         "foreign_gpu",
-        concat(name_ranks(ranks), ranks.size() == 1 ? " uses" : " use", " another GPU than the launcher assigned"),
-        concat("NVML lists ", format_bytes(total), " held on GPU ", index),
+        fmt::format("{}{} another GPU than the launcher assigned", name_ranks(ranks),
+                    ranks.size() == 1 ? " uses" : " use"),
+        fmt::format("NVML lists {} held on GPU {}", format_bytes(total), index),
         "unless that is meant, call torch.cuda.set_device(LOCAL_RANK) first, and give torch.load a map_location"});
   }
 }
@@ -135,7 +137,7 @@ void GpuMonitor::note_lost(const gpu::Usages& usages) {
     const auto& device = context_.plan.slots[worker].gpu.device;
     const auto usage = device ? usages.find(device->index) : usages.end();
     if (usage == usages.end() || usage->second.lost.empty()) continue;
-    lost_ = concat("GPU ", device->index, " is lost (NVML says \"", usage->second.lost, "\")");
+    lost_ = fmt::format("GPU {} is lost (NVML says \"{}\")", device->index, usage->second.lost);
     on_lost_(worker, lost_);
   }
 }
@@ -156,13 +158,15 @@ void GpuMonitor::await_free_memory(TimePoint since, bool announced, std::functio
       const bool announce = !announced && now - since >= kSayAfter;
       if (announce) {
         context_.reporter.report(
-            Notice{Notice::Level::waiting, concat("waiting up to ", kMemoryTimeout, " for the driver to free ", held)});
+            Notice{Notice::Level::waiting,
+                   fmt::format("waiting up to {} for the driver to free {}", format_duration(kMemoryTimeout), held)});
       }
       next_check_.after(kMemoryPoll,
                         [this, since, said = announced || announce, done] { await_free_memory(since, said, done); });
       return;
     }
-    if (!held.empty() && announced) context_.reporter.warn(concat("going on, though the driver has not freed ", held));
+    if (!held.empty() && announced)
+      context_.reporter.warn(fmt::format("going on, though the driver has not freed {}", held));
     auto evidence = evidence_;
     // The driver may still list the job's own dead.
     for (auto& [index, usage] : evidence.at_end) {

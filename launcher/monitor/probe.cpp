@@ -29,11 +29,11 @@ class Subject {
  public:
   Subject(ProcessInfo process, Depth depth) : process_(std::move(process)), cpu_at_start_(cpu_time(process_)) {
     for (const int fd : numbered_entries(path("fd"))) {
-      const auto file = path(concat("fd/", fd));
+      const auto file = path(fmt::format("fd/{}", fd));
       auto link = read_link(file);
       if (link.starts_with("socket:")) {
         sockets_.insert(std::move(link));
-      } else if (link.starts_with(concat("/memfd:", kCallPageName, ' '))) {
+      } else if (link.starts_with(fmt::format("/memfd:{} ", kCallPageName))) {
         call_ = CallPage::read(read_file(file));
       } else if (PythonProbe::is_hook_file(process_, link) && depth != Depth::gauges && !halted()) {
         question_.emplace(process_, file, depth == Depth::full);
@@ -63,7 +63,7 @@ class Subject {
     sample.cpu_percent += cpu_percent_;
     sample.memory += process_.memory;
     sample.moving |= python_ && python_->moving;
-    const auto io = read_file(path(concat("task/", process_.proc_id, "/io")));
+    const auto io = read_file(path(fmt::format("task/{}/io", process_.proc_id)));
     // The last also has what is paged in, as while a large library loads.
     for (const char* key : {"rchar:", "wchar:", "read_bytes:"})
       sample.bytes_moved[process_.pid] += parse_integer<std::uint64_t>(value_after(io, key)).value_or(0);
@@ -82,20 +82,20 @@ class Subject {
  private:
   std::string position() const {
     // A process that is stopped and continued by turns, to throttle it, still gets on.
-    if (halted()) return concat(cpu_at_start_.count());
-    std::string text = call_ ? concat(call_->calls, ' ', call_->waiting, ' ') : "";
+    if (halted()) return fmt::to_string(cpu_at_start_.count());
+    std::string text = call_ ? fmt::format("{} {:d} ", call_->calls, call_->waiting) : "";
     if (python_) {
-      for (const auto& frame : python_->stack) text += concat(frame.function, ':', frame.line, ' ');
+      for (const auto& frame : python_->stack) text += fmt::format("{}:{} ", frame.function, frame.line);
       return text + python_->collectives;
     }
     if (question_ || process_.is_shell || (call_ && call_->waiting)) return text;
     // A blocked thread's line ends with its stack pointer and program counter.
     const auto call = split(read_file(path("syscall")), ' ');
-    return call.size() > 2 ? concat(text, call[call.size() - 2], call.back()) : text;
+    return call.size() > 2 ? fmt::format("{}{}{}", text, call[call.size() - 2], call.back()) : text;
   }
 
   bool halted() const { return process_.state == 'T' || process_.state == 't'; }
-  std::string path(std::string_view name) const { return concat("/proc/", process_.proc_id, '/', name); }
+  std::string path(std::string_view name) const { return fmt::format("/proc/{}/{}", process_.proc_id, name); }
 
   ProcessInfo process_;
   TimePoint start_ = Clock::now();

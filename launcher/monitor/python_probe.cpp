@@ -50,7 +50,8 @@ void keep_python_hook(ScratchFolder& folder) {
 }
 
 bool has_python_hook(const ScratchFolder& folder, const ScratchFolder::Result& made) {
-  return !made.error(concat(folder.path(), '/', kHookFile)) && !made.error(concat(folder.path(), '/', kInspectorFile));
+  return !made.error(fmt::format("{}/{}", folder.path(), kHookFile)) &&
+         !made.error(fmt::format("{}/{}", folder.path(), kInspectorFile));
 }
 
 PythonAnswer parse_python_answer(std::string_view text) {
@@ -80,7 +81,7 @@ PythonAnswer parse_python_answer(std::string_view text) {
 
 bool PythonProbe::is_hook_file(const ProcessInfo& process, std::string_view link) {
   // A forked child has its parent's file, but no thread to answer.
-  return link.ends_with(concat('/', kName, '-', process.pid, " (deleted)"));
+  return link.ends_with(fmt::format("/{}-{} (deleted)", kName, process.pid));
 }
 
 PythonProbe::PythonProbe(ProcessInfo process, std::string hook_file, bool deep)

@@ -26,7 +26,7 @@ ReportCollector::ReportCollector(const Context& context, const protocol::Assignm
       merger_(assignment.world_size),
       merge_timer_(context.loop) {
   for (int worker = 0; worker < context.plan.workers(); ++worker) {
-    pipes_.emplace_back(context.loop, context.scratch, concat(context.scratch.path(), "/reports_", worker),
+    pipes_.emplace_back(context.loop, context.scratch, fmt::format("{}/reports_{}", context.scratch.path(), worker),
                         [this, worker](std::string_view line) { on_line(worker, line); });
   }
 }
@@ -38,8 +38,8 @@ void ReportCollector::on_line(int worker, std::string_view line) {
   try {
     report = parse_report(line);
   } catch (const std::invalid_argument& error) {
-    return warn_once(concat("rank ", rank, " wrote a line to DDP_REPORT_FILE that ", error.what(),
-                            R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
+    return warn_once(fmt::format("rank {} wrote a line to DDP_REPORT_FILE that {}{}", rank, error.what(),
+                                 R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
   }
   report.rank = rank;
   sampler_.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());

@@ -21,9 +21,10 @@ BoundedWriter::BoundedWriter(io::EventLoop& loop, Handlers handlers)
     : handlers_(std::move(handlers)),
       writer_(loop,
               [this](const std::string& name, int error) {
-                handlers_.on_trouble(concat(error == EPIPE ? concat(name, " was closed")
-                                                           : concat("cannot write to ", name, ": ", error_text(error)),
-                                            ". The job goes on, and what cannot be written is lost."));
+                handlers_.on_trouble(fmt::format("{}. The job goes on, and what cannot be written is lost.",
+                                                 error == EPIPE
+                                                     ? fmt::format("{} was closed", name)
+                                                     : fmt::format("cannot write to {}: {}", name, error_text(error))));
               }),
       stall_(loop) {}
 
@@ -73,11 +74,11 @@ void BoundedWriter::watch_progress(Duration timeout, Duration stalled_for) {
     if (writer_.progress() != before) {
       watch_progress(timeout, {});
     } else if (stalled < timeout) {
-      handlers_.on_trouble(concat("waiting for ", name_, " to take its last ", writer_.backlog(), " bytes"));
+      handlers_.on_trouble(fmt::format("waiting for {} to take its last {} bytes", name_, writer_.backlog()));
       watch_progress(timeout, stalled);
     } else {
-      handlers_.on_trouble(
-          concat(name_, " took nothing for ", timeout, "; its last ", writer_.backlog(), " bytes are lost"));
+      handlers_.on_trouble(fmt::format("{} took nothing for {}; its last {} bytes are lost", name_,
+                                       format_duration(timeout), writer_.backlog()));
       std::exchange(on_flushed_, {})();
     }
   });
@@ -86,7 +87,7 @@ void BoundedWriter::watch_progress(Duration timeout, Duration stalled_for) {
 void BoundedWriter::report_dropped() {
   if (const auto dropped = std::exchange(dropped_, 0); dropped > 0) {
     handlers_.on_trouble(
-        concat(name_, " was too slow while workers were stopping; ", dropped, " bytes of output are lost"));
+        fmt::format("{} was too slow while workers were stopping; {} bytes of output are lost", name_, dropped));
   }
 }
 

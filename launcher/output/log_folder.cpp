@@ -25,7 +25,7 @@ std::string new_name_in(const fs::path& parent, std::string stem) {
   stem.resize(std::min(stem.size(), kLongestIdInName));
   std::ranges::replace(stem, '/', '_');
   std::error_code no_working_folder;
-  const auto path = parent / concat(stem, '_', random_name(8));
+  const auto path = parent / fmt::format("{}_{}", stem, random_name(8));
   const auto absolute = fs::absolute(path, no_working_folder);
   return no_working_folder ? path : absolute;
 }
@@ -78,7 +78,7 @@ class LogFolder::Tree {
 
  private:
   std::string path_of(const std::string& relative_path) const {
-    return concat(folders_.back().path(), '/', relative_path);
+    return fmt::format("{}/{}", folders_.back().path(), relative_path);
   }
 
   std::mutex mutex_;
@@ -109,9 +109,10 @@ LogFolder::LogFolder(io::EventLoop& loop, BoundedWriter& writer, const JobSpec& 
   }
   exists_ = !*error;
   if (exists_) return;
-  if (!temporary_) throw LaunchError(concat("--log-dir: cannot make a folder in ", parent_, ": ", error->message()));
+  if (!temporary_)
+    throw LaunchError(fmt::format("--log-dir: cannot make a folder in {}: {}", parent_, error->message()));
   handlers_.on_trouble(
-      concat("cannot create a log folder in ", parent_, ": ", error->message(), ". The job goes on without it."));
+      fmt::format("cannot create a log folder in {}: {}. The job goes on without it.", parent_, error->message()));
   path_.clear();
 }
 
@@ -128,8 +129,8 @@ void LogFolder::make_folders(std::vector<std::string> relative_paths, std::funct
                     if (!error) note_stall();
                     if (error && *error && !complained_) {
                       complained_ = true;
-                      handlers_.on_trouble(concat("cannot create a folder in ", path_, ": ", error->message(),
-                                                  ". The job goes on without it."));
+                      handlers_.on_trouble(fmt::format("cannot create a folder in {}: {}. The job goes on without it.",
+                                                       path_, error->message()));
                     }
                     const bool made = error && !*error;
                     exists_ = exists_ || made;
@@ -144,7 +145,7 @@ void LogFolder::restore() {
 std::shared_ptr<const Destination> LogFolder::open(const std::string& relative_path, Content content) {
   if (path_.empty()) return nullptr;
   auto file = std::make_shared<const Destination>(
-      Destination{.name = concat(path_, '/', relative_path),
+      Destination{.name = fmt::format("{}/{}", path_, relative_path),
                   .open = [tree = tree_, relative_path] { return tree->open(relative_path); },
                   .whole_lines = content == Content::whole_lines});
   writer_.create(file);
@@ -153,7 +154,7 @@ std::shared_ptr<const Destination> LogFolder::open(const std::string& relative_p
 
 void LogFolder::read(const std::string& relative_path, std::function<void(std::optional<File>)> done) {
   if (path_.empty()) return done(std::nullopt);
-  background_.run([path = concat(path_, '/', relative_path)] { return read_regular_file(path); }, kFileTimeout,
+  background_.run([path = fmt::format("{}/{}", path_, relative_path)] { return read_regular_file(path); }, kFileTimeout,
                   [this, done = std::move(done)](std::optional<std::optional<File>> file) {
                     if (!file) note_stall();
                     done(std::move(file).value_or(std::nullopt));

@@ -27,8 +27,10 @@ void PrivateFolder::remove() const {
 }
 
 std::string stalled_folder_warning(const std::string& parent) {
-  return concat(parent, " does not answer. The job goes on; until it does, logs for it wait, and workers start ",
-                "without the files that they would get there.");
+  return fmt::format(
+      "{} does not answer. The job goes on; until it does, logs for it wait, and workers start without the files that "
+      "they would get there.",
+      parent);
 }
 
 }  // namespace ddp::launcher

@@ -9,10 +9,10 @@ namespace {
 std::string expand_template(const std::string& text, const JobSpec& spec, const WorkerSpec& worker) {
   Macros macros;
   for (const auto& [name, value] : Macros{{"role_name", spec.role},
-                                          {"local_rank", concat(worker.local_rank)},
-                                          {"rank", concat(worker.rank)},
+                                          {"local_rank", fmt::to_string(worker.local_rank)},
+                                          {"rank", fmt::to_string(worker.rank)},
                                           {"hostname", spec.node.name}}) {
-    macros[concat("${", name, '}')] = macros['$' + name] = value;
+    macros[fmt::format("${{{}}}", name)] = macros['$' + name] = value;
   }
   return expand_macros(text, macros);
 }
@@ -35,9 +35,9 @@ Route route_stream(const JobSpec& spec, const WorkerSpec& worker, int world_size
   if (output.prefix_template) {
     route.prefix = expand_template(*output.prefix_template, spec, worker);
   } else if (teed) {
-    route.prefix = concat('[', spec.role, worker.local_rank, "]:");
+    route.prefix = fmt::format("[{}{}]:", spec.role, worker.local_rank);
   } else if (output.prefix == Prefix::always || (console_is_terminal && world_size > 1)) {
-    route.prefix = concat('[', worker.rank, "] ");
+    route.prefix = fmt::format("[{}] ", worker.rank);
   }
   return route;
 }

@@ -88,7 +88,7 @@ void WorkerStream::filter(std::string_view bytes) {
     bytes.remove_prefix(end + 1);
     const auto line = std::exchange(unfiltered_line_, {});
     if (std::ranges::any_of(route_.filters, [&](const auto& text) { return contains(line, text); })) {
-      file_writer_.write(files_.filtered, concat(route_.prefix, line, '\n'));
+      file_writer_.write(files_.filtered, fmt::format("{}{}\n", route_.prefix, line));
     }
   }
 }

@@ -14,7 +14,7 @@ std::vector<std::string> own_cgroups(const std::string& controller, const std::s
     if (fields.size() < 3) continue;
     const auto& controllers = fields[1];
     if (!controllers.empty() && std::ranges::count(split(controllers, ','), controller) == 0) continue;
-    const auto mount = concat(root, "/sys/fs/cgroup", controllers.empty() ? "" : '/' + controller);
+    const auto mount = fmt::format("{}/sys/fs/cgroup{}", root, controllers.empty() ? "" : '/' + controller);
     auto path = line.substr(fields[0].size() + controllers.size() + 2);
     for (path = path == "/" ? "" : path;; path.erase(path.rfind('/'))) {
       folders.push_back(mount + path);

@@ -149,14 +149,15 @@ InterfaceChoice choose_interfaces(const protocol::Assignment& assignment, bool a
   std::vector<std::string> settings;
   for (const auto& [library, variable, interface] : open_picks(facts, environment)) {
     if (interface == working || !(address_was_chosen || assignment.failed_networks.contains(library))) continue;
-    choice.variables[variable] = concat(library == "NCCL" && is_prefix ? "=" : "", working);
+    choice.variables[variable] = fmt::format("{}{}", library == "NCCL" && is_prefix ? "=" : "", working);
     // TensorPipe, under PyTorch's RPC, goes by the host's name as Gloo does.
     if (library == "Gloo" && !environment.non_empty("TP_SOCKET_IFNAME")) choice.variables["TP_SOCKET_IFNAME"] = working;
-    settings.push_back(concat(variable, '=', choice.variables[variable], " (", library, " would use ", interface, ')'));
+    settings.push_back(
+        fmt::format("{}={} ({} would use {})", variable, choice.variables[variable], library, interface));
   }
   if (!settings.empty()) {
     choice.explanation =
-        concat("other nodes reach this one at ", assignment.own_address, ", so setting ", join(settings, " and "));
+        fmt::format("other nodes reach this one at {}, so setting {}", assignment.own_address, join(settings, " and "));
   }
   return choice;
 }

@@ -33,8 +33,8 @@ void NetworkSurvey::with_facts(std::function<void(const NetworkFacts&)> done) {
 
 void NetworkSurvey::test(const protocol::Welcome& offer, const std::string& own_address,
                          const net::Address& coordinator, std::function<void(std::set<std::string>)> done) {
-  auto route = concat(own_address, ' ', coordinator.text());
-  for (const auto& [library, address] : offer.networks) route += concat(' ', library, ' ', address);
+  auto route = fmt::format("{} {}", own_address, coordinator.text());
+  for (const auto& [library, address] : offer.networks) route += fmt::format(" {} {}", library, address);
   with_facts([this, offer, own_address, coordinator, route, done = std::move(done)](const NetworkFacts& facts) {
     const auto try_them = [=, last = last_test_, environment = environment_] {
       if (last->route == route && Clock::now() < last->expires) return last->failed;

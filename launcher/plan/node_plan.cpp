@@ -57,9 +57,10 @@ class Planner {
     if (!scheduler.binds_gpus_per_task && std::ssize(visible_.gpus) >= scheduler.gpus_on_node.value_or(0)) return;
     sharers_ = 1;
     if (placement_.task_on_node != 0) return;
-    warn(concat("srun gave each task GPUs of its own, which hides them from each other and breaks NCCL between them. ",
-                "Use `srun --ntasks-per-node=1 --gpus-per-node=", gpu_count() * placement_.tasks_on_node,
-                " ddplaunch ...`, without --gpus-per-task or --gpu-bind."));
+    warn(fmt::format(
+        "srun gave each task GPUs of its own, which hides them from each other and breaks NCCL between them. Use `srun "
+        "--ntasks-per-node=1 --gpus-per-node={} ddplaunch ...`, without --gpus-per-task or --gpu-bind.",
+        gpu_count() * placement_.tasks_on_node));
   }
 
   int count_workers() {
@@ -69,7 +70,7 @@ class Planner {
       case Rule::fixed: return spec_.workers.fixed;
       case Rule::per_gpu:
         if (gpus_.empty())
-          throw LaunchError(concat("--nproc-per-node gpu, but ", why_no_gpus(), "; give a number, or auto"));
+          throw LaunchError(fmt::format("--nproc-per-node gpu, but {}; give a number, or auto", why_no_gpus()));
         return per_gpu;
       case Rule::per_gpu_else_cpu: return gpus_.empty() ? usable_cpus() : per_gpu;
       case Rule::per_cpu: return usable_cpus();
@@ -79,7 +80,7 @@ class Planner {
     if (per_gpu > 1) {
       plan_.notices.push_back(
           {Notice::Level::info,
-           concat("starting 1 worker, as torchrun does; --nproc-per-node gpu would use all ", per_gpu, " GPUs")});
+           fmt::format("starting 1 worker, as torchrun does; --nproc-per-node gpu would use all {} GPUs", per_gpu)});
     }
     return 1;
   }
@@ -100,29 +101,30 @@ class Planner {
     if (std::ranges::any_of(gpus_, &gpu::Gpu::is_mig))
       return {BindMode::single, "a process can use only one MIG instance"};
     return {spec_.program.is_script ? BindMode::all : BindMode::single,
-            concat(spec_.program.name, " is ", spec_.program.kind)};
+            fmt::format("{} is {}", spec_.program.name, spec_.program.kind)};
   }
 
   void bind() {
     const int needed = plan_.workers() * sharers_;
     if (spec_.gpus.virtual_local_rank && !inherited_ && !machine_.inventory.has_driver) {
-      for (int index = 0; index < needed; ++index) gpus_.push_back({concat(index)});  // As torchrun does.
+      for (int index = 0; index < needed; ++index) gpus_.push_back({fmt::to_string(index)});  // As torchrun does.
       visible_.gpus = gpus_;
       positions_.assign(gpus_.size(), 0);
     }
     auto [mode, reason] = choose_mode();
     const bool enough = needed <= gpu_count();
     if (!enough) {
-      const auto shortage = concat(count_of(needed, "worker"), ", but ",
-                                   gpus_.empty() ? why_no_gpus() : concat("only ", count_of(gpu_count(), "GPU")));
+      const auto shortage =
+          fmt::format("{}, but {}", count_of(needed, "worker"),
+                      gpus_.empty() ? why_no_gpus() : fmt::format("only {}", count_of(gpu_count(), "GPU")));
       const bool insisted =
           spec_.gpus.list || spec_.gpus.virtual_local_rank || (spec_.gpus.mode && mode != BindMode::none);
       if (insisted || spec_.gpus.numa) {
-        throw LaunchError(concat(shortage, ". Lower --nproc-per-node, or run without ",
-                                 insisted ? "--gpus, --gpu-bind and --virtual-local-rank." : "--numa-binding."));
+        throw LaunchError(fmt::format("{}. Lower --nproc-per-node, or run without {}", shortage,
+                                      insisted ? "--gpus, --gpu-bind and --virtual-local-rank." : "--numa-binding."));
       }
       if (!gpus_.empty() && mode != BindMode::none) {
-        warn(concat(shortage, ", so no worker is bound to one. NCCL cannot share a GPU between ranks."));
+        warn(fmt::format("{}, so no worker is bound to one. NCCL cannot share a GPU between ranks.", shortage));
         reason = "more workers than GPUs";
       }
       mode = BindMode::none;
@@ -139,14 +141,14 @@ class Planner {
           gpu::cpus_near_gpu(*spec_.gpus.numa, visible_.gpus, positions_[first + index], machine_.cpus, machine_.sysfs);
     }
     plan_.needs_pci_order = visible_.needs_pci_order && mode != BindMode::none;
-    plan_.binding = gpus_.empty() ? concat("on the CPU (", why_no_gpus(), ')')
-                                  : concat(describe_gpus(), ", --gpu-bind ", to_string(mode), " (", reason, ')');
+    plan_.binding = gpus_.empty() ? fmt::format("on the CPU ({})", why_no_gpus())
+                                  : fmt::format("{}, --gpu-bind {} ({})", describe_gpus(), to_string(mode), reason);
   }
 
   std::string describe_gpus() const {
     const auto list = gpu::join_entries(gpus_);
-    return list.size() > kLongestGpuList ? concat("with ", count_of(gpu_count(), "GPU"))
-                                         : concat(gpu_count() == 1 ? "with GPU " : "with GPUs ", list);
+    return list.size() > kLongestGpuList ? fmt::format("with {}", count_of(gpu_count(), "GPU"))
+                                         : fmt::format("{}{}", gpu_count() == 1 ? "with GPU " : "with GPUs ", list);
   }
 
   const JobSpec& spec_;

@@ -25,12 +25,13 @@ gpu::Inventory await_inventory(const JobSpec& spec, const NoticeSink& tell) {
   for (auto waited = kSignalCheck; !query.join(Clock::now() + kSignalCheck); waited += kSignalCheck) {
     if (const int signal = pending_signal(spec.stop_signals); signal != 0) {
       const auto verdict = protocol::Verdict::stopped_by(signal);
-      throw LaunchError(concat(verdict.reason, " while waiting for the NVIDIA driver"), verdict.exit_status);
+      throw LaunchError(fmt::format("{} while waiting for the NVIDIA driver", verdict.reason), verdict.exit_status);
     }
     if (waited == kSlowDriver) tell({Notice::Level::waiting, "waiting for the NVIDIA driver to list the GPUs"});
     if (waited >= kDriverTimeout) {
-      throw LaunchError(
-          concat("the NVIDIA driver did not answer within ", kDriverTimeout, "; see whether nvidia-smi does"), 1);
+      throw LaunchError(fmt::format("the NVIDIA driver did not answer within {}; see whether nvidia-smi does",
+                                    format_duration(kDriverTimeout)),
+                        1);
     }
   }
   return *answer;
@@ -57,7 +58,7 @@ void resolve_own_addresses(JobSpec& spec, const NoticeSink& tell) {
     const auto own = own_address_named(host);
     if (!own)
       tell({Notice::Level::warning,
-            concat(host, " is not an address of this machine; the job has one node, so it uses loopback")});
+            fmt::format("{} is not an address of this machine; the job has one node, so it uses loopback", host)});
     host = own ? own->host() : "127.0.0.1";
     return;
   }
@@ -72,8 +73,9 @@ void resolve_own_addresses(JobSpec& spec, const NoticeSink& tell) {
   if (!own) return;  // Other nodes may know the name better than this one does.
   if (own->is_loopback() && chosen != "localhost") {
     tell({Notice::Level::warning,
-          concat("--local-addr ", chosen,
-                 " resolves to loopback here, so the address of the connection to the coordinator is used")});
+          fmt::format(
+              "--local-addr {} resolves to loopback here, so the address of the connection to the coordinator is used",
+              chosen)});
     chosen.clear();
   } else {
     chosen = own->host();

@@ -35,7 +35,7 @@ Preloader::Preloader(const Context& context, KeeperChannel& keeper)
     try {
       start(files);
     } catch (const std::system_error& error) {
-      go_cold(concat("its process could not be set up: ", error.what()));
+      go_cold(fmt::format("its process could not be set up: {}", error.what()));
     }
   }));
 }
@@ -78,13 +78,14 @@ void Preloader::when_settled(io::Callback callback) {
   if (!on_settled_) return;
   const auto importing = [this] { return module_.empty() ? "Python to start" : "the import of " + module_; };
   remark_timer_.after(kRemarkAfter, [this, importing] {
-    context_.reporter.report(Notice{Notice::Level::waiting, concat("--preload: waiting for ", importing())});
+    context_.reporter.report(Notice{Notice::Level::waiting, fmt::format("--preload: waiting for {}", importing())});
   });
   // Cold workers that are stuck in the same import are diagnosed like any others, so they start before that is due.
   const auto timeout = std::min(kLongestTimeout, context_.spec.hang.shortest().value_or(2 * kLongestTimeout) / 2);
   timeout_timer_.after(timeout, [this, importing, timeout] {
-    context_.reporter.warn(concat("--preload has waited ", timeout, " for ", importing(),
-                                  ". This attempt's workers start cold, and later ones may start warm."));
+    context_.reporter.warn(
+        fmt::format("--preload has waited {} for {}. This attempt's workers start cold, and later ones may start warm.",
+                    format_duration(timeout), importing()));
     settle(State::importing);
   });
 }
@@ -92,7 +93,9 @@ void Preloader::when_settled(io::Callback callback) {
 bool Preloader::on_packet(const Packet& packet) {
   switch (packet.type) {
     case Type::warm_started: pid_ = packet.value; return true;
-    case Type::warm_failed: go_cold(concat("its process could not be used: ", error_text(packet.value))); return true;
+    case Type::warm_failed:
+      go_cold(fmt::format("its process could not be used: {}", error_text(packet.value)));
+      return true;
     case Type::warm_exited: on_exit(decode_wait_status(packet.value)); return true;
     default: return false;
   }
@@ -121,18 +124,20 @@ void Preloader::on_line(std::string_view line) {
   if (kind != "ready" || !is_importing()) return;
   for (auto& stream : streams_) stream.second.catch_up();
   context_.reporter.report(Notice{
-      Notice::Level::info, concat("preloaded ", join(context_.spec.preload, ", "), " in ", Clock::now() - started_)});
+      Notice::Level::info,
+      fmt::format("preloaded {} in {}", join(context_.spec.preload, ", "), format_duration(Clock::now() - started_))});
   settle(State::warm);
 }
 
 void Preloader::on_exit(ExitStatus status) {
   read_news();  // The end of its stderr explains more than its status.
-  const auto end =
-      status.signal != 0 ? "was killed by " + signal_name(status.signal) : concat("exited with status ", status.code);
+  const auto end = status.signal != 0 ? "was killed by " + signal_name(status.signal)
+                                      : fmt::format("exited with status {}", status.code);
   if (is_importing() && module_.empty() && status.success()) {
-    go_cold(concat(context_.spec.program.executable, " does not load sitecustomize.py from PYTHONPATH"));
+    go_cold(fmt::format("{} does not load sitecustomize.py from PYTHONPATH", context_.spec.program.executable));
   } else {
-    go_cold(concat("its process ", end, is_importing() && !module_.empty() ? " while importing " + module_ : ""));
+    go_cold(
+        fmt::format("its process {}{}", end, is_importing() && !module_.empty() ? " while importing " + module_ : ""));
   }
 }
 
@@ -142,8 +147,8 @@ void Preloader::go_cold(const std::string& reason) {
   news_.reset();
   streams_.clear();
   context_.reporter.warn(
-      concat("--preload: ", reason, ". Workers start cold from now on",
-             reason.starts_with("importing ") ? concat("; leave ", module_, " out of the list.") : "."));
+      fmt::format("--preload: {}. Workers start cold from now on{}", reason,
+                  reason.starts_with("importing ") ? fmt::format("; leave {} out of the list.", module_) : "."));
   settle(State::cold);
 }
 

@@ -331,7 +331,7 @@ Keeper::Keeper(std::span<char*> argv, const std::string& scratch_folder)
 
 void Keeper::remove_if_orphaned(std::string_view folder) {
   // One write, so that the keeper never reads part of a path.
-  const auto text = concat(folder, '\0');
+  const auto text = fmt::format("{}{}", folder, '\0');
   if (::pwrite(last_will_.get(), text.data(), text.size(), 0) != std::ssize(text))
     std::ignore = ::ftruncate(last_will_.get(), 0);
 }

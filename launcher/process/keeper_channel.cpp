@@ -70,10 +70,10 @@ void KeeperChannel::read() {
 }
 
 UniqueFd pack_command(const Command& command) {
-  std::string bytes = concat(kExecutable, command.executable, '\0');
-  for (const auto& argument : command.arguments) bytes += concat(kArgument, argument, '\0');
-  for (const auto& variable : command.environment) bytes += concat(kVariable, variable, '\0');
-  for (const int cpu : command.cpus) bytes += concat(kCpu, cpu, '\0');
+  std::string bytes = fmt::format("{}{}{}", kExecutable, command.executable, '\0');
+  for (const auto& argument : command.arguments) bytes += fmt::format("{}{}{}", kArgument, argument, '\0');
+  for (const auto& variable : command.environment) bytes += fmt::format("{}{}{}", kVariable, variable, '\0');
+  for (const int cpu : command.cpus) bytes += fmt::format("{}{}{}", kCpu, cpu, '\0');
   UniqueFd file(::memfd_create("ddp-command", MFD_CLOEXEC));
   errno = file ? EFBIG : errno;  // What a short write means.
   if (!file || ::write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {

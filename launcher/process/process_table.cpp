@@ -21,7 +21,7 @@ constexpr Duration kKillRound = std::chrono::milliseconds(50);
 bool runs_a_shell(pid_t proc_id) {
   constexpr std::array<std::string_view, 11> kShells = {"sh",  "bash", "dash", "ash",  "busybox", "zsh",
                                                         "ksh", "mksh", "csh",  "tcsh", "fish"};
-  const auto path = read_link(concat("/proc/", proc_id, "/exe"));
+  const auto path = read_link(fmt::format("/proc/{}/exe", proc_id));
   return std::ranges::count(kShells, base_name(path)) != 0;
 }
 
@@ -32,7 +32,7 @@ std::multimap<pid_t, pid_t> children_by_parent() {
   std::multimap<pid_t, pid_t> children;
   for (const int id : numbered_entries("/proc")) {
     // "pid (name) state parent ...", where the name may hold anything.
-    const auto stat = read_file(concat("/proc/", id, "/stat"));
+    const auto stat = read_file(fmt::format("/proc/{}/stat", id));
     const auto name_end = stat.rfind(')');
     if (name_end != std::string::npos && name_end + 4 < stat.size())
       children.emplace(std::strtol(&stat[name_end + 4], nullptr, 10), id);
@@ -46,7 +46,7 @@ std::size_t namespace_level() {
 }
 
 std::optional<ProcessInfo> read_process(pid_t proc_id, pid_t parent, std::size_t level) {
-  const auto status = read_file(concat("/proc/", proc_id, "/status"));
+  const auto status = read_file(fmt::format("/proc/{}/status", proc_id));
   const auto id = [&](std::string_view key) {
     const auto ids = split(value_after(status, key), '\t');
     return level < ids.size() ? parse_integer<pid_t>(ids[level]) : std::nullopt;
@@ -156,17 +156,16 @@ std::vector<pid_t> ProcessTree::notice_targets(pid_t rank, int signal) const {
 std::string ProcessTree::describe() const {
   std::vector<std::string> names;
   for (const auto& process : processes_) {
-    if (names.size() == kMostNamed) return concat(join(names, ", "), " and ", processes_.size() - kMostNamed, " more");
-    names.push_back(
-        concat(process.name, " (pid ", process.pid, process.state == 'D' ? ", in uninterruptible sleep)" : ")"));
+    names.push_back(fmt::format("{} (pid {}{}", process.name, process.pid,
+                                process.state == 'D' ? ", in uninterruptible sleep)" : ")"));
   }
-  return join(names, ", ");
+  return list_some(names, kMostNamed);
 }
 
 std::vector<ProcessInfo> threads_of(const ProcessInfo& process) {
   const auto level = namespace_level();
   std::vector<ProcessInfo> threads;
-  for (const int id : numbered_entries(concat("/proc/", process.proc_id, "/task"))) {
+  for (const int id : numbered_entries(fmt::format("/proc/{}/task", process.proc_id))) {
     if (auto thread = read_process(id, process.parent, level)) threads.push_back(std::move(*thread));
   }
   return threads;

@@ -16,7 +16,7 @@ namespace {
 
 constexpr Duration kTimeToDie = std::chrono::seconds(1);
 
-std::string contents(const UniqueFd& file) { return read_file(concat("/proc/self/fd/", file.get())); }
+std::string contents(const UniqueFd& file) { return read_file(fmt::format("/proc/self/fd/{}", file.get())); }
 
 }  // namespace
 
@@ -27,13 +27,13 @@ Subprocess::Subprocess(const std::vector<std::string>& command, const Environmen
   block_signals({SIGCHLD});
   changes.insert(environment.variables().begin(), environment.variables().end());
   Command child{.executable = command.front(), .arguments = command};
-  for (const auto& [name, value] : changes) child.environment.push_back(concat(name, '=', value));
+  for (const auto& [name, value] : changes) child.environment.push_back(fmt::format("{}={}", name, value));
   try {
     const UniqueFd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
     pid_ = spawn(child, {nothing.get(), out_.get(), err_.get()});
   } catch (const std::system_error& error) {
     status_ = {.code = kExitCannotExecute};
-    start_error_ = concat("cannot run ", command.front(), ": ", error.code().message());
+    start_error_ = fmt::format("cannot run {}: {}", command.front(), error.code().message());
   }
 }
 

@@ -17,10 +17,10 @@ std::string run_scontrol(const std::string& job_id, const Environment& environme
   const auto scontrol = find_on_path("scontrol", environment);
   if (!scontrol) return "scontrol is not on PATH";
   const auto result = Subprocess({*scontrol, "requeue", job_id}, environment).await(Clock::now() + kTimeout);
-  if (!result.status) return concat("scontrol did not answer within ", kTimeout);
+  if (!result.status) return fmt::format("scontrol did not answer within {}", format_duration(kTimeout));
   // The requeue itself sends SIGTERM to every process of the step, which may catch scontrol on its way out.
   if (result.success() || result.status->signal == SIGTERM) return {};
-  return concat("scontrol exited with ", result.status->shell_status(), " (", trim(result.err), ')');
+  return fmt::format("scontrol exited with {} ({})", result.status->shell_status(), trim(result.err));
 }
 
 }  // namespace
@@ -31,9 +31,10 @@ void await_requeue(const Environment& environment) {
 
 Notice requeue_slurm_job(const std::string& job_id, const Environment& environment) {
   const auto problem = run_scontrol(job_id, environment);
-  if (problem.empty()) return {Notice::Level::info, concat("requeued SLURM job ", job_id)};
-  return {Notice::Level::warning, concat("could not requeue the job: ", problem, ". Run `scontrol requeue ", job_id,
-                                         "` from the batch script.")};
+  if (problem.empty()) return {Notice::Level::info, fmt::format("requeued SLURM job {}", job_id)};
+  return {
+      Notice::Level::warning,
+      fmt::format("could not requeue the job: {}. Run `scontrol requeue {}` from the batch script.", problem, job_id)};
 }
 
 }  // namespace ddp::launcher

@@ -16,9 +16,9 @@ constexpr std::uint64_t kPortChoices = 4;
 
 [[noreturn]] void damaged(const Environment& environment, std::string_view variable) {
   const auto value = environment.get(variable);
-  throw LaunchError(concat("this looks like an srun step, but ", variable,
-                           value ? concat(" is '", *value, '\'') : " is not set",
-                           ". Pass all SLURM_ variables through, or use --standalone."));
+  throw LaunchError(
+      fmt::format("this looks like an srun step, but {}{}. Pass all SLURM_ variables through, or use --standalone.",
+                  variable, value ? fmt::format(" is '{}'", *value) : " is not set"));
 }
 
 int index_below(const Environment& environment, std::string_view variable, int limit) {
@@ -53,7 +53,7 @@ std::optional<SlurmStep> detect_slurm_step(const Environment& environment) {
   const auto task_count = std::accumulate(tasks->begin(), tasks->end(), 0LL);
   if (task_count > protocol::kMaxNodes) damaged(environment, "SLURM_STEP_TASKS_PER_NODE");
 
-  SlurmStep step{.name = concat(*job_id, '.', *step_id),
+  SlurmStep step{.name = fmt::format("{}.{}", *job_id, *step_id),
                  .nodes = std::move(*nodes),
                  .tasks_per_node = std::move(*tasks),
                  .task_count = static_cast<int>(task_count)};
@@ -74,9 +74,10 @@ std::optional<SlurmStep> detect_slurm_step(const Environment& environment) {
 std::optional<std::string> forgotten_srun_warning(const Environment& environment) {
   const int nodes = environment.integer("SLURM_JOB_NUM_NODES").value_or(1);
   if (nodes < 2 || environment.get("SLURM_STEP_ID")) return std::nullopt;
-  return concat("this SLURM job has ", nodes,
-                " nodes, but ddplaunch was started without srun and runs on this one only. ",
-                "Write `srun ddplaunch ...`, or add --standalone if one node is what you want.");
+  return fmt::format(
+      "this SLURM job has {} nodes, but ddplaunch was started without srun and runs on this one only. Write `srun "
+      "ddplaunch ...`, or add --standalone if one node is what you want.",
+      nodes);
 }
 
 }  // namespace ddp::launcher

@@ -59,7 +59,7 @@ std::string choose_scratch_path(const Environment& environment) {
     parent = candidate;
     break;
   }
-  return std::filesystem::path(concat(parent, "/ddplaunch_", random_name(12))).lexically_normal();
+  return std::filesystem::path(fmt::format("{}/ddplaunch_{}", parent, random_name(12))).lexically_normal();
 }
 
 std::error_code ScratchFolder::Result::error(const std::string& prefix) const {
@@ -77,7 +77,7 @@ ScratchFolder::ScratchFolder(io::EventLoop& loop, std::string path, Handlers han
       check_(loop) {}
 
 void ScratchFolder::keep_file(const std::string& relative_path, std::string_view content) {
-  const auto path = concat(path_, '/', relative_path);
+  const auto path = fmt::format("{}/{}", path_, relative_path);
   keep(path, {.make = [path, content, is_nested = contains(relative_path, "/")] {
          if (is_nested) ::mkdir(parent_of(path).c_str(), S_IRWXU);
          install_file(path, content);

@@ -39,15 +39,16 @@ std::vector<std::string> path_folders(const Environment& environment) {
 std::string find_executable(const std::string& name, const Environment& environment, std::string_view subject) {
   if (name.find('/') == std::string::npos) {
     if (auto found = find_on_path(name, environment)) return *found;
-    throw LaunchError(concat(subject, " '", name, "' is not on PATH",
-                             exists(name) ? concat("; for the file in this folder, write ./", name) : ""),
+    throw LaunchError(fmt::format("{} '{}' is not on PATH{}", subject, name,
+                                  exists(name) ? fmt::format("; for the file in this folder, write ./{}", name) : ""),
                       kExitNotFound);
   }
-  if (!exists(name)) throw LaunchError(concat(subject, " '", name, "' does not exist"), kExitNotFound);
-  if (has_type(name, S_IFDIR)) throw LaunchError(concat(subject, " '", name, "' is a folder"), kExitCannotExecute);
+  if (!exists(name)) throw LaunchError(fmt::format("{} '{}' does not exist", subject, name), kExitNotFound);
+  if (has_type(name, S_IFDIR)) throw LaunchError(fmt::format("{} '{}' is a folder", subject, name), kExitCannotExecute);
   if (!is_executable(name)) {
-    throw LaunchError(concat(subject, " '", name, "' is not executable; use chmod +x, or --run-path if it is Python"),
-                      kExitCannotExecute);
+    throw LaunchError(
+        fmt::format("{} '{}' is not executable; use chmod +x, or --run-path if it is Python", subject, name),
+        kExitCannotExecute);
   }
   return name;
 }
@@ -101,8 +102,8 @@ std::optional<std::string> installing_python() {
   if (prefix.empty() || exists(prefix + "/pipx_metadata.json") || exists(prefix + "/uv-receipt.toml"))
     return std::nullopt;
   for (const auto& version : names_in(prefix + "/lib", "python3")) {
-    if (names_in(concat(prefix, "/lib/", version, "/site-packages"), "ddplaunch-").empty()) continue;
-    if (auto python = concat(prefix, "/bin/", version); is_executable(python)) return python;
+    if (names_in(fmt::format("{}/lib/{}/site-packages", prefix, version), "ddplaunch-").empty()) continue;
+    if (auto python = fmt::format("{}/bin/{}", prefix, version); is_executable(python)) return python;
     if (auto python = prefix + "/bin/python"; exists(prefix + "/pyvenv.cfg") && is_executable(python)) return python;
   }
   return std::nullopt;
@@ -136,7 +137,7 @@ std::string find_python(const Environment& environment) {
 
 std::optional<std::string> find_on_path(const std::string& name, const Environment& environment) {
   for (const auto& folder : path_folders(environment)) {
-    if (auto path = concat(folder, '/', name); is_executable(path)) return path;
+    if (auto path = fmt::format("{}/{}", folder, name); is_executable(path)) return path;
   }
   return std::nullopt;
 }
@@ -157,9 +158,9 @@ Program find_program(const std::vector<std::string>& words, ProgramMode mode, co
     program.command = {program.executable, "-u", "-m", name};
     program.kind = "a Python module";
   } else if (mode == ProgramMode::python_script) {
-    if (!exists(name)) throw LaunchError(concat("the script '", name, "' does not exist"), kExitNotFound);
+    if (!exists(name)) throw LaunchError(fmt::format("the script '{}' does not exist", name), kExitNotFound);
     if (::access(name.c_str(), R_OK) != 0) {
-      throw LaunchError(concat("the script '", name, "' is not readable"), kExitCannotExecute);
+      throw LaunchError(fmt::format("the script '{}' is not readable", name), kExitCannotExecute);
     }
     program.executable = find_python(environment);
     program.command = {program.executable, "-u", name};

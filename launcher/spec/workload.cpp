@@ -22,7 +22,7 @@ std::string user_name() {
     passwd* found = nullptr;
     std::array<char, 16384> buffer;
     const int error = ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
-    if (error == 0) *name = found != nullptr ? entry.pw_name : concat(::geteuid());
+    if (error == 0) *name = found != nullptr ? entry.pw_name : fmt::to_string(::geteuid());
   });
   return lookup.join(Clock::now() + kUserLookupTimeout) ? *name : "";
 }

@@ -88,7 +88,7 @@ void AddressProbe::decide(bool time_is_up) {
   for (const Call& call : calls_) {
     if (call.answer == token_) return std::exchange(done_, {})({.address = call.address});
     if (call.socket && !time_is_up) return;
-    failures.push_back(concat(call.address, " (", call.socket ? "silent" : call.failure, ')'));
+    failures.push_back(fmt::format("{} ({})", call.address, call.socket ? "silent" : call.failure));
   }
   std::exchange(done_, {})({.failures = join(failures, ", ")});
 }

@@ -14,7 +14,7 @@ constexpr std::size_t kLongestCount = 8;
 [[noreturn]] void garbled() { throw std::runtime_error("what came through ssh is not ddplaunch's"); }
 
 /// "5:hello".
-std::string counted(std::string_view bytes) { return concat(bytes.size(), ':', bytes); }
+std::string counted(std::string_view bytes) { return fmt::format("{}:{}", bytes.size(), bytes); }
 
 std::optional<std::string_view> take_counted(std::string_view& bytes) {
   const auto digits = std::min(bytes.find_first_not_of("0123456789"), bytes.size());
@@ -83,13 +83,13 @@ std::optional<Frame> take_frame(std::string_view& bytes) {
 
 Frame start_frame(const Request& request) {
   std::string workers;
-  for (const int count : request.workers) workers += counted(concat(count));
+  for (const int count : request.workers) workers += counted(fmt::to_string(count));
   const auto bit = [](bool set) { return std::string(set ? "1" : "0"); };
   return {Frame::Type::start,
-          {pack(request.hosts), workers, concat(request.index), request.address, concat(request.port), request.secret,
-           request.folder, pack_map(request.variables), pack_map(request.flags), pack(request.program),
+          {pack(request.hosts), workers, fmt::to_string(request.index), request.address, fmt::to_string(request.port),
+           request.secret, request.folder, pack_map(request.variables), pack_map(request.flags), pack(request.program),
            bit(request.out_is_terminal), bit(request.err_is_terminal), bit(request.streams_are_one),
-           bit(request.gets_input), concat(request.time_to_stop / std::chrono::milliseconds(1))}};
+           bit(request.gets_input), fmt::to_string(request.time_to_stop / std::chrono::milliseconds(1))}};
 }
 
 Request read_request(const Frame& start) {

@@ -132,7 +132,7 @@ class Head {
       host.link.emplace(loop_, ssh_, names_[index], program_, std::move(handlers));
       for (const Stream stream : {Stream::out, Stream::err}) host.sources[stream] = outputs_.console(stream).open("");
     } catch (const std::system_error& error) {
-      const auto why = concat("cannot run ", ssh_.executable, " for ", names_[index], ": ", error.code().message());
+      const auto why = fmt::format("cannot run {} for {}: {}", ssh_.executable, names_[index], error.code().message());
       controller_.lost(index, {1, FinalMessage::refusal(why)}, Clock::now());
     }
     check_exits();  // Starting a process discards a pending SIGCHLD.
@@ -149,7 +149,7 @@ class Head {
     for (const auto& line : split(noise, '\n')) {
       // Once is enough for the banner that all hosts have.
       if (!trim(line).empty() && noise_.insert(line).second)
-        reporter_.report(Notice{Notice::Level::info, concat(names_[index], ": ", trim(line))});
+        reporter_.report(Notice{Notice::Level::info, fmt::format("{}: {}", names_[index], trim(line))});
     }
     controller_.greeted(index, version, Clock::now());
     send_window_size(hosts_[index]);
@@ -198,7 +198,7 @@ class Head {
   static void send_window_size(Host& host) {
     winsize size{};
     if (host.link && (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0))
-      host.link->send({Type::resize, {concat(size.ws_row), concat(size.ws_col)}});
+      host.link->send({Type::resize, {fmt::to_string(size.ws_row), fmt::to_string(size.ws_col)}});
   }
 
   void check_exits() {
@@ -238,7 +238,7 @@ class Head {
     ending_ = ending;
     for (std::size_t index = 0; index < hosts_.size(); ++index) {
       const auto& plan = hosts_[index].plan;
-      if (!plan.empty()) outputs_.console(Stream::out).say(concat("\n# On ", names_[index], ":\n", plan));
+      if (!plan.empty()) outputs_.console(Stream::out).say(fmt::format("\n# On {}:\n{}", names_[index], plan));
     }
     if (!ending.final_message.text.empty()) reporter_.conclude(ending.final_message);
     const auto timeout = stopping_            ? flush_timeout::kWhenStopped
@@ -272,7 +272,8 @@ int run_head(const JobSpec& spec, JobController::Settings settings, const Enviro
   const auto path = find_on_path("ssh", environment);
   if (!path) throw LaunchError("ssh is not on PATH; install OpenSSH's client", kExitNotFound);
   Command ssh{.executable = *path};
-  for (const auto& [name, value] : environment.variables()) ssh.environment.push_back(concat(name, '=', value));
+  for (const auto& [name, value] : environment.variables())
+    ssh.environment.push_back(fmt::format("{}={}", name, value));
 
   prepare_process();
   raise_descriptor_limit();

@@ -24,7 +24,7 @@ constexpr int kLikelyPortsFrom = 1000;
 
 /// ssh puts names into a ProxyCommand's shell line, so they are held to what real ones consist of.
 bool is_plain(std::string_view name, std::string_view also) {
-  const auto marks = concat("._-+", also);
+  const auto marks = fmt::format("._-+{}", also);
   return !name.empty() && std::ranges::all_of(name, [&](char each) {
     return std::isalnum(static_cast<unsigned char>(each)) != 0 || marks.find(each) != std::string::npos;
   });
@@ -67,7 +67,7 @@ class EntryReader {
 
   [[noreturn]] void reject(std::string_view why) const {
     const auto shown = entry_.size() > kLongestQuote ? entry_.substr(0, kLongestQuote) + "..." : entry_;
-    throw LaunchError(printable(concat(place_, ": '", shown, "' ", why)));
+    throw LaunchError(printable(fmt::format("{}: '{}' {}", place_, shown, why)));
   }
 
  private:
@@ -85,8 +85,9 @@ class EntryReader {
     std::vector<std::string> destinations;
     for (const auto& name : expand(host)) {
       destinations.push_back(
-          number && is_uri ? concat(kScheme, user, net::host_and_port(name, *parse_integer<std::uint16_t>(*number)))
-                           : user + name);
+          number && is_uri
+              ? fmt::format("{}{}{}", kScheme, user, net::host_and_port(name, *parse_integer<std::uint16_t>(*number)))
+              : user + name);
     }
     return destinations;
   }
@@ -110,7 +111,7 @@ class EntryReader {
     };
     if (!names || names->empty() || !std::ranges::all_of(*names, is_name)) {
       const bool is_ascii = std::ranges::all_of(host, [](unsigned char each) { return each < 0x80; });
-      reject(is_ascii ? concat("does not start with a host's name or address; ", kForms)
+      reject(is_ascii ? fmt::format("does not start with a host's name or address; {}", kForms)
                       : "has a character that is not ASCII, perhaps an invisible one; type the entry again");
     }
     return *names;
@@ -119,7 +120,8 @@ class EntryReader {
   void read_count_after_colon(const std::string& text) {
     const int number = parse_integer<int>(text).value_or(0);
     if (number == kSshPort || number >= kLikelyPortsFrom) {
-      reject(concat("could mean a port or a number of workers; write ssh://HOST:", number, " or HOST slots=", number));
+      reject(fmt::format("could mean a port or a number of workers; write ssh://HOST:{} or HOST slots={}", number,
+                         number));
     }
     set(slots_, text);
   }
@@ -131,14 +133,14 @@ class EntryReader {
     if (key == "slots") return set(slots_, word.substr(equals + 1));
     if (key == "max_slots" || key == "max-slots") return set(max_slots_, word.substr(equals + 1));
     if (key == "port") reject("has a port; write ssh://HOST:PORT, or set Port in your ssh configuration");
-    reject(concat("has more than a host and its count; ", kForms));
+    reject(fmt::format("has more than a host and its count; {}", kForms));
   }
 
   void set(std::optional<int>& count, std::string_view text) const {
     if (count) reject("gives its count twice");
     count = parse_integer<int>(text);
     if (!count || *count < 1 || *count > kMaxWorkersPerNode)
-      reject(concat("has a count of workers that is not a whole number from 1 to ", kMaxWorkersPerNode));
+      reject(fmt::format("has a count of workers that is not a whole number from 1 to {}", kMaxWorkersPerNode));
   }
 
   std::string entry_;
@@ -165,12 +167,13 @@ class HostTable {
       first.max_slots = first.max_slots && host.max_slots
                             ? std::optional(std::min(*first.max_slots + *host.max_slots, kMaxWorkersPerNode))
                             : std::nullopt;
-      if (first.slots > kMaxWorkersPerNode) reader.reject(concat("makes more than ", kMaxWorkersPerNode, " workers"));
+      if (first.slots > kMaxWorkersPerNode)
+        reader.reject(fmt::format("makes more than {} workers", kMaxWorkersPerNode));
     }
   }
 
   std::vector<Host> take(std::string_view source) {
-    if (hosts_.empty()) throw LaunchError(concat(source, " names no host; ", kForms));
+    if (hosts_.empty()) throw LaunchError(fmt::format("{} names no host; {}", source, kForms));
     for (Host& host : hosts_) {
       if (has_line_per_slot_ && !host.slots) host.slots = 1;
     }
@@ -202,12 +205,12 @@ std::vector<Host> parse_host_list(std::string_view text, std::string_view source
 
 std::vector<Host> parse_hostfile(std::string_view text, std::string_view path) {
   if (text.find('\0') != std::string_view::npos)
-    throw LaunchError(concat(path, " is not plain text; if it is UTF-16, save it as UTF-8"));
+    throw LaunchError(fmt::format("{} is not plain text; if it is UTF-16, save it as UTF-8", path));
   HostTable table;
   for (int number = 1; !text.empty(); ++number) {
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());  // Files may have been joined.
     const auto line = text.substr(0, text.find_first_of("\r\n"));
-    table.add(line.substr(0, line.find('#')), concat(path, ", line ", number));
+    table.add(line.substr(0, line.find('#')), fmt::format("{}, line {}", path, number));
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
   }

@@ -24,12 +24,6 @@ int weight(const Ending& ending, std::size_t host) {
   return ending.final_message.is_cause ? 3 : ending.status != 0 ? 2 : host == 0 ? 1 : 0;
 }
 
-std::string abridged(std::vector<std::string> names) {
-  const auto total = names.size();
-  names.resize(std::min(total, kMostNames));
-  return concat(join(names, ", "), total > kMostNames ? concat(" and ", total - kMostNames, " more") : "");
-}
-
 }  // namespace
 
 JobController::JobController(Settings settings, TimePoint now)
@@ -52,7 +46,8 @@ void JobController::greeted(std::size_t host, std::string_view version, TimePoin
 void JobController::receive(std::size_t host, const Frame& frame, TimePoint now) {
   HostState& sender = hosts_[host];
   sender.heard_at = now;
-  if (sender.is_reported_silent) actions_.emplace_back(Notice{Notice::Level::info, concat(name(host), " is back")});
+  if (sender.is_reported_silent)
+    actions_.emplace_back(Notice{Notice::Level::info, fmt::format("{} is back", name(host))});
   sender.is_reported_silent = false;
   if (frame.type == Type::end) {
     const auto status = static_cast<int>(frame.number(0, UINT8_MAX));
@@ -87,7 +82,7 @@ void JobController::prepare(TimePoint now) {
       address = request.address;
     } else if (host == 0) {
       state = State::asked;
-      actions_.emplace_back(Send{host, {Type::listen, {name(host), settings_.token, concat(request.port)}}});
+      actions_.emplace_back(Send{host, {Type::listen, {name(host), settings_.token, fmt::to_string(request.port)}}});
     } else if (offer_) {
       state = State::asked;
       Frame probe{Type::probe, offer_->fields};
@@ -121,8 +116,8 @@ void JobController::lost(std::size_t host, Ending why, TimePoint now) {
   const bool is_first_trouble = !stop_signal_ && !winding_up_;
   if (started_ && (!is_first_trouble || count(State::running) > 1)) {
     actions_.emplace_back(
-        Notice{Notice::Level::warning, concat("no connection to ", name(host), ", which stops its workers by itself",
-                                              is_first_trouble ? "; stopping the others" : "")});
+        Notice{Notice::Level::warning, fmt::format("no connection to {}, which stops its workers by itself{}",
+                                                   name(host), is_first_trouble ? "; stopping the others" : "")});
   }
   end(host, stop_signal_ ? stopped_by(*stop_signal_) : std::move(why), false, now);
 }
@@ -154,7 +149,7 @@ void JobController::stop(int signal, TimePoint now) {
   using Effect = SignalReceived::Effect;
   actions_.emplace_back(
       Notice{Notice::Level::info, console_text(SignalReceived{signal, again ? Effect::kill : Effect::stop}).text});
-  send_to_running({again ? Type::kill : Type::stop, {concat(signal)}});
+  send_to_running({again ? Type::kill : Type::stop, {fmt::to_string(signal)}});
   if (again) {
     give_up_at_ = std::min(give_up_at_, now + kTimeForHostsToKill);
   } else {
@@ -163,7 +158,7 @@ void JobController::stop(int signal, TimePoint now) {
   }
 }
 
-void JobController::forward(int signal) { send_to_running({Type::forward, {concat(signal)}}); }
+void JobController::forward(int signal) { send_to_running({Type::forward, {fmt::to_string(signal)}}); }
 
 void JobController::advance(TimePoint now) {
   if (const Duration suspension = now - next_ping_; suspension > settings_.ping_interval) {
@@ -185,8 +180,8 @@ void JobController::check_silence(TimePoint now) {
     const State state = hosts_[host].state;
     const auto silence = now - hosts_[host].heard_at;
     if (state == State::logging_in && silence >= settings_.login_timeout) {
-      const auto text = concat("could not log in to ", name(host), " within ", settings_.login_timeout,
-                               "; see what `ssh -v ", name(host), " true` says");
+      const auto text = fmt::format("could not log in to {} within {}; see what `ssh -v {} true` says", name(host),
+                                    format_duration(settings_.login_timeout), name(host));
       lost(host, {1, FinalMessage::refusal(text)}, now);
     } else if (state >= State::greeted && (silence >= settings_.silence_limit || now >= give_up_at_)) {
       on_silence(host, now);
@@ -199,12 +194,15 @@ void JobController::on_silence(std::size_t host, TimePoint now) {
   HostState& silent = hosts_[host];
   const Duration silence = now - silent.heard_at;
   if (!started_ || stop_signal_ || winding_up_ || now >= others_end_by_) {
-    return lost(host, explain_lost_connection(name(host), concat("it was silent for ", silence)), now);
+    return lost(
+        host, explain_lost_connection(name(host), fmt::format("it was silent for {}", format_duration(silence))), now);
   }
   if (silent.state != State::running || silent.is_reported_silent) return;
   silent.is_reported_silent = true;
-  actions_.emplace_back(Notice{Notice::Level::warning, concat("the connection to ", name(host), " has been silent for ",
-                                                              silence, "; the job goes on unless ssh gives up")});
+  actions_.emplace_back(
+      Notice{Notice::Level::warning,
+             fmt::format("the connection to {} has been silent for {}; the job goes on unless ssh gives up", name(host),
+                         format_duration(silence))});
 }
 
 /// Silence is checked with each ping, which is often enough.
@@ -243,11 +241,12 @@ void JobController::report_waiting(TimePoint now) {
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     if (hosts_[host].state == awaited) names.push_back(name(host));
   }
-  const auto who = abridged(std::move(names));
-  actions_.emplace_back(Notice{Notice::Level::waiting,
-                               awaited == State::running      ? concat("waiting for ", who, " to stop")
-                               : awaited == State::logging_in ? concat("waiting for ssh to log in to ", who)
-                                                              : concat("waiting for ", who, " to reach ", name(0))});
+  const auto who = list_some(names, kMostNames);
+  actions_.emplace_back(Notice{Notice::Level::waiting, awaited == State::running
+                                                           ? fmt::format("waiting for {} to stop", who)
+                                                       : awaited == State::logging_in
+                                                           ? fmt::format("waiting for ssh to log in to {}", who)
+                                                           : fmt::format("waiting for {} to reach {}", who, name(0))});
 }
 
 void JobController::send_to_running(const Frame& frame) {
@@ -256,7 +255,7 @@ void JobController::send_to_running(const Frame& frame) {
   }
 }
 
-Frame JobController::ping() const { return {Type::ping, {concat(settings_.silence_limit / 1ms)}}; }
+Frame JobController::ping() const { return {Type::ping, {fmt::to_string(settings_.silence_limit / 1ms)}}; }
 
 std::size_t JobController::count(State state) const {
   return static_cast<std::size_t>(std::ranges::count(hosts_, state, &HostState::state));

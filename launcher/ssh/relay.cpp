@@ -75,7 +75,7 @@ class Relay {
             loop_, take_stream(STDIN_FILENO),
             {.on_bytes = [this](std::string_view bytes) { on_bytes(bytes); }, .on_end = [this] { lose_head(); }}),
         signals_(loop_, relayed_signals(), [this](int signal) { on_signal(signal); }) {
-    to_head_.write(concat(kGreeting, version, '\n'));
+    to_head_.write(fmt::format("{}{}\n", kGreeting, version));
     await_head();
   }
 
@@ -85,7 +85,7 @@ class Relay {
     try {
       start(launch);  // Outside the loop's callbacks, which the child must not return to.
     } catch (const std::system_error& error) {
-      end({1, FinalMessage::refusal(concat("cannot start the launcher: ", error.code().message()), name())});
+      end({1, FinalMessage::refusal(fmt::format("cannot start the launcher: {}", error.code().message()), name())});
     }
     handle_frames();
     loop_.run();
@@ -162,11 +162,11 @@ class Relay {
     try {
       token_server_.emplace(loop_, port, frame.text(1));
     } catch (const std::system_error& error) {
-      const auto why = concat("cannot listen on port ", port, ": ", error.code().message(), "; choose another");
+      const auto why = fmt::format("cannot listen on port {}: {}; choose another", port, error.code().message());
       return end({1, FinalMessage::refusal(why, frame.text(0))});
     }
     Frame offer{Type::offer, addresses_to_offer(net::interface_addresses(), login_.get("SSH_CONNECTION").value_or(""))};
-    offer.fields.insert(offer.fields.begin(), concat(token_server_->port()));
+    offer.fields.insert(offer.fields.begin(), fmt::to_string(token_server_->port()));
     send(offer);
   }
 
@@ -174,9 +174,10 @@ class Relay {
     const auto port = static_cast<std::uint16_t>(frame.number(3, UINT16_MAX));
     const auto done = [this, port, own = frame.text(0), first = frame.text(1)](const AddressProbe::Result& result) {
       if (!result.address.empty()) return send({Type::reached, {result.address}});
-      end({1, FinalMessage::refusal(concat(own, " cannot reach ", first, ", the first host, on port ", port, " at ",
-                                           result.failures, "\n  Try: open the ports between the hosts, or name an ",
-                                           "address of the first in --master-addr."))});
+      end({1, FinalMessage::refusal(fmt::format(
+                  "{} cannot reach {}, the first host, on port {} at {}\n"
+                  "  Try: open the ports between the hosts, or name an address of the first in --master-addr.",
+                  own, first, port, result.failures))});
     };
     probe_.emplace(loop_, std::vector(frame.fields.begin() + 4, frame.fields.end()), port, frame.text(2), done);
   }
@@ -245,7 +246,7 @@ class Relay {
 
   bool launcher_lives() const { return launcher_ != 0 && !status_; }
   std::optional<FinalMessage> final_message() const {
-    return decode_final_message(read_file(concat("/proc/self/fd/", final_message_.get())));
+    return decode_final_message(read_file(fmt::format("/proc/self/fd/{}", final_message_.get())));
   }
 
   void signal_launcher(int signal) const {
@@ -286,16 +287,17 @@ class Relay {
     if (const auto words = final_message(); words && status_->signal == 0) return {status_->code, *words};
     if (status_->success()) return {};
     if (stop_signal_) return stopped_by(*stop_signal_);
-    const auto how = status_->signal != 0 ? concat("was killed by ", signal_name(status_->signal))
-                                          : concat("exited with status ", status_->code);
-    return {1,
-            {.text = concat("job failed: the launcher on ", name(), " (pid ", launcher_, ") ", how), .is_cause = true}};
+    const auto how = status_->signal != 0 ? fmt::format("was killed by {}", signal_name(status_->signal))
+                                          : fmt::format("exited with status {}", status_->code);
+    return {
+        1,
+        {.text = fmt::format("job failed: the launcher on {} (pid {}) {}", name(), launcher_, how), .is_cause = true}};
   }
 
   /// The head hangs up once it has this, and so all that came before.
   void end(const Ending& ending) {
     if (std::exchange(ended_, true)) return;
-    send({Type::end, {concat(ending.status), encode(ending.final_message)}});
+    send({Type::end, {fmt::to_string(ending.status), encode(ending.final_message)}});
     if (head_is_lost_) loop_.stop();
   }
 

@@ -50,7 +50,8 @@ void SshLink::on_bytes(std::string_view bytes) {
       handlers_.on_frame(*frame);
     }
   } catch (const std::runtime_error& error) {
-    lose(explain_lost_connection(destination_, concat(error.what(), "; does a start-up file there print later on?")));
+    lose(explain_lost_connection(destination_,
+                                 fmt::format("{}; does a start-up file there print later on?", error.what())));
   }
   unread_.erase(0, unread_.size() - rest.size());
 }
@@ -61,7 +62,7 @@ void SshLink::find_greeting() {
   if (end == std::string::npos) return keep_end(unread_);
   greeted_ = true;
   err_->catch_up();
-  const auto noise = concat(std::exchange(said_, {}), '\n', unread_.substr(0, start));
+  const auto noise = fmt::format("{}\n{}", std::exchange(said_, {}), unread_.substr(0, start));
   const auto version = unread_.substr(start + kGreeting.size(), end - start - kGreeting.size());
   unread_.erase(0, end + 1);
   handlers_.on_greeting(version, noise);
@@ -74,10 +75,10 @@ void SshLink::check_exit() {
   pid_ = 0;
   out_->catch_up();
   err_->catch_up();
-  const auto how = status->signal != 0 ? concat("ssh was killed by ", signal_name(status->signal))
-                                       : concat("ssh exited with status ", status->code);
+  const auto how = status->signal != 0 ? fmt::format("ssh was killed by {}", signal_name(status->signal))
+                                       : fmt::format("ssh exited with status {}", status->code);
   lose(greeted_ ? explain_lost_connection(destination_, how, said_)
-                : explain_failed_login(destination_, *status, concat(unread_, '\n', said_), program_));
+                : explain_failed_login(destination_, *status, fmt::format("{}\n{}", unread_, said_), program_));
 }
 
 void SshLink::lose(Ending why) {

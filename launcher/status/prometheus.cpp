@@ -7,9 +7,9 @@ namespace {
 using Value = std::optional<double>;
 
 std::string label(std::string_view name, std::string_view value) {
-  auto text = concat(name, "=\"");
+  auto text = fmt::format("{}=\"", name);
   for (const char letter : value)
-    text += letter == '\n' ? "\\n" : concat(letter == '"' || letter == '\\' ? "\\" : "", letter);
+    text += letter == '\n' ? "\\n" : fmt::format("{}{}", letter == '"' || letter == '\\' ? "\\" : "", letter);
   return text + '"';
 }
 
@@ -25,7 +25,8 @@ class Exposition {
   void of_ranks(std::string_view name, std::string_view help, Read read) {
     std::string samples;
     for (const auto* rank : job_.ranks()) {
-      if (const Value value = read(*rank)) samples += sample(name, ',' + label("rank", concat(rank->rank)), *value);
+      if (const Value value = read(*rank))
+        samples += sample(name, ',' + label("rank", fmt::to_string(rank->rank)), *value);
     }
     if (!samples.empty()) text_ += heading(name, help) + samples;
   }
@@ -34,13 +35,13 @@ class Exposition {
 
  private:
   static std::string heading(std::string_view name, std::string_view help) {
-    return concat("# HELP ddplaunch_", name, ' ', help, "\n# TYPE ddplaunch_", name,
-                  name.ends_with("_total") ? " counter\n" : " gauge\n");
+    return fmt::format("# HELP ddplaunch_{} {}\n# TYPE ddplaunch_{}{}", name, help, name,
+                       name.ends_with("_total") ? " counter\n" : " gauge\n");
   }
 
   // Prometheus keeps the label "job" for itself.
   std::string sample(std::string_view name, const std::string& labels, double value) const {
-    return concat("ddplaunch_", name, '{', label("run_id", job_.job), labels, "} ", format_number(value, 15), '\n');
+    return fmt::format("ddplaunch_{}{{{}{}}} {:.15g}\n", name, label("run_id", job_.job), labels, value);
   }
 
   const JobView& job_;

@@ -22,7 +22,7 @@ constexpr std::size_t kLongestReply = std::size_t{1} << 30;
 constexpr std::size_t kLongestLine = 256;
 constexpr const char* kSubject = "status";
 
-std::string prefix() { return concat("ddplaunch/status/", ::geteuid(), '/'); }
+std::string prefix() { return fmt::format("ddplaunch/status/{}/", ::geteuid()); }
 
 bool serve(const StatusSource& source, const std::optional<Secret>& secret, const std::string& nonce,
            std::string_view line, const RequestServer::Reply& reply) {
@@ -35,7 +35,7 @@ bool serve(const StatusSource& source, const std::optional<Secret>& secret, cons
     return true;
   }
   const auto send = [reply, proof = secret ? secret->prove(Secret::Side::host, exchange) : ""](const JobView& job) {
-    reply(concat(proof, '\n', encode_view(job)));
+    reply(fmt::format("{}\n{}", proof, encode_view(job)));
   };
   if (words[0] == kRequests[1] || words[0] == kRequests[2]) {
     source.whole_job(words[0] == kRequests[1] ? Depth::status : Depth::full, send);
@@ -49,7 +49,7 @@ bool serve(const StatusSource& source, const std::optional<Secret>& secret, cons
 
 std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, StatusSource source,
                                             const std::optional<Secret>& secret) {
-  auto socket = net::AbstractName(concat(prefix(), random_name(8), '/', ::getpid())).bind(SOCK_STREAM);
+  auto socket = net::AbstractName(fmt::format("{}{}/{}", prefix(), random_name(8), ::getpid())).bind(SOCK_STREAM);
   if (!socket || ::listen(socket.get(), SOMAXCONN) != 0) return nullptr;
   auto admit = [source = std::move(source), secret](int client) -> std::optional<RequestServer::Session> {
     if (!net::is_same_user(client)) return std::nullopt;
@@ -72,8 +72,8 @@ StatusAnswer ask_launcher(const std::string& socket, StatusRequest request, cons
   if (secret.has_value() == challenge->empty()) return {.secrets_differ = true};
 
   const Secret::Exchange exchange{kSubject, secret ? secret->make_nonce() : "", *challenge};
-  const auto line = concat(kRequests.at(static_cast<std::size_t>(request)), ' ', exchange.callers_nonce, ' ',
-                           secret ? secret->prove(Secret::Side::caller, exchange) : "", '\n');
+  const auto line = fmt::format("{} {} {}\n", kRequests.at(static_cast<std::size_t>(request)), exchange.callers_nonce,
+                                secret ? secret->prove(Secret::Side::caller, exchange) : "");
   const auto reply = net::exchange(connection.get(), line, kLongestReply, deadline);
   const auto end_of_proof = reply.find('\n');
   if (end_of_proof == std::string::npos) return {};

@@ -15,7 +15,6 @@ constexpr std::size_t kMostRows = 32;
 constexpr std::size_t kMostNotableRows = 10;
 constexpr std::size_t kLongestName = 12;
 
-bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 std::size_t columns(std::string_view text) {
   return static_cast<std::size_t>(std::ranges::count_if(text, starts_character));
 }
@@ -24,10 +23,10 @@ std::string clip(std::string text, std::size_t width) {
   std::ranges::replace_if(text, [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
   text = printable(std::move(text));
   if (columns(text) <= width) return text;
-  std::size_t end = 0;
-  for (std::size_t kept = 0; !starts_character(text[end]) || ++kept < width;) ++end;
-  text.resize(end);
-  return text + '~';
+  // No character has more than four bytes.
+  auto kept = clip_utf8(text, 4 * width);
+  while (!kept.empty() && columns(kept) >= width) kept = clip_utf8(kept, kept.size() - 1);
+  return fmt::format("{}~", kept);
 }
 
 /// The first row is the heading. Columns with nothing in them are left out.
@@ -47,15 +46,15 @@ std::string table(const std::vector<Row>& rows, std::size_t width) {
 
 std::string age(double seconds) {
   const auto whole = std::llround(seconds);
-  if (whole < 100) return concat(whole, 's');
-  if (whole < 6000) return concat(whole / 60, 'm');
-  return whole < 172'800 ? concat(whole / 3600, 'h') : concat(whole / 86'400, 'd');
+  if (whole < 100) return fmt::format("{}s", whole);
+  if (whole < 6000) return fmt::format("{}m", whole / 60);
+  return whole < 172'800 ? fmt::format("{}h", whole / 3600) : fmt::format("{}d", whole / 86'400);
 }
 
-std::string percent(double value) { return concat(std::llround(value), '%'); }
-std::string gibibytes(double bytes) { return format_number(std::round(bytes / 0x1p30 * 10) / 10, 4) + 'G'; }
-std::string whole(double value) { return concat(std::llround(value)); }
-std::string rate(double value) { return value >= 100 ? whole(value) : format_number(value, 3); }
+std::string percent(double value) { return fmt::format("{}%", std::llround(value)); }
+std::string gibibytes(double bytes) { return fmt::format("{:.4g}G", std::round(bytes / 0x1p30 * 10) / 10); }
+std::string whole(double value) { return fmt::to_string(std::llround(value)); }
+std::string rate(double value) { return value >= 100 ? whole(value) : fmt::format("{:.3g}", value); }
 
 struct Measure {
   std::string_view heading;
@@ -81,11 +80,12 @@ std::string rank_table(const Ranks& ranks, bool with_nodes, std::size_t width) {
   for (const auto& measure : kMeasures) rows.front().emplace_back(measure.heading);
   rows.front().emplace_back("LAST OUTPUT");
   for (const auto* rank : ranks) {
-    Row& row = rows.emplace_back(Row{concat(rank->rank, rank->straggler ? "*" : ""),
-                                     with_nodes ? clip(rank->host.substr(0, rank->host.find('.')), kLongestName) : "",
-                                     concat(rank->pid), std::string(to_string(rank->state)), clip(rank->gpu, 8)});
+    Row& row =
+        rows.emplace_back(Row{fmt::format("{}{}", rank->rank, rank->straggler ? "*" : ""),
+                              with_nodes ? clip(rank->host.substr(0, rank->host.find('.')), kLongestName) : "",
+                              fmt::to_string(rank->pid), std::string(to_string(rank->state)), clip(rank->gpu, 8)});
     for (const auto& [heading, read, show] : kMeasures) row.push_back(read(*rank) ? show(*read(*rank)) : "");
-    row.push_back(rank->silent_for ? concat(age(*rank->silent_for), ' ', rank->last_output) : "");
+    row.push_back(rank->silent_for ? fmt::format("{} {}", age(*rank->silent_for), rank->last_output) : "");
   }
   return table(rows, width);
 }
@@ -97,7 +97,7 @@ std::string summary(const Ranks& ranks, std::size_t width) {
   };
   std::string text;
   for (const auto& group : group_ranks(ranks, state_of))
-    text += clip(concat(group.text, ": ", name_ranks(group.ranks)), width) + '\n';
+    text += clip(fmt::format("{}: {}", group.text, name_ranks(group.ranks)), width) + '\n';
   std::vector<Row> rows = {{""}, {"least"}, {"median"}, {"most"}};
   for (const auto& [heading, read, show] : kMeasures) {
     std::vector<double> values;
@@ -106,12 +106,12 @@ std::string summary(const Ranks& ranks, std::size_t width) {
     }
     if (values.empty()) continue;
     std::ranges::sort(values);
-    rows[0].push_back(concat(heading == "USE" || heading == "MEM" ? "GPU-" : "", heading));
+    rows[0].push_back(fmt::format("{}{}", heading == "USE" || heading == "MEM" ? "GPU-" : "", heading));
     rows[1].push_back(show(values.front()));
     rows[2].push_back(show(values[values.size() / 2]));
     rows[3].push_back(show(values.back()));
   }
-  return concat(text, '\n', table(rows, width));
+  return fmt::format("{}\n{}", text, table(rows, width));
 }
 
 std::string command_text(const JobView& job) {
@@ -124,14 +124,14 @@ std::string command_text(const JobView& job) {
 
 std::string status_text(const JobView& job, std::size_t width) {
   const auto line = [width](std::string text) { return clip(std::move(text), width) + '\n'; };
-  auto text = line(concat("job ", job.job, ": ", command_text(job)));
-  text += line(concat(job.phase, ", up ", age(job.uptime), ", attempt ", job.attempt, ", ", job.restarts, " of ",
-                      count_of(job.max_restarts, "restart"), " used",
-                      job.world_size == 0
-                          ? ""
-                          : concat(", ", count_of(job.world_size, "rank"), " on ",
-                                   job.nodes.size() == 1 && job.node_count == 1 ? job.nodes.front().name
-                                                                                : count_of(job.node_count, "node"))));
+  auto text = line(fmt::format("job {}: {}", job.job, command_text(job)));
+  text += line(fmt::format("{}, up {}, attempt {}, {} of {} used{}", job.phase, age(job.uptime), job.attempt,
+                           job.restarts, count_of(job.max_restarts, "restart"),
+                           job.world_size == 0 ? ""
+                                               : fmt::format(", {} on {}", count_of(job.world_size, "rank"),
+                                                             job.nodes.size() == 1 && job.node_count == 1
+                                                                 ? job.nodes.front().name
+                                                                 : count_of(job.node_count, "node"))));
   if (!job.note.empty()) text += line(job.note);
   if (const auto missing = job.missing_nodes(); !missing.empty())
     text += line("no answer from node " + name_ranks(missing));
@@ -154,8 +154,8 @@ std::string status_text(const JobView& job, std::size_t width) {
 std::string job_list_text(const std::vector<JobView>& jobs, std::size_t width) {
   std::vector<Row> rows = {{"JOB", "PID", "STATE", "UP", "NODES", "RANKS", "COMMAND"}};
   for (const auto& job : jobs) {
-    rows.push_back({clip(job.job, 2 * kLongestName), concat(job.pid), job.phase, age(job.uptime),
-                    concat(job.node_count), concat(job.world_size), command_text(job)});
+    rows.push_back({clip(job.job, 2 * kLongestName), fmt::to_string(job.pid), job.phase, age(job.uptime),
+                    fmt::to_string(job.node_count), fmt::to_string(job.world_size), command_text(job)});
   }
   return table(rows, width);
 }

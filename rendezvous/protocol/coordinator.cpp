@@ -237,8 +237,9 @@ void Coordinator::gather() {
     last_call_ends_ = kNever;
     if (give_up_at_ == kNever) give_up_at_ = now_ + rules_.join_timeout;
     if (now_ >= give_up_at_) {
-      decide(Verdict::abandoned(concat("gave up after ", rules_.join_timeout, " with ", nodes_.describe_attendance(),
-                                       ". Start the other nodes, or raise join_timeout in --rdzv-conf.")));
+      decide(Verdict::abandoned(
+          fmt::format("gave up after {} with {}. Start the other nodes, or raise join_timeout in --rdzv-conf.",
+                      format_duration(rules_.join_timeout), nodes_.describe_attendance())));
     }
     return;
   }
@@ -262,7 +263,7 @@ void Coordinator::consider_growing() {
   if (here < rules_.max_nodes && now_ < last_call_ends_) return;
   auto newcomers = nodes_.available();
   std::erase_if(newcomers, [this](NodeId id) { return round_.members.contains(id); });
-  round_.change = concat(nodes_.names(newcomers), " joined");
+  round_.change = fmt::format("{} joined", nodes_.names(newcomers));
   stop_attempt({.signal = SIGTERM});
 }
 
@@ -373,11 +374,11 @@ void Coordinator::replace_with_spare(NodeId id) {
   if (!nodes_.contains(id) || std::ssize(nodes_.available()) <= rules_.max_nodes) return;
   const auto until = nodes_.add_fault(id, attempt_, now_);
   if (until <= now_) return;
-  const auto text = concat(describe(nodes_.info(id)), " keeps failing first, so a spare takes its place");
+  const auto text = fmt::format("{} keeps failing first, so a spare takes its place", describe(nodes_.info(id)));
   tell_host(Notice::Level::warning, text);
   if (id == host_) return;  // It must stay to coordinate, even when it is barred for good.
   if (until == kNever) {
-    dismiss(id, Verdict::abandoned(concat(text, ", and it is excluded from the job")));
+    dismiss(id, Verdict::abandoned(fmt::format("{}, and it is excluded from the job", text)));
   } else {
     send(id, Notice{Notice::Level::warning, text});
   }
@@ -422,42 +423,46 @@ void Coordinator::announce_verdict() {
 std::string Coordinator::waiting_for(NodeId id) const {
   if (const auto until = nodes_.barred_until(id); until > now_) {
     if (until == kNever) return "this node kept failing first, and now only coordinates the job";
-    return concat("this node kept leaving or failing first, and may take part again in ", until - now_);
+    return fmt::format("this node kept leaving or failing first, and may take part again in {}",
+                       format_duration(until - now_));
   }
   if (!has_majority()) {
     const auto here = quorum_.supporters(now_);
-    return concat("waiting with ", here.size(), " of the last ", quorum_.members(),
-                  " members (here: ", nodes_.names(here),
-                  "); only a majority may go on, since the others may still be training");
+    return fmt::format(
+        "waiting with {} of the last {} members (here: {}); only a majority may go on, since the others may still be "
+        "training",
+        here.size(), quorum_.members(), nodes_.names(here));
   }
   if (succession_.defers(configurations()) && now_ >= quorum_.clear_from()) {
-    return concat("waiting with ", nodes_.describe_attendance(), " for the silent coordinator",
-                  succession_.may_have_finished(configurations()) ? ", since the job may have finished"
-                                                                  : ", or for enough nodes to go on without it");
+    return fmt::format("waiting with {} for the silent coordinator{}", nodes_.describe_attendance(),
+                       succession_.may_have_finished(configurations()) ? ", since the job may have finished"
+                                                                       : ", or for enough nodes to go on without it");
   }
-  if (phase_ == Phase::voting) return concat("waiting for ", nodes_.names(ballot_->awaited), " to answer");
+  if (phase_ == Phase::voting) return fmt::format("waiting for {} to answer", nodes_.names(ballot_->awaited));
   if (phase_ == Phase::gathering) {
     if (now_ < quorum_.clear_from()) {
-      return concat("waiting ", quorum_.clear_from() - now_,
-                    " more, until the silent nodes must have stopped their workers");
+      return fmt::format("waiting {} more, until the silent nodes must have stopped their workers",
+                         format_duration(quorum_.clear_from() - now_));
     }
     if (now_ < not_before_ && give_up_at_ == kNever) return {};  // AttemptOver has announced the delay.
-    const auto then = give_up_at_ != kNever ? concat("giving up in ", give_up_at_ - now_)
-                                            : concat("starting in ", last_call_ends_ - now_, " unless more come");
-    return concat("waiting with ", nodes_.describe_attendance(), "; ", then);
+    const auto then = give_up_at_ != kNever
+                          ? fmt::format("giving up in {}", format_duration(give_up_at_ - now_))
+                          : fmt::format("starting in {} unless more come", format_duration(last_call_ends_ - now_));
+    return fmt::format("waiting with {}; {}", nodes_.describe_attendance(), then);
   }
   if (!round_.members.contains(id)) {
     if (std::ssize(group_) >= rules_.max_nodes || !round_.finished.empty()) {
-      return concat("standing by as a spare: the job runs on ", count_of(std::ssize(group_), "node"));
+      return fmt::format("standing by as a spare: the job runs on {}", count_of(std::ssize(group_), "node"));
     }
     const bool more_may_come = last_call_ends_ != kNever;
-    return concat("joining the running job", more_may_come ? concat(" in ", last_call_ends_ - now_) : "");
+    return fmt::format("joining the running job{}",
+                       more_may_come ? fmt::format(" in {}", format_duration(last_call_ends_ - now_)) : "");
   }
   if (phase_ == Phase::opening_store)
-    return concat("waiting for ", nodes_.names({group_.front()}), " to open the store");
+    return fmt::format("waiting for {} to open the store", nodes_.names({group_.front()}));
   if (round_.busy.contains(id)) return {};
-  return concat("waiting for the workers on ", nodes_.names(round_.busy),
-                phase_ == Phase::running ? " to finish" : " to stop");
+  return fmt::format("waiting for the workers on {}{}", nodes_.names(round_.busy),
+                     phase_ == Phase::running ? " to finish" : " to stop");
 }
 
 void Coordinator::send(NodeId to, Message message) {

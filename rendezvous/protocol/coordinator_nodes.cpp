@@ -54,9 +54,12 @@ void Coordinator::on_join(LinkId link, const Join& join) {
   if (known) return;
 
   if (join.rules.max_restarts != rules_.max_restarts && !has_past) {
-    send(id, Notice{Notice::Level::warning,
-                    concat("the job has one restart budget, the coordinator's ", rules_.max_restarts,
-                           "; this node's --max-restarts ", join.rules.max_restarts, " does not apply")});
+    send(
+        id,
+        Notice{Notice::Level::warning,
+               fmt::format(
+                   "the job has one restart budget, the coordinator's {}; this node's --max-restarts {} does not apply",
+                   rules_.max_restarts, join.rules.max_restarts)});
   }
   if (!round_.members.contains(id) && (attempt_live() || !nodes_.available().contains(id))) {
     send(id, Notice{Notice::Level::waiting, waiting_for(id)});
@@ -74,7 +77,7 @@ bool Coordinator::add(LinkId link, const Join& join) {
   auto refusal = nodes_.objection(join, now_);
   if (!refusal && mismatch && mismatch->is_refused) refusal = {mismatch->text, 1};
   if (refusal) {
-    tell_host(Notice::Level::warning, concat("refused a node: ", refusal->reason));
+    tell_host(Notice::Level::warning, fmt::format("refused a node: {}", refusal->reason));
     outbox_.push_back({link, std::move(*refusal)});
     return false;
   }
@@ -153,7 +156,7 @@ void Coordinator::repeat_orders(NodeId id, const Join& join) {
     const auto rank = static_cast<std::size_t>(places_.at(id).node_rank);
     if (rank < round_.assignments.size()) send(id, Start{round_.assignments[rank]});
   } else if (!join.resumes) {
-    if (round_.change.empty()) round_.change = concat(describe(nodes_.info(id)), " had given the attempt up");
+    if (round_.change.empty()) round_.change = fmt::format("{} had given the attempt up", describe(nodes_.info(id)));
     stop_attempt({.signal = SIGTERM});
     return on_done(id, {attempt_, {.stopped = {join.last->first_rank}}});
   } else if (join.done) {
@@ -179,7 +182,7 @@ void Coordinator::on_leave(NodeId id, const Leave& leave) {
   verdict_is_urgent_ |= id == host_;
   const int signal = leave.signal;
   const NodeInfo& node = nodes_.info(id);
-  const auto what_happened = concat(describe(node), " left on ", signal_name(signal));
+  const auto what_happened = fmt::format("{} left on {}", describe(node), signal_name(signal));
   if (id == host_ && !attempt_live() && needs_news(now_)) {  // It does not speak for the job yet.
     retire(Verdict::stopped_by(signal));
     return;
@@ -218,14 +221,14 @@ void Coordinator::retire(Verdict hosts_verdict) {
 
 void Coordinator::on_withdraw(NodeId id, const std::string& reason) {
   if (round_.leavers.contains(id)) return;
-  const auto what_happened = concat(describe(nodes_.info(id)), " left, since ", reason);
+  const auto what_happened = fmt::format("{} left, since {}", describe(nodes_.info(id)), reason);
   if (id != host_) round_.leavers.emplace(id, Verdict::abandoned(what_happened));
   depart(id, what_happened);
 }
 
 void Coordinator::lose(NodeId id, const std::string& how, bool is_dead) {
   const bool was_going = round_.leavers.contains(id) || dismissed_.contains(id);
-  if (!was_going) depart(id, concat(describe(nodes_.info(id)), ' ', how), !is_dead);
+  if (!was_going) depart(id, fmt::format("{} {}", describe(nodes_.info(id)), how), !is_dead);
   round_.leavers.erase(id);
   dismissed_.erase(id);
   holders_.erase(id);
@@ -250,7 +253,7 @@ void Coordinator::depart(NodeId id, const std::string& what_happened, bool may_r
   const bool member = round_.members.contains(id);
   if (round_.finished.contains(id) && id != group_.front()) return;
   if (!rules_.replaceable && !verdict_ && (attempt_live() ? member : !may_return)) {
-    verdict_ = Verdict::abandoned(concat(what_happened, ", and the scheduler will start no replacement"));
+    verdict_ = Verdict::abandoned(fmt::format("{}, and the scheduler will start no replacement", what_happened));
   }
   if (!member) return;
   if (phase_ == Phase::opening_store) {

@@ -35,18 +35,20 @@ void CoordinatorPool::on_join(LinkId link, const std::string& job, const Join& j
   }
   if (entry == jobs_.end()) {
     if (jobs_.size() >= kMostJobs) {
-      actions_.emplace_back(Transmit{link, Refusal{concat(self_.name, " serves ", kMostJobs, " jobs already"), 1}});
+      actions_.emplace_back(
+          Transmit{link, Refusal{fmt::format("{} serves {} jobs already", self_.name, kMostJobs), 1}});
       return;
     }
     const bool has_past = !join.configurations.empty();
     Coordinator coordinator({.rules = has_past ? join.configurations.back().rules : join.rules,
-                             .identity = concat(self_.identity, '/', terms_++),
+                             .identity = fmt::format("{}/{}", self_.identity, terms_++),
                              .standalone = true,
                              .hears_from_past_by = started_ + kTimeToHearFromPast},
                             now);
     entry = jobs_.emplace(job, Job{std::move(coordinator)}).first;
     actions_.emplace_back(
-        Notice{.text = concat("job '", job, has_past ? "' is back, with " : "' begins, with ", describe(join.node))});
+        Notice{.text = fmt::format("job '{}{}{}", job, has_past ? "' is back, with " : "' begins, with ",
+                                   describe(join.node))});
   }
   entry->second.links.insert(link);
   job_of_[link] = entry;
@@ -81,12 +83,12 @@ void CoordinatorPool::forget(Jobs::iterator job) {
   const auto& [coordinator, links] = job->second;
   std::string news = "has no nodes left";
   if (coordinator.has_ended() && coordinator.verdict()) {
-    news = concat("ended with status ", coordinator.verdict()->exit_status);
+    news = fmt::format("ended with status {}", coordinator.verdict()->exit_status);
     if (const auto* latest = coordinator.configurations().latest())
       recent_verdicts_.emplace_back(latest->incarnation, *coordinator.verdict());
     if (recent_verdicts_.size() > kMostJobs) recent_verdicts_.pop_front();
   }
-  actions_.emplace_back(Notice{.text = concat("job '", job->first, "' ", news)});
+  actions_.emplace_back(Notice{.text = fmt::format("job '{}' {}", job->first, news)});
   for (const LinkId link : links) {
     job_of_.erase(link);
     actions_.emplace_back(Transmit{link, Detach{}});

@@ -33,7 +33,7 @@ void Coordinator::hear(NodeId id, bool is_new_link) {
   const bool all_others_lapsed = nodes_.size() > 1 && nodes_.lapsed().size() + 1 == nodes_.size() && is_new_link;
   if (nodes_.lapsed().contains(id) || was_cut_off || all_others_lapsed) redials_end_ = now_ + kTimeToRedial;
   if (reported_silent_.erase(id) == 0) return;
-  tell_host(Notice::Level::info, concat(describe(nodes_.info(id)), " is back"));
+  tell_host(Notice::Level::info, fmt::format("{} is back", describe(nodes_.info(id))));
 }
 
 void Coordinator::on_ping(NodeId id, const Ping& ping) {
@@ -93,8 +93,8 @@ void Coordinator::judge_silence() {
 }
 
 void Coordinator::give_up(NodeId id, bool can_go_on) {
-  const auto how = concat("was silent for ", nodes_.silence_of(id, now_));
-  const auto what_happened = concat(describe(nodes_.info(id)), ' ', how);
+  const auto how = fmt::format("was silent for {}", format_duration(nodes_.silence_of(id, now_)));
+  const auto what_happened = fmt::format("{} {}", describe(nodes_.info(id)), how);
   if (round_.busy.contains(id) && round_.outcome.success() && !round_.incomplete && !verdict_) {
     // The others may finish before the stop reaches them, so the node is only dropped once one has not.
     if (can_go_on && responsive_node_is_busy()) {
@@ -105,7 +105,7 @@ void Coordinator::give_up(NodeId id, bool can_go_on) {
       const auto* others =
           responsive_node_is_busy() ? "no node came to take its place" : "its workers' result is unknown";
       verdict_ = Verdict::abandoned(
-          concat(what_happened, ", and ", others, ". To wait longer, raise join_timeout in --rdzv-conf."));
+          fmt::format("{}, and {}. To wait longer, raise join_timeout in --rdzv-conf.", what_happened, others));
     }
   }
   send(id, Dropped{});
@@ -153,8 +153,9 @@ bool Coordinator::responsive_node_is_busy() const {
 
 void Coordinator::report_silence(NodeId id) {
   if (!nodes_.contains(id) || !round_.busy.contains(id) || !reported_silent_.insert(id).second) return;
-  tell_host(Notice::Level::warning, concat(describe(nodes_.info(id)), " has been silent for ",
-                                           nodes_.silence_of(id, now_), "; the job waits for it, and stops no worker"));
+  tell_host(Notice::Level::warning,
+            fmt::format("{} has been silent for {}; the job waits for it, and stops no worker",
+                        describe(nodes_.info(id)), format_duration(nodes_.silence_of(id, now_))));
 }
 
 }  // namespace ddp::protocol

@@ -4,7 +4,7 @@
 
 namespace ddp::protocol {
 
-std::string describe(const NodeInfo& node) { return concat(node.name, " (pid ", node.pid, ')'); }
+std::string describe(const NodeInfo& node) { return fmt::format("{} (pid {})", node.name, node.pid); }
 
 bool caused_earlier(const WorkerFailure& left, const WorkerFailure& right) {
   if (left.charge.empty() != right.charge.empty()) return right.charge.empty();
@@ -17,7 +17,7 @@ std::string describe_others(const Outcome& outcome) {
   std::vector<std::string> parts;
   const auto add = [&](std::vector<int> ranks, std::string_view of_one, std::string_view of_many) {
     if (outcome.first_failure) std::erase(ranks, outcome.first_failure->rank);
-    if (!ranks.empty()) parts.push_back(concat(name_ranks(ranks), ' ', ranks.size() == 1 ? of_one : of_many));
+    if (!ranks.empty()) parts.push_back(fmt::format("{} {}", name_ranks(ranks), ranks.size() == 1 ? of_one : of_many));
   };
   const auto* failed = outcome.first_failure ? "also failed" : "failed";
   add(outcome.failed, failed, failed);
@@ -37,15 +37,15 @@ void explain_lost_peer(Outcome& outcome) {
     return;
   }
   failure->findings.push_back(
-      {"early_exit", concat(name_ranks(outcome.finished), " left while others still needed it"),
-       concat("it exited with status 0, and rank ", failure->rank, " then reported a lost peer"),
+      {"early_exit", fmt::format("{} left while others still needed it", name_ranks(outcome.finished)),
+       fmt::format("it exited with status 0, and rank {} then reported a lost peer", failure->rank),
        "make every rank take the same number of steps; look for uneven data or an early return", true});
 }
 
 Verdict Verdict::stopped_by(int signal, std::string_view where) {
   return {.kind = Kind::stopped,
           .exit_status = ExitStatus{.signal = signal}.shell_status(),
-          .reason = concat("stopped by ", signal_name(signal), where.empty() ? "" : " on ", where),
+          .reason = fmt::format("stopped by {}{}{}", signal_name(signal), where.empty() ? "" : " on ", where),
           .signal = signal};
 }
 

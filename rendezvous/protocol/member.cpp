@@ -100,7 +100,7 @@ void Member::coordinator_crashed(TimePoint now) {
   past_.note_crash(leader_.term);
   lose_link("it closed the connection");
   if (is_bound(now_)) past_.set_leases_end(now_ + rules().longest_lease());
-  const auto what_happened = concat("the coordinator at ", leader_.place, " closed the connection");
+  const auto what_happened = fmt::format("the coordinator at {} closed the connection", leader_.place);
   if (was_served()) {
     warn_of_silence(what_happened);
   } else if (!rules().replaceable) {
@@ -152,7 +152,7 @@ void Member::receive(const Message& message, TimePoint now) {
                  [&](const Detach&) { disconnected(LinkEnd::broken, now); },
                  [&](const Dropped&) { on_dropped(); },
                  [&](const Refusal& refusal) {
-                   decide(Verdict::abandoned(concat("cannot join: ", refusal.reason), refusal.exit_status));
+                   decide(Verdict::abandoned(fmt::format("cannot join: {}", refusal.reason), refusal.exit_status));
                  },
                  [&](const End& end) { decide(end.verdict); },
                  [](const auto&) {},
@@ -171,7 +171,8 @@ void Member::on_pong(const Pong& pong) {
   suspension_ = {std::max(pong.interval, rules().ping_interval()), now_};
   if (!leader_.is_local) bound_until_ = std::max(bound_until_, now_ + pong.promise);
   const bool stands = attempt_ && !attempt_->over && pong.attempt == attempt_->assignment.attempt;
-  if (stands && warned_of_silence_) tell(Notice::Level::info, concat("the coordinator at ", leader_.place, " is back"));
+  if (stands && warned_of_silence_)
+    tell(Notice::Level::info, fmt::format("the coordinator at {} is back", leader_.place));
   if (stands && workers_run()) reminder_ = {};
   if (stands || !attempt_) warned_of_silence_ = false;
   if (end <= now_ || (attempt_ && !attempt_->done && !stands)) return;
@@ -188,7 +189,7 @@ void Member::on_pong(const Pong& pong) {
 
 void Member::on_configuration(const Configuration& configuration) {
   if (!configurations_.all().empty() && configurations_.all().front().incarnation != configuration.incarnation) {
-    end_attempt(concat("the coordinator at ", leader_.place, " has another run of the job"));
+    end_attempt(fmt::format("the coordinator at {} has another run of the job", leader_.place));
     configurations_ = {};
     last_.reset();
   }
@@ -215,7 +216,7 @@ void Member::on_start(const Start& start) {
 }
 
 void Member::on_dropped() {
-  const auto why = concat("the coordinator at ", leader_.place, " gave this node up, or stepped down");
+  const auto why = fmt::format("the coordinator at {} gave this node up, or stepped down", leader_.place);
   lose_link(why);
   release();
   if (!attempt_ || was_served() || attempt_->term == leader_.term) end_attempt(why);
@@ -227,7 +228,7 @@ void Member::disconnected(LinkEnd how, TimePoint now) {
   // Until it has answered, the coordinator may also close a link for taking too long.
   if (how == LinkEnd::closed && heartbeat_.state() == Heartbeat::State::linked) return coordinator_crashed(now);
   lose_link("the connection broke");
-  warn_of_silence(concat("the connection to the coordinator at ", leader_.place, " broke"));
+  warn_of_silence(fmt::format("the connection to the coordinator at {} broke", leader_.place));
   settle();
 }
 
@@ -431,8 +432,8 @@ void Member::advance(TimePoint now) {
     if (const auto ping = heartbeat_.advance(now_)) send(*ping);
   }
   if (now_ >= silence_warning_due()) {
-    warn_of_silence(
-        concat("the coordinator at ", leader_.place, " has been silent for ", now_ - heartbeat_.heard_at()));
+    warn_of_silence(fmt::format("the coordinator at {} has been silent for {}", leader_.place,
+                                format_duration(now_ - heartbeat_.heard_at())));
   }
   if (now_ >= held_stop_due()) change(Event::kill_wanted);
   if (now_ >= bound_until_) release();
@@ -466,21 +467,22 @@ void Member::begin_giving_up() {
 Verdict Member::reason_to_give_up() const {
   if (const auto* verdict = configurations_.verdict()) return *verdict;
   if (stage_ == Stage::applying) {
-    return Verdict::abandoned(
-        concat("could not join the job at ", endpoint_, " within ", settings_.rules.join_timeout, ": ", problem_));
+    return Verdict::abandoned(fmt::format("could not join the job at {} within {}: {}", endpoint_,
+                                          format_duration(settings_.rules.join_timeout), problem_));
   }
   const auto* own_part = attempt_ && attempt_->has_succeeded()
                              ? " This node's workers had finished, so the others' output may show the job's result."
                              : "";
   if (const auto* latest = configurations_.latest(); latest != nullptr && latest->elective) {
     return Verdict::abandoned(
-        concat("found no majority of the job's nodes to go on with, or too few for --nnodes. If the job still runs, "
-               "start this node again; if not, start every node again.",
-               own_part));
+        fmt::format("found no majority of the job's nodes to go on with, or too few for --nnodes. If the job still "
+                    "runs, start this node again; if not, start every node again.{}",
+                    own_part));
   }
-  return Verdict::abandoned(concat(
-      "lost the coordinator at ", leader_.place, ": ", problem_,
-      ". See its output: if it is gone, so is the job, and if this node was only cut off, start it again.", own_part));
+  return Verdict::abandoned(
+      fmt::format("lost the coordinator at {}: {}. See its output: if it is gone, so is the job, and if this node was "
+                  "only cut off, start it again.{}",
+                  leader_.place, problem_, own_part));
 }
 
 TimePoint Member::silence_warning_due() const {
@@ -492,9 +494,10 @@ void Member::warn_of_silence(const std::string& what_happened) {
   if (!workers_run() || warned_of_silence_) return;
   warned_of_silence_ = true;
   reminder_ = {now_ + rules().keep_alive_time(), rules().keep_alive_time()};
-  const auto limit =
-      attempt_->assignment.leased ? concat(", and pause unless it is back within ", *lease_end_ - now_) : "";
-  tell(Notice::Level::warning, concat(what_happened, "; the workers go on", limit));
+  const auto limit = attempt_->assignment.leased
+                         ? fmt::format(", and pause unless it is back within {}", format_duration(*lease_end_ - now_))
+                         : "";
+  tell(Notice::Level::warning, fmt::format("{}; the workers go on{}", what_happened, limit));
 }
 
 void Member::begin_waiting() { reminder_ = {now_ + kFirstReport, kFirstReport}; }
@@ -506,11 +509,12 @@ void Member::report_waiting() {
   const auto* latest = configurations_.latest();
   const auto wanted =
       latest != nullptr && latest->elective ? "the job's other nodes" : "the coordinator at " + endpoint_;
-  const auto limit = give_up_at_ == kNever ? "" : concat(" (giving up in ", give_up_at_ - now_, ')');
-  const auto why =
-      is_linked() ? concat("no word from the coordinator at ", leader_.place, " for ", now_ - heartbeat_.heard_at())
-                  : problem_;
-  tell(Notice::Level::waiting, concat("waiting for ", wanted, limit, ": ", why));
+  const auto limit =
+      give_up_at_ == kNever ? "" : fmt::format(" (giving up in {})", format_duration(give_up_at_ - now_));
+  const auto why = is_linked() ? fmt::format("no word from the coordinator at {} for {}", leader_.place,
+                                             format_duration(now_ - heartbeat_.heard_at()))
+                               : problem_;
+  tell(Notice::Level::waiting, fmt::format("waiting for {}{}: {}", wanted, limit, why));
 }
 
 }  // namespace ddp::protocol

@@ -16,19 +16,19 @@ constexpr std::size_t kMostNames = 6;
 constexpr std::size_t kMostConsidered = 256;
 
 std::string node_range(int min_nodes, int max_nodes) {
-  return min_nodes == max_nodes ? concat(min_nodes) : concat(min_nodes, ':', max_nodes);
+  return min_nodes == max_nodes ? fmt::to_string(min_nodes) : fmt::format("{}:{}", min_nodes, max_nodes);
 }
 
 /// `names` may be just some of the `total`.
 std::string abridged(std::vector<std::string> names, std::size_t total) {
   std::ranges::sort(names, natural_less);
-  names.resize(std::min(total, kMostNames));
-  return concat(join(names, ", "), total > kMostNames ? concat(" and ", total - kMostNames, " more") : "");
+  return list_some(std::move(names), kMostNames, total);
 }
 
 /// What faults are held against. It outlasts the launcher's process, and parts launchers that share a host by rank.
 std::string machine(const NodeInfo& node) {
-  return concat(node.name, '/', node.chosen_address, '/', node.node_rank.value_or(node.scheduler_order.value_or(-1)));
+  return fmt::format("{}/{}/{}", node.name, node.chosen_address,
+                     node.node_rank.value_or(node.scheduler_order.value_or(-1)));
 }
 
 }  // namespace
@@ -36,15 +36,15 @@ std::string machine(const NodeInfo& node) {
 std::optional<Refusal> NodeTable::objection(const Join& join, TimePoint now) const {
   const NodeInfo& node = join.node;
   if (node.workers < 1 || node.workers > kMaxWorkersPerNode) {
-    return Refusal{concat(describe(node), " has an impossible number of workers")};
+    return Refusal{fmt::format("{} has an impossible number of workers", describe(node))};
   }
   if (join.rules.min_nodes != rules_.min_nodes || join.rules.max_nodes != rules_.max_nodes) {
-    return Refusal{concat(describe(node), " has --nnodes ", node_range(join.rules.min_nodes, join.rules.max_nodes),
-                          ", but ", nodes_.empty() ? "the job" : describe(nodes_.begin()->second.info),
-                          " has --nnodes ", node_range(rules_.min_nodes, rules_.max_nodes),
-                          ". Give every node the same value.")};
+    return Refusal{fmt::format("{} has --nnodes {}, but {} has --nnodes {}. Give every node the same value.",
+                               describe(node), node_range(join.rules.min_nodes, join.rules.max_nodes),
+                               nodes_.empty() ? "the job" : describe(nodes_.begin()->second.info),
+                               node_range(rules_.min_nodes, rules_.max_nodes))};
   }
-  if (std::ssize(nodes_) >= kMaxNodes) return Refusal{concat("the job has ", kMaxNodes, " nodes already"), 1};
+  if (std::ssize(nodes_) >= kMaxNodes) return Refusal{fmt::format("the job has {} nodes already", kMaxNodes), 1};
   if (node.node_rank) {
     for (auto [entry, end] = by_node_rank_.equal_range(*node.node_rank); entry != end; ++entry) {
       const Node& holder = nodes_.at(entry->second);
@@ -53,12 +53,14 @@ std::optional<Refusal> NodeTable::objection(const Join& join, TimePoint now) con
           !available_.contains(entry->second) ||
           (!holder.info.hosts_coordinator() && now - holder.silent_since > rules_.keep_alive_interval * 3 / 2);
       if (going) continue;
-      return Refusal{concat(describe(node), " and ", describe(holder.info), " both have --node-rank ", *node.node_rank,
-                            ". Give each node its own, or leave the flag out everywhere.")};
+      return Refusal{
+          fmt::format("{} and {} both have --node-rank {}. Give each node its own, or leave the flag out everywhere.",
+                      describe(node), describe(holder.info), *node.node_rank)};
     }
   }
   if (faults_.barred_until(machine(node)) == kNever) {
-    return Refusal{concat(node.name, " is excluded from this job, because it kept leaving or failing first."), 1};
+    return Refusal{fmt::format("{} is excluded from this job, because it kept leaving or failing first.", node.name),
+                   1};
   }
   return std::nullopt;
 }
@@ -230,7 +232,8 @@ std::string NodeTable::missing() const {
   for (int place = 0; place < rules_.max_nodes; ++place) {
     if (taken.contains(place)) continue;
     const auto index = static_cast<std::size_t>(place);
-    absent.push_back(index < rules_.expected_names.size() ? rules_.expected_names[index] : concat("node rank ", place));
+    absent.push_back(index < rules_.expected_names.size() ? rules_.expected_names[index]
+                                                          : fmt::format("node rank {}", place));
   }
   return abridged(absent, absent.size());
 }
@@ -243,10 +246,10 @@ std::string NodeTable::describe_attendance() const {
   }
   const auto absent = missing_.first == here ? missing_.second : "";
   const auto wanted = rules_.min_nodes == rules_.max_nodes
-                          ? concat(rules_.min_nodes, " nodes")
-                          : concat(rules_.min_nodes, " to ", rules_.max_nodes, " nodes");
-  return concat(available_.size(), " of ", wanted, " (here: ", available_.empty() ? "none" : names(available_),
-                absent.empty() ? "" : "; missing: ", absent, ')');
+                          ? fmt::format("{} nodes", rules_.min_nodes)
+                          : fmt::format("{} to {} nodes", rules_.min_nodes, rules_.max_nodes);
+  return fmt::format("{} of {} (here: {}{}{})", available_.size(), wanted,
+                     available_.empty() ? "none" : names(available_), absent.empty() ? "" : "; missing: ", absent);
 }
 
 }  // namespace ddp::protocol

@@ -140,7 +140,7 @@ void Participant::host(TimePoint now) {
   const bool may_have_successor = rules.allows_successor();
   coordinator_.emplace(
       Coordinator::Settings{.rules = std::move(rules),
-                            .identity = concat(self_.identity, '/', terms_++),
+                            .identity = fmt::format("{}/{}", self_.identity, terms_++),
                             .hears_from_past_by = may_have_successor ? now + kTimeToHearFromPast : TimePoint::min()},
       now);
   leader_.reset();

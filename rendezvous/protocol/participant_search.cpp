@@ -135,9 +135,10 @@ void Participant::refused(LinkId link, Verdict verdict, TimePoint now) {
     for (Target& other : search_.targets())
       other.due = other.state == State::unknown && other.link == 0 ? now : other.due;
   } else if (search_goal_ == SearchGoal::warn_founder && !std::exchange(told_of_refusal_, true)) {
-    actions_.emplace_back(Notice{Notice::Level::warning,
-                                 concat("the launcher at ", settings_.endpoints.front(),
-                                        " does not let this job in, and may start a second run of it: ", reason)});
+    actions_.emplace_back(
+        Notice{Notice::Level::warning,
+               fmt::format("the launcher at {} does not let this job in, and may start a second run of it: {}",
+                           settings_.endpoints.front(), reason)});
   }
   failed(link, reason, false, now);
 }
@@ -185,7 +186,7 @@ void Participant::on_answer(Target& target, PeerStatus status, TimePoint now) {
   if (!is_self) meet(status, now);
   if (is_self || !may_follow(status, now)) {
     if (target.contact() == nullptr && !is_self)
-      member_.unreachable(concat(status.self.name, " answers, but has no job that this node could join yet"));
+      member_.unreachable(fmt::format("{} answers, but has no job that this node could join yet", status.self.name));
     actions_.emplace_back(Close{link});
     return;
   }
@@ -229,19 +230,19 @@ void Participant::meet(const PeerStatus& other, TimePoint now) {
       step_down(now);
     } else if (search_goal_ == SearchGoal::rival && is_coordinator(other)) {
       member_.abandon(
-          Verdict::abandoned(
-              concat("cannot join: this node, ", self_.name, ", and the one at ", settings_.endpoints.front(),
-                     " both coordinate, as only one with --node-rank 0 or is_host=1 may. Give each node its own rank."),
-              Refusal{}.exit_status),
+          Verdict::abandoned(fmt::format("cannot join: this node, {}, and the one at {} both coordinate, as only one "
+                                         "with --node-rank 0 or is_host=1 may. Give each node its own rank.",
+                                         self_.name, settings_.endpoints.front()),
+                             Refusal{}.exit_status),
           now);
     }
   } else if (other.incarnation != latest->incarnation) {
     // The one at the endpoint is the younger, or it would have been found.
     if (!founded_ || !other.training || !other.elective) return;
-    coordinator_->abandon(
-        Verdict::abandoned(concat("this job was already running, coordinated by ", other.self.name,
-                                  ". Start these nodes again to join it, or give them another --rdzv-id.")),
-        now);
+    coordinator_->abandon(Verdict::abandoned(fmt::format("this job was already running, coordinated by {}. Start these "
+                                                         "nodes again to join it, or give them another --rdzv-id.",
+                                                         other.self.name)),
+                          now);
   } else if (other.role == Role::leading || (other.role == Role::candidate && outranks(other, status(now)))) {
     if (!coordinator_->may_step_down(now)) return;
     referrals_ = {other.self};

@@ -5,8 +5,8 @@
 namespace ddp::protocol {
 namespace {
 
-std::string script_key(const Workload& workload) { return concat(workload.script, ' ', workload.program); }
-std::string command_key(const Workload& workload) { return concat(workload.arguments, ' ', workload.program); }
+std::string script_key(const Workload& workload) { return fmt::format("{} {}", workload.script, workload.program); }
+std::string command_key(const Workload& workload) { return fmt::format("{} {}", workload.arguments, workload.program); }
 
 }  // namespace
 
@@ -32,22 +32,25 @@ std::optional<Workloads::Mismatch> Workloads::compare(const NodeInfo& newcomer, 
     const auto* remedy = workload.names_job ? "If these are two jobs, give each its own --rdzv-id."
                                             : "If these are two jobs, give each its own --rdzv-id; if they are one, "
                                               "give every node the same.";
-    return Mismatch{concat(describe(newcomer), ' ', difference, ". ", remedy), is_refused};
+    return Mismatch{fmt::format("{} {}. {}", describe(newcomer), difference, remedy), is_refused};
   };
 
   if (!workload.user.empty() && !users_.empty() && !users_.contains(workload.user)) {
-    return mismatch(concat("belongs to the user ", workload.user, ", but the job to ", users_.begin()->first),
+    return mismatch(fmt::format("belongs to the user {}, but the job to {}", workload.user, users_.begin()->first),
                     may_be_refused);
   }
   if (!roles_.contains(newcomer.role)) return std::nullopt;
   if (!programs_.contains(workload.program)) {
-    return mismatch(concat("runs ", workload.program, ", but the job runs ", programs_.begin()->first), may_be_refused);
+    return mismatch(fmt::format("runs {}, but the job runs {}", workload.program, programs_.begin()->first),
+                    may_be_refused);
   }
   if (!scripts_.contains(script_key(workload)) && !workload.names_job && !newcomer.node_rank && scripts_.size() == 1) {
-    return mismatch(concat("gives ", workload.program, " another script than the job's other nodes do"), is_odd_spare);
+    return mismatch(fmt::format("gives {} another script than the job's other nodes do", workload.program),
+                    is_odd_spare);
   }
   if (!commands_.contains(command_key(workload)) && is_odd_spare) {
-    return mismatch(concat("gives ", workload.program, " other arguments than the job, which has all its nodes"), true);
+    return mismatch(fmt::format("gives {} other arguments than the job, which has all its nodes", workload.program),
+                    true);
   }
   return std::nullopt;
 }

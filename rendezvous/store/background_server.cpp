@@ -17,9 +17,9 @@ UniqueFd listen_or_throw(const std::string& host, std::uint16_t port) {
   try {
     if (host.empty()) return net::listen_everywhere(port);
     if (const auto address = net::Address::parse(host, port)) return net::listen_on(*address);
-    throw StoreError(concat("cannot serve a store on '", host, "': give a numeric address"));
+    throw StoreError(fmt::format("cannot serve a store on '{}': give a numeric address", host));
   } catch (const std::system_error& error) {
-    throw StoreError(concat("cannot serve a store on port ", port, ": ", error.code().message()));
+    throw StoreError(fmt::format("cannot serve a store on port {}: {}", port, error.code().message()));
   }
 }
 
@@ -39,7 +39,7 @@ struct StoreServer::Impl {
 StoreServer::StoreServer(const std::string& address, std::uint16_t port) try
     : impl_(std::make_unique<Impl>(listen_or_throw(address, port))) {
 } catch (const ThreadError& error) {
-  throw StoreError(concat("cannot serve a store: ", error.what()));
+  throw StoreError(fmt::format("cannot serve a store: {}", error.what()));
 }
 
 StoreServer::~StoreServer() {

@@ -24,13 +24,14 @@ constexpr Duration kLongestRetryDelay = 200ms;
 constexpr std::chrono::milliseconds kLongestTimeout = 24h * 365 * 100;  // Keeps deadlines from overflowing.
 
 void require_at_most(std::size_t size, std::size_t limit, std::string_view what) {
-  if (size > limit) throw std::invalid_argument(concat("store: ", what, " of ", size, " is over the limit of ", limit));
+  if (size > limit)
+    throw std::invalid_argument(fmt::format("store: {} of {} is over the limit of {}", what, size, limit));
 }
 
 /// PyTorch's client puts a slash before every key.
 std::string encode_key(std::string_view key) {
   require_at_most(key.size(), store::kMaxKeySize - 1, "a key size");
-  return store::encode_string(concat('/', key));
+  return store::encode_string(fmt::format("/{}", key));
 }
 
 std::string encode_value(std::string_view value) {
@@ -50,8 +51,7 @@ std::string encode_keys(const std::vector<std::string>& keys) {
 }
 
 std::string name_keys(const std::vector<std::string>& keys) {
-  if (keys.empty()) return "no key";
-  return concat('\'', keys.front(), '\'', keys.size() > 1 ? concat(" and ", keys.size() - 1, " more") : "");
+  return keys.empty() ? "no key" : list_some({fmt::format("'{}'", keys.front())}, 1, keys.size());
 }
 
 }  // namespace
@@ -65,7 +65,8 @@ class Store::Channel {
     std::string problem;
     for (Duration delay = 2ms; !try_connect(host, port, problem); delay = std::min(delay * 2, kLongestRetryDelay)) {
       if (Clock::now() + delay >= deadline_) {
-        throw StoreTimeout(concat("could not reach the store at ", name_, " within ", allowed_, ": ", problem));
+        throw StoreTimeout(
+            fmt::format("could not reach the store at {} within {}: {}", name_, format_duration(allowed_), problem));
       }
       std::this_thread::sleep_for(delay);
     }
@@ -81,7 +82,7 @@ class Store::Channel {
   }
 
   Channel& send(Opcode opcode, const std::string& fields = {}) {
-    if (!socket_) throw StoreError(concat("the connection to the store at ", name_, " broke in an earlier call"));
+    if (!socket_) throw StoreError(fmt::format("the connection to the store at {} broke in an earlier call", name_));
     const auto request = encode(opcode) + fields;
     for (std::string_view rest = request; !rest.empty();) {
       const ssize_t sent = ::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
@@ -108,7 +109,8 @@ class Store::Channel {
     // Whatever follows needs a round trip, even when the wait has used up all its time.
     deadline_ = std::max(deadline_, Clock::now() + std::min({cancel_timeout_, timeout_, kLongestTimeout}));
     if (!released && send(Opcode::cancel_wait).receive<char>() != store::kWaitOver) {
-      throw StoreTimeout(concat("timed out after ", waited, " waiting for ", what, " in the store at ", name_));
+      throw StoreTimeout(
+          fmt::format("timed out after {} waiting for {} in the store at {}", format_duration(waited), what, name_));
     }
     receive<char>();  // The release or, if that crossed the cancellation, the answer to that.
   }
@@ -158,16 +160,16 @@ class Store::Channel {
 
   /// Handles a send or recv that has just failed.
   void await_or_fail(short events) {
-    if (errno != EAGAIN && errno != EINTR) fail<StoreError>(concat("is gone: ", error_text(errno)));
+    if (errno != EAGAIN && errno != EINTR) fail<StoreError>(fmt::format("is gone: {}", error_text(errno)));
     if (!net::wait_until_ready(socket_.get(), events, deadline_)) {
-      fail<StoreTimeout>(concat("did not answer within ", allowed_));
+      fail<StoreTimeout>(fmt::format("did not answer within {}", format_duration(allowed_)));
     }
   }
 
   template <class Error>
   [[noreturn]] void fail(const std::string& what) {
     socket_.reset();
-    throw Error(concat("the store at ", name_, ' ', what));
+    throw Error(fmt::format("the store at {} {}", name_, what));
   }
 
   std::string name_;
@@ -262,7 +264,8 @@ std::string Store::queue_pop(std::string_view key, Timeout timeout) {
     if (channel_->send(Opcode::queue_pop, encode_key(key)).receive<std::int64_t>() > 0) {
       return channel_->receive_string();
     }
-    if (Clock::now() >= deadline) throw StoreTimeout(concat("timed out waiting for an item in the queue '", key, '\''));
+    if (Clock::now() >= deadline)
+      throw StoreTimeout(fmt::format("timed out waiting for an item in the queue '{}'", key));
   }
 }
 
@@ -273,7 +276,7 @@ std::int64_t Store::queue_length(std::string_view key) {
 void Store::barrier(std::string_view key, std::int64_t size, Timeout timeout) {
   channel_->begin(timeout)
       .send(Opcode::barrier, encode_key(key) + encode(size))
-      .await_release(concat(size, " clients at the barrier '", key, '\''));
+      .await_release(fmt::format("{} clients at the barrier '{}'", size, key));
 }
 
 std::string Store::local_address() const { return channel_->local_address(); }

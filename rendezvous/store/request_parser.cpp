@@ -34,7 +34,7 @@ constexpr std::array<std::string_view, 19> kFields = {
 };
 
 std::size_t within(std::uint64_t size, std::size_t limit, std::string_view what) {
-  if (size > limit) throw ProtocolError(concat(what, " of ", size, " is over the limit of ", limit));
+  if (size > limit) throw ProtocolError(fmt::format("{} of {} is over the limit of {}", what, size, limit));
   return size;
 }
 
@@ -64,7 +64,7 @@ bool RequestParser::read_opcode(std::string_view& input) {
     if (dialect_ != Dialect::current) {
       opcode = translate_old(code);
     } else if (code == 0 || code >= kFields.size()) {
-      throw ProtocolError(concat("unexpected opcode ", int{code}));
+      throw ProtocolError(fmt::format("unexpected opcode {}", int{code}));
     } else {
       opcode = Opcode{code};
     }
@@ -98,7 +98,7 @@ bool RequestParser::read_greeting(std::string_view& input) {
 }
 
 Opcode RequestParser::translate_old(std::uint8_t code) {
-  if (code > 11) throw ProtocolError(concat("unexpected opcode ", int{code}));
+  if (code > 11) throw ProtocolError(fmt::format("unexpected opcode {}", int{code}));
   // 8 is DELETE_KEY in 1.13 and APPEND in 2.1. 7 is DELETE_KEY in 2.1; 1.13's WATCH_KEY is not served.
   if (code == 8 && dialect_ == Dialect::old) {
     maybe_append_ = true;

@@ -46,8 +46,9 @@ std::size_t Service::serve(ClientId id, std::string_view bytes) {
     if (state_.is_waiting(id)) client.waiting_since = Clock::now();
   } catch (const StoreFull&) {
     cut_off(id, overflows_,
-            concat("its request does not fit within the store's memory limit of ", format_bytes(budget_.limit()),
-                   "; delete keys that are no longer needed, or raise --max-store-memory where ddplaunch serves it"));
+            fmt::format("its request does not fit within the store's memory limit of {}; delete keys that are no "
+                        "longer needed, or raise --max-store-memory where ddplaunch serves it",
+                        format_bytes(budget_.limit())));
   } catch (const ProtocolError& error) {
     cut_off(id, bad_requests_, error.what());
   }
@@ -70,7 +71,7 @@ void Service::charge_buffers(Client& client, std::size_t held_before, std::size_
 void Service::cut_off(ClientId id, int& times, std::string_view why) {
   if (times < kMaxTroubleReports) {
     ++times;
-    on_trouble_(concat("the store closed the connection from ", peer_of(*clients_.at(id).connection), ": ", why));
+    on_trouble_(fmt::format("the store closed the connection from {}: {}", peer_of(*clients_.at(id).connection), why));
   }
   drop(id);
 }

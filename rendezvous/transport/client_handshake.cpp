@@ -18,17 +18,18 @@ constexpr Duration kAnswerTimeout = 2s;
 
 std::string explain(ClientHandshake::Problem problem, const std::string& where, const std::string& detail) {
   switch (problem) {
-    case ClientHandshake::Problem::unroutable: return concat(where, " cannot be reached: ", detail);
+    case ClientHandshake::Problem::unroutable: return fmt::format("{} cannot be reached: {}", where, detail);
     case ClientHandshake::Problem::refused:
-      return concat(where, " refused the connection, so no ddplaunch listens at that address");
+      return fmt::format("{} refused the connection, so no ddplaunch listens at that address", where);
     case ClientHandshake::Problem::silent:
-      return concat(where, " is silent: the host is down, or a firewall drops connections to that port");
+      return fmt::format("{} is silent: the host is down, or a firewall drops connections to that port", where);
     case ClientHandshake::Problem::mute:
-      return concat(where, " accepts connections but is silent: it is not ddplaunch, or it is frozen");
-    case ClientHandshake::Problem::foreign: return concat(where, " is not ddplaunch: another program has that port");
+      return fmt::format("{} accepts connections but is silent: it is not ddplaunch, or it is frozen", where);
+    case ClientHandshake::Problem::foreign:
+      return fmt::format("{} is not ddplaunch: another program has that port", where);
     case ClientHandshake::Problem::other_job:
-      return concat(where, " serves ", detail.empty() ? "another job" : concat("the job '", detail, '\''),
-                    ", not ours: check --rdzv-id, or start our node on that host");
+      return fmt::format("{} serves {}, not ours: check --rdzv-id, or start our node on that host", where,
+                         detail.empty() ? "another job" : fmt::format("the job '{}'", detail));
   }
   return {};
 }
@@ -108,8 +109,8 @@ void ClientHandshake::on_answer(std::size_t index, const Message& answer) {
     link->trust();
     handlers.on_welcome(std::move(link), *welcome);
   } else if (welcome != nullptr) {
-    handlers.on_refusal(
-        {concat(addresses_[index].text(), " could not prove that it knows the secret. Check who listens there.")});
+    handlers.on_refusal({fmt::format("{} could not prove that it knows the secret. Check who listens there.",
+                                     addresses_[index].text())});
   } else {
     handlers.on_refusal(std::get<Refusal>(answer));
   }

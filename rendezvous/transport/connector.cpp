@@ -26,7 +26,7 @@ void look_up(io::Background& background, const std::string& host, std::function<
 
 void explain_busy_port(io::Background& background, std::uint16_t port, std::function<void(const std::string&)> done) {
   net::find_port_holder(background, port, [port, done = std::move(done)](const std::string& holder) {
-    done(concat("port ", port, " is in use by ", holder, ". Stop that process or choose another port."));
+    done(fmt::format("port {} is in use by {}. Stop that process or choose another port.", port, holder));
   });
 }
 
@@ -64,7 +64,7 @@ void Connector::on_resolved(const Call& call, const net::Resolution& resolution)
   const HostPorts& place = *place_of(call);
   const auto& addresses = resolution.addresses;
   if (addresses.empty())
-    return fail(call.link, concat("the name ", place.host, " is unresolved: ", resolution.error), false);
+    return fail(call.link, fmt::format("the name {} is unresolved: {}", place.host, resolution.error), false);
   if (&place == &endpoint_) on_loopback_ = std::ranges::all_of(addresses, &net::Address::is_loopback);
   if (call.may_found && endpoint_.hosting == Hosting::if_address_is_local &&
       std::ranges::any_of(addresses, net::is_local) && try_founding(call.link)) {
@@ -83,8 +83,8 @@ bool Connector::try_founding(LinkId link) {
   try {
     claim = listeners_.claim_endpoint();
   } catch (const std::system_error& error) {
-    refuse(link,
-           Verdict::abandoned(concat("cannot listen on port ", endpoint_.ports.front(), ": ", error.code().message())));
+    refuse(link, Verdict::abandoned(
+                     fmt::format("cannot listen on port {}: {}", endpoint_.ports.front(), error.code().message())));
     return true;
   }
   port_busy_ = claim == SharedPort::Claim::port_busy;
@@ -156,18 +156,18 @@ void Connector::claim_alternative() {
 std::string Connector::address_advice() const {
   const auto only = listeners_.endpoint() != nullptr ? listeners_.endpoint()->address() : std::nullopt;
   if (only && !only->is_loopback())
-    return concat("this node listens on ", only->host(), " alone, so the others must use that address");
+    return fmt::format("this node listens on {} alone, so the others must use that address", only->host());
   if (!on_loopback_) return {};
-  auto text = concat(endpoint_.host, net::Address::parse(endpoint_.host) ? " is" : " resolves here to",
-                     " a loopback address, which other machines cannot reach");
+  auto text = fmt::format("{}{} a loopback address, which other machines cannot reach", endpoint_.host,
+                          net::Address::parse(endpoint_.host) ? " is" : " resolves here to");
   std::vector<std::string> real;
   for (const auto& [interface, address] : net::interface_addresses()) {
     if (address.is_loopback() || address.is_link_local() || real.size() == 3) continue;
-    real.push_back(concat(net::host_and_port(address.host(), endpoint_.ports.front()), " (", interface, ')'));
+    real.push_back(fmt::format("{} ({})", net::host_and_port(address.host(), endpoint_.ports.front()), interface));
   }
   if (real.empty()) return text;
-  return concat(text, "; to them this node is ", join(real, " or "),
-                only ? ", so make that the endpoint here too" : "");
+  return fmt::format("{}; to them this node is {}{}", text, join(real, " or "),
+                     only ? ", so make that the endpoint here too" : "");
 }
 
 }  // namespace ddp::transport

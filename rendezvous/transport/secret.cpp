@@ -39,7 +39,7 @@ std::string Secret::prove(Side side, const Exchange& exchange) const {
   std::string message = side == Side::caller ? "ddplaunch caller" : "ddplaunch host";
   // With their lengths, so that no two exchanges give the same text.
   for (const auto& part : {exchange.subject, exchange.callers_nonce, exchange.hosts_nonce}) {
-    message += concat(' ', part.size(), ':', part);
+    message += fmt::format(" {}:{}", part.size(), part);
   }
   Bytes tag;
   ::crypto_auth(tag.data(), bytes_of(message), message.size(), key_.data());

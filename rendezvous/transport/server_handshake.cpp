@@ -32,11 +32,13 @@ void reply(const UniqueFd& socket, const Message& message) {
 void ServerHandshake::greet(UniqueFd socket, const Hello& hello) {
   auto link = std::make_unique<Link>(loop_, std::move(socket), Link::Handlers{}, kLongestGreeting);
   if (hello.protocol != kProtocolVersion) {
-    refuse(*link, concat(name_of(hello), " speaks protocol version ", hello.protocol, ", but ", net::host_name(),
-                         " speaks version ", kProtocolVersion, ". Install the same ddplaunch on every node."));
+    refuse(*link,
+           fmt::format(
+               "{} speaks protocol version {}, but {} speaks version {}. Install the same ddplaunch on every node.",
+               name_of(hello), hello.protocol, net::host_name(), kProtocolVersion));
   } else if (secret_.has_value() == hello.nonce.empty()) {
-    refuse(*link, concat(name_of(hello), secret_ ? " has no secret, but " : " has a secret, but ", net::host_name(),
-                         secret_ ? " wants one" : " has none", kSecretAdvice));
+    refuse(*link, fmt::format("{}{}{}{}{}", name_of(hello), secret_ ? " has no secret, but " : " has a secret, but ",
+                              net::host_name(), secret_ ? " wants one" : " has none", kSecretAdvice));
   } else if (!secret_) {
     admit(std::move(link), hello, {});
   } else {
@@ -61,7 +63,7 @@ void ServerHandshake::on_response(std::uint64_t id, const Message& message) {
     admit(std::move(caller.link), caller.hello, secret_->prove(Secret::Side::host, exchange));
   } else {
     refuse(*caller.link,
-           concat(name_of(caller.hello), " and ", net::host_name(), " have different secrets", kSecretAdvice));
+           fmt::format("{} and {} have different secrets{}", name_of(caller.hello), net::host_name(), kSecretAdvice));
   }
 }
 
@@ -85,7 +87,7 @@ void ServerHandshake::refuse(Link& link, const std::string& reason) {
   if (refusals_ == kRefusalsToldPerMinute) return;
   ++refusals_;
   const auto peer = net::peer_address(link.fd());
-  handlers_.on_trouble(concat("refused a node", peer ? " at " + peer->host() : "", ": ", reason));
+  handlers_.on_trouble(fmt::format("refused a node{}: {}", peer ? " at " + peer->host() : "", reason));
 }
 
 }  // namespace ddp::transport

@@ -20,7 +20,7 @@ constexpr Duration kTakeOverRetry = std::chrono::milliseconds(200);
 constexpr const char* kEverywhere = "*";
 
 std::string port_lock_name(const std::string& address, std::uint16_t port) {
-  return concat("ddplaunch/", port, '@', address);
+  return fmt::format("ddplaunch/{}@{}", port, address);
 }
 
 /// A listener at one address also takes the first of these names that is free, so that a job which wants all addresses
@@ -29,14 +29,14 @@ std::vector<std::string> narrow_lock_names(std::uint16_t port) {
   constexpr int kMostNarrowListeners = 16;
   std::vector<std::string> names(kMostNarrowListeners);
   for (int slot = 0; auto& name : names) {
-    name = port_lock_name(concat('#', slot), port);
+    name = port_lock_name(fmt::format("#{}", slot), port);
     ++slot;
   }
   return names;
 }
 
 AbstractName handover_name(std::uint16_t port, const std::string& job) {
-  return AbstractName(concat("ddplaunch/", port, '/', stable_hash(job)));
+  return AbstractName(fmt::format("ddplaunch/{}/{}", port, stable_hash(job)));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ void StoreHost::adopt(UniqueFd client) {
     if (!peer) return;
     if (!members_->contains(peer->host()) && !net::is_local(*peer)) {
       if (std::exchange(told_of_stranger_, true)) return;
-      on_trouble_(concat("the store refused ", peer->host(), ", which is not an address of one of the job's nodes"));
+      on_trouble_(fmt::format("the store refused {}, which is not an address of one of the job's nodes", peer->host()));
       return;
     }
   }

@@ -58,7 +58,7 @@ class Transport::Impl {
         background_(loop) {
     if (!net::Address::parse(endpoint_.host)) {
       participant_.member().unreachable(
-          concat("the name ", endpoint_.host, " is unresolved: the name server has not answered"));
+          fmt::format("the name {} is unresolved: the name server has not answered", endpoint_.host));
     }
   }
 
@@ -118,7 +118,7 @@ class Transport::Impl {
     if (error.code() == std::errc::address_in_use && store_port() != 0) {
       explain_busy_port(background_, store_port(), on_failure);
     } else {
-      on_failure(concat("cannot open the store on ", endpoint_.text(), ": ", error.code().message()));
+      on_failure(fmt::format("cannot open the store on {}: {}", endpoint_.text(), error.code().message()));
     }
     return std::nullopt;
   }

@@ -7,7 +7,7 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ddplaunch
 
 # shellcheck disable=SC2034 # Used by the scripts that source this file.
 BUILD_NEEDS=(g++:c++ cmake:cmake ninja-build:ninja libboost1.81-dev:boost/process/v2.hpp libcli11-dev:CLI/CLI.hpp
-  libspdlog-dev:spdlog/spdlog.h nlohmann-json3-dev:nlohmann/json.hpp libsodium-dev:sodium.h)
+  libfmt-dev:fmt/format.h libspdlog-dev:spdlog/spdlog.h nlohmann-json3-dev:nlohmann/json.hpp libsodium-dev:sodium.h)
 # shellcheck disable=SC2034
 BENCH_NEEDS=(mpich:mpiexec.hydra openmpi-bin:mpirun.openmpi libopenmpi-dev:mpicc.openmpi pkgconf:pkg-config)
 # shellcheck disable=SC2034

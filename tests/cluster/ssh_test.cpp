@@ -19,7 +19,8 @@ namespace {
 std::string shown(const std::vector<Host>& hosts) {
   std::vector<std::string> words;
   words.reserve(hosts.size());
-  for (const auto& host : hosts) words.push_back(host.destination + (host.slots ? concat('*', *host.slots) : ""));
+  for (const auto& host : hosts)
+    words.push_back(host.destination + (host.slots ? fmt::format("*{}", *host.slots) : ""));
   return join(words, " ");
 }
 
@@ -36,8 +37,8 @@ struct ThreeHosts {
   }
 
   void end(std::size_t host, int status, const std::string& text, bool is_cause = false) {
-    controller.receive(host, {Type::end, {concat(status), encode(FinalMessage{.text = text, .is_cause = is_cause})}},
-                       now);
+    controller.receive(
+        host, {Type::end, {fmt::to_string(status), encode(FinalMessage{.text = text, .is_cause = is_cause})}}, now);
   }
 
   /// "STATUS TEXT", if it finishes within that time.
@@ -45,7 +46,8 @@ struct ThreeHosts {
     for (const auto until = now + time; controller.next_deadline() <= until;)
       controller.advance(now = controller.next_deadline());
     for (const auto& action : controller.take_actions()) {
-      if (const auto* ending = std::get_if<Ending>(&action)) return concat(ending->status, ' ', ending->closing.text);
+      if (const auto* ending = std::get_if<Ending>(&action))
+        return fmt::format("{} {}", ending->status, ending->final_message.text);
     }
     return {};
   }
@@ -198,7 +200,7 @@ TEST_CASE("a long report is cut at the ends of its lines, and never inside a cha
     std::string report = "job failed: rank 2";
     for (int index = 0; index < lines; ++index) report += "\n    " + wide;
     const auto text =
-        abridge(ddp::concat(report, "\n    ValueError: ", wide, "\n  Cause: this."), kTerminationLogLimit);
+        abridge(fmt::format("{}\n    ValueError: {}\n  Cause: this.", report, wide), kTerminationLogLimit);
     CHECK(text.size() <= kTerminationLogLimit);
     CHECK_THAT(text, Catch::StartsWith("job failed: rank 2\n") && Catch::Contains("ValueError: \xC3\xA9") &&
                          Catch::EndsWith("\n  Cause: this.\n") && !Catch::Contains("\xC3."));

@@ -30,7 +30,8 @@ struct Watched {
       const auto concern = policy.judge(job, now);
       if (!concern) continue;
       policy.reported(*concern, job, now);
-      said.push_back(concat(concern->fatal ? "fatal" : "warning", " at ", now.time_since_epoch()));
+      said.push_back(
+          fmt::format("{} at {}", concern->fatal ? "fatal" : "warning", format_duration(now.time_since_epoch())));
       if (concern->fatal) break;
     }
     return join(said, ", ");

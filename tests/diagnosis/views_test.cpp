@@ -31,7 +31,7 @@ TEST_CASE("a thousand ranks in a thousand places fit a screen") {
   auto job = test::job_of(1000);
   for (auto& node : job.nodes) {
     for (auto& rank : node.ranks) {
-      rank.place = concat("train.py:", rank.rank);
+      rank.place = fmt::format("train.py:{}", rank.rank);
       rank.step = rank.rank % 50 == 7 ? 100 : 5000;
       rank.rate = 12.5;
       rank.gpu = "GPU-12345678-1234";

@@ -16,7 +16,7 @@ std::string framed(std::string_view input) {
   if (input.starts_with(kFrameMagic.front())) return std::string(input);
   std::string frames;
   for (const auto& line : split(input, '\n')) {
-    frames += concat(kFrameMagic, store::encode(static_cast<std::uint32_t>(line.size())), line);
+    frames += fmt::format("{}{}{}", kFrameMagic, store::encode(static_cast<std::uint32_t>(line.size())), line);
   }
   return frames;
 }

@@ -23,7 +23,7 @@ void check_counts(const std::vector<int>& counts) {
   expect(std::ranges::min(counts) >= 0, "no count is negative");
   if (counts.size() > kMostRepeated) return;
   std::string list;
-  for (const int count : counts) list += concat(list.empty() ? "" : ",", count);
+  for (const int count : counts) list += fmt::format("{}{}", list.empty() ? "" : ",", count);
   expect(launcher::expand_task_counts(list) == counts, "expanded counts expand to themselves");
 }
 

@@ -24,7 +24,7 @@ std::string unescaped(std::string_view line) {
 }
 
 void replay(std::string_view name, void (*target)(std::string_view)) {
-  const auto lines = split(read_file(concat(DDP_FUZZ_SEEDS, '/', name, ".txt")), '\n');
+  const auto lines = split(read_file(fmt::format("{}/{}.txt", DDP_FUZZ_SEEDS, name)), '\n');
   REQUIRE_FALSE(lines.empty());
   for (const auto& line : lines) {
     if (line.starts_with('#')) continue;
@@ -46,8 +46,8 @@ TEST_CASE("the fuzz targets pass on their seeds") {
 // Its seeds cannot show this here, since GCC's UBSan does not check conversions from floating point.
 TEST_CASE("a timer whose pid or signal is no int is ignored") {
   const auto parse = [](std::string_view pid, std::string_view signal) {
-    return launcher::parse_timer_request(
-        concat(R"({"scope_id": "s", "expiration_time": 1, "pid": )", pid, R"(, "signal": )", signal, '}'));
+    return launcher::parse_timer_request(fmt::format("{}{}{}{}}}", R"({"scope_id": "s", "expiration_time": 1, "pid": )",
+                                                     pid, R"(, "signal": )", signal));
   };
   CHECK(parse("2147483647", "-1").value().pid == 2147483647);
   const std::string bad = GENERATE("1e300", "-1e10", "9.5", "4294967305", "18446744073709551615", "true");

@@ -10,7 +10,6 @@
 
 using namespace ddp::launcher;
 using namespace std::chrono_literals;
-using ddp::concat;
 using Fate = Supervisor::Fate;
 
 namespace {
@@ -35,8 +34,8 @@ struct ThreeWorkers {
           ddp::Overloaded{
               [](const Packet& order) {
                 if (order.type == Packet::Type::sweep) return std::string("sweep");
-                return concat(ddp::signal_name(order.value), " to ",
-                              order.type == Packet::Type::signal_all ? "all" : concat(order.worker));
+                return fmt::format("{} to {}", ddp::signal_name(order.value),
+                                   order.type == Packet::Type::signal_all ? "all" : fmt::to_string(order.worker));
               },
               [](const Supervisor::ReportStragglers&) { return std::string("report"); },
               [](const Supervisor::Finish& end) { return std::string(end.survivors ? "give up" : "finish"); },
@@ -130,7 +129,7 @@ TEST_CASE("an excerpt keeps what a person would read") {
   CHECK(excerpt(std::string(399, 'x') + "é and more") == std::string(399, 'x') + "...");
 
   std::string with_backtrace = "Traceback (most recent call last):\n  f()\nRuntimeError: the cause\n";
-  for (int frame = 0; frame < 40; ++frame) with_backtrace += concat("frame #", frame, '\n');
+  for (int frame = 0; frame < 40; ++frame) with_backtrace += fmt::format("frame #{}\n", frame);
   CHECK_THAT(excerpt(with_backtrace), Catch::Contains("RuntimeError: the cause") && Catch::Contains("...\nframe #36"));
 }
 

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 using ddp::test::SimulatedJob;
 
 std::vector<SimulatedJob::Node*> add_nodes(SimulatedJob& job, int count) {
-  for (int index = 0; index < count; ++index) job.add(ddp::concat("node", index));
+  for (int index = 0; index < count; ++index) job.add(fmt::format("node{}", index));
   job.run_for(40s);
   return ddp::test::living(job);
 }

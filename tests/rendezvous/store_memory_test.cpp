@@ -26,7 +26,7 @@ std::string kib(std::size_t count, char letter = 'v') { return std::string(count
 /// A request with a list of keys: each `size` letters, and a number.
 std::string with_keys(Opcode opcode, int count, std::size_t size) {
   auto bytes = request(opcode, count);
-  for (int number = 0; number < count; ++number) bytes += field(concat(std::string(size, 'k'), number));
+  for (int number = 0; number < count; ++number) bytes += field(fmt::format("{}{}", std::string(size, 'k'), number));
   return bytes;
 }
 
@@ -97,7 +97,7 @@ struct SmallStore {
   void fill_to_the_brim() {
     int number = 0;
     for (const std::size_t size : {8 * kKiB, std::size_t{0}}) {
-      while (is_served(request(Opcode::set, concat(++number), std::string(size, 'v')))) REQUIRE(number < 1000);
+      while (is_served(request(Opcode::set, fmt::to_string(++number), std::string(size, 'v')))) REQUIRE(number < 1000);
     }
   }
 };
@@ -107,12 +107,12 @@ struct SmallStore {
 TEST_CASE_METHOD(SmallStore, "whoever fills the store is cut off, the others go on, and deleting makes room") {
   const auto hog = connect();
   int stored = 0;
-  while (exchange(hog, request(Opcode::set, concat("key", stored), kib(32)))) REQUIRE(++stored < 32);
+  while (exchange(hog, request(Opcode::set, fmt::format("key{}", stored), kib(32)))) REQUIRE(++stored < 32);
   CHECK(stored == 29);
   REQUIRE(troubles.size() == 1);
   CHECK_THAT(troubles[0], Contains("limit of 1 MiB") && Contains("raise --max-store-memory"));
 
-  for (int number = 0; number < stored; ++number) CHECK(has(concat("key", number), kib(32)));
+  for (int number = 0; number < stored; ++number) CHECK(has(fmt::format("key{}", number), kib(32)));
   CHECK(exchange(good, request(Opcode::num_keys)) == field(stored));
   CHECK(exchange(good, request(Opcode::set, "small", kib(16)) + request(Opcode::set, "too", kib(16))));
   CHECK(exchange(good, request(Opcode::barrier, "alone", 1)) == encode(kWaitOver));
@@ -195,7 +195,8 @@ TEST_CASE_METHOD(SmallStore, "waits and queues count until they are over") {
 }
 
 TEST_CASE_METHOD(SmallStore, "copied replies count until they are read") {
-  for (int number = 0; number < 40; ++number) REQUIRE(is_served(request(Opcode::set, concat(kib(7), number), "")));
+  for (int number = 0; number < 40; ++number)
+    REQUIRE(is_served(request(Opcode::set, fmt::format("{}{}", kib(7), number), "")));
   const auto stored = service.memory_used();
   const auto first = ask_without_reading(request(Opcode::list_keys));
   const auto second = ask_without_reading(request(Opcode::list_keys));

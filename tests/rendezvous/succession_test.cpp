@@ -18,7 +18,7 @@ namespace {
 Nodes start(SimulatedJob& job, int count) {
   Nodes nodes;
   nodes.reserve(static_cast<std::size_t>(count));
-  for (int index = 0; index < count; ++index) nodes.push_back(&job.add(ddp::concat("node", index)));
+  for (int index = 0; index < count; ++index) nodes.push_back(&job.add(fmt::format("node{}", index)));
   return nodes;
 }
 
@@ -202,7 +202,7 @@ TEST_CASE("a tally agrees with counting afresh") {
       const TimePoint until(1s * chance.below(10));
       if (dead.contains(id)) continue;
       if (present.try_emplace(id, until).second) {
-        tally.add(id, ddp::concat(id), votes_of(id), until);
+        tally.add(id, fmt::to_string(id), votes_of(id), until);
       } else if (!chance.one_in(3)) {
         tally.support(id, until);
         present[id] = std::max(present[id], until);

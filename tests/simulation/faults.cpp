@@ -51,7 +51,9 @@ void partition(SimulatedJob& job, const Machine& victim, Duration length, bool r
   for (const auto& [cut, skipped] : {std::pair{out, 0U}, {Network::Cut{out.to, out.from, rejects}, 1U}}) {
     if (ways != skipped) chance.after(length, [&job, id = job.network.cut(cut)] { job.network.heal(id); });
   }
-  if (job.trace) job.trace(concat(rejects ? "a firewall" : "a partition", " around ", victim.name, " for ", length));
+  if (job.trace)
+    job.trace(fmt::format("{} around {} for {}", rejects ? "a firewall" : "a partition", victim.name,
+                          format_duration(length)));
 }
 
 void stall_network(SimulatedJob& job, Duration length) {
@@ -62,18 +64,18 @@ void stall_network(SimulatedJob& job, Duration length) {
     }
     job.timeline.after(length, [&job, id = job.network.cut(cut)] { job.network.heal(id); });
   }
-  if (job.trace) job.trace(concat("the network stalls for ", length));
+  if (job.trace) job.trace(fmt::format("the network stalls for {}", format_duration(length)));
 }
 
 void freeze(SimulatedJob& job, SimulatedJob::Program& victim, Duration length) {
   victim.freeze();
   job.timeline.after(length, [&victim] { victim.thaw(); });
-  if (job.trace) job.trace(concat("a program on ", victim.machine.name, " freezes for ", length));
+  if (job.trace) job.trace(fmt::format("a program on {} freezes for {}", victim.machine.name, format_duration(length)));
 }
 
 void suspend_all(SimulatedJob& job, Duration length) {
   for (auto* node : living(job)) node->suspend(length + job.timeline.up_to(1s));
-  if (job.trace) job.trace(concat("the job is suspended for ", length));
+  if (job.trace) job.trace(fmt::format("the job is suspended for {}", format_duration(length)));
 }
 
 void reset_links(SimulatedJob& job, SimulatedJob::Program& victim) {

@@ -75,7 +75,7 @@ StormReport run_harmless_faults(std::uint64_t seed, std::function<void(const std
   auto* server = form == Form::served ? &job.serve("head") : nullptr;
   const int count = chance.one_in(4) ? rules.max_nodes : rules.min_nodes;
   for (int index = 0; index < count; ++index) {
-    job.add(concat('m', (index + seed / 10) % static_cast<std::uint64_t>(count)),
+    job.add(fmt::format("m{}", (index + seed / 10) % static_cast<std::uint64_t>(count)),
             {.node_rank = form == Form::fixed_ranks ? std::optional(index) : std::nullopt});
   }
   StormReport report{.faults = 1 + chance.below(12), .owed_progress = count == rules.min_nodes};

@@ -33,15 +33,15 @@ int run_seeds(bool harmless, std::uint64_t count, std::uint64_t first) {
       total.messages += report.messages;
       owed += report.owed_progress ? 1 : 0;
     } catch (const std::exception& error) {
-      std::puts(concat("seed ", seed, ": ", error.what(), ". To see how: simulate ", harmless ? "harmless " : "",
-                       "replay ", seed)
+      std::puts(fmt::format("seed {}: {}. To see how: simulate {}replay {}", seed, error.what(),
+                            harmless ? "harmless " : "", seed)
                     .c_str());
       return 1;
     }
   }
-  std::puts(concat(count, " seeds passed: ", total.faults, " faults, ", total.groups, " groups, ",
-                   total.changes_of_coordinator, " changes of coordinator, ", total.messages, " messages; ", owed,
-                   " jobs had to finish afterwards, and did")
+  std::puts(fmt::format("{} seeds passed: {} faults, {} groups, {} changes of coordinator, {} messages; {} jobs had to "
+                        "finish afterwards, and did",
+                        count, total.faults, total.groups, total.changes_of_coordinator, total.messages, owed)
                 .c_str());
   return 0;
 }
@@ -54,8 +54,7 @@ int replay(bool harmless, std::uint64_t seed) {
 int scale(int most) {
   for (const int nodes : {most / 100, most / 10, most}) {
     const auto messages = messages_of_a_job(nodes);
-    std::puts(concat(nodes, " nodes: ", messages, " messages, ",
-                     format_number(static_cast<double>(messages) / nodes, 3), " each")
+    std::puts(fmt::format("{} nodes: {} messages, {:.3g} each", nodes, messages, static_cast<double>(messages) / nodes)
                   .c_str());
   }
   return 0;

@@ -21,7 +21,7 @@ class SimulatedJob::Server : public Program {
  public:
   Server(SimulatedJob& job, Machine& its_machine)
       : Program(job, its_machine),
-        pool_({.identity = concat("serve", job.servers_.size()), .name = machine.name}, clock()) {}
+        pool_({.identity = fmt::format("serve{}", job.servers_.size()), .name = machine.name}, clock()) {}
 
   void receive(LinkId link, const Message& message) override {
     pool_.receive(link, "job", message, clock());
@@ -78,7 +78,7 @@ void SimulatedJob::Node::receive(LinkId link, const Message& message) {
 }
 
 void SimulatedJob::Node::closed(LinkId link, LinkEnd how) {
-  if (how == LinkEnd::broken) job_.tell(*this, concat("finds ", link, " reset"));
+  if (how == LinkEnd::broken) job_.tell(*this, fmt::format("finds {} reset", link));
   participant.closed(link, how, clock());
   pump();
 }
@@ -188,7 +188,7 @@ void SimulatedJob::Node::perform(const Member::Action& action) {
                    Referee::require(!running, "a launcher ended before its workers");
                    verdict = end.verdict;
                    listens = false;
-                   job_.tell(*this, concat("ends with ", end.verdict.exit_status, ' ', end.verdict.reason));
+                   job_.tell(*this, fmt::format("ends with {} {}", end.verdict.exit_status, end.verdict.reason));
                  },
                  [](const auto&) {},
              },
@@ -198,8 +198,8 @@ void SimulatedJob::Node::perform(const Member::Action& action) {
 void SimulatedJob::Node::launch(const Member::Launch& launch) {
   Referee::require(!running, "workers were started twice");
   running = launch.assignment;
-  job_.tell(*this,
-            concat("starts attempt ", running->attempt, " as node ", running->node_rank, " of ", running->node_count));
+  job_.tell(*this, fmt::format("starts attempt {} as node {} of {}", running->attempt, running->node_rank,
+                               running->node_count));
   job_.referee.started(info, participant.member().configurations(), *running);
   ++launches;
   dying_ = false;
@@ -286,14 +286,14 @@ Machine& SimulatedJob::machine(const std::string& name) {
   const auto number = machines_.size();
   const double drift = habits.clock_drift * (static_cast<double>(timeline.below(3)) - 1);
   known = &machines_.emplace_back(
-      Machine{name, concat("10.0.", number / 256, '.', number % 256), 1 + drift, 1h + timeline.up_to(1000h)});
+      Machine{name, fmt::format("10.0.{}.{}", number / 256, number % 256), 1 + drift, 1h + timeline.up_to(1000h)});
   by_address_[known->address] = known;
   return *known;
 }
 
 SimulatedJob::Node& SimulatedJob::add(const std::string& name, NodeInfo info) {
   info.name = name;
-  info.identity = concat(name, '#', nodes_.size());
+  info.identity = fmt::format("{}#{}", name, nodes_.size());
   const auto listener = static_cast<std::uint16_t>(nodes_.size() + 1);
   Node& node = nodes_.emplace_back(
       *this, machine(name),
@@ -387,7 +387,7 @@ int SimulatedJob::cut_off(const std::vector<const Node*>& nodes) {
 }
 
 void SimulatedJob::transmit(Program& from, const Transmit& transmit) {
-  if (trace) tell(from, concat("sends on ", transmit.link, ' ', encode_frame(transmit.message).substr(8)));
+  if (trace) tell(from, fmt::format("sends on {} {}", transmit.link, encode_frame(transmit.message).substr(8)));
   network.send(from, transmit.link, transmit.message);
 }
 
@@ -400,8 +400,8 @@ void SimulatedJob::close_all(Program& program) {
 void SimulatedJob::tell(const Program& who, const std::string& what) const {
   if (!trace) return;
   const auto* node = dynamic_cast<const Node*>(&who);
-  trace(concat(format_number(to_seconds(now().time_since_epoch()), 9), ' ',
-               node != nullptr ? node->info.identity : who.machine.name, ' ', what));
+  trace(fmt::format("{:.9g} {} {}", to_seconds(now().time_since_epoch()),
+                    node != nullptr ? node->info.identity : who.machine.name, what));
 }
 
 }  // namespace ddp::test

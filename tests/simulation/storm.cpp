@@ -32,14 +32,14 @@ class Storm {
         .dies_untidily = !only_crashes_,
         .work = [this, longest_work] { return calm_ ? 5s : longest_work / 2 + chance_.up_to(longest_work / 2); },
         .listed_machines = chance_.one_in(2) ? 1U : 3U};
-    for (std::size_t index = 0; index < kMachines; ++index) job_.machine(concat('m', index));
+    for (std::size_t index = 0; index < kMachines; ++index) job_.machine(fmt::format("m{}", index));
   }
 
   StormReport run() {
     if (form_ == Form::served) server_ = &job_.serve("m0");
     const auto first = static_cast<std::size_t>(rules_.max_nodes) + (rules_.allows_successor() ? chance_.below(2) : 0);
     for (std::size_t index = 0; index < first; ++index) {
-      start(concat('m', index + (server_ != nullptr ? 1 : 0)), static_cast<int>(index));
+      start(fmt::format("m{}", index + (server_ != nullptr ? 1 : 0)), static_cast<int>(index));
     }
     job_.run_for(chance_.up_to(10s));
 
@@ -132,7 +132,7 @@ class Storm {
       // The user claims only ranks that nobody has any more.
       const auto has_rank = [&](const Node* node) { return node->info.node_rank == index && !node->told_to_leave; };
       if (form_ == Form::fixed_ranks && (index == 0 || std::ranges::any_of(living(job_), has_rank))) continue;
-      start(concat("spare", index), index);
+      start(fmt::format("spare{}", index), index);
     }
     const auto all_ended = [&] {
       return std::ranges::all_of(survivors, [](const Node* node) { return node->verdict.has_value(); });
@@ -167,7 +167,7 @@ StormReport run_storm(std::uint64_t seed, std::function<void(const std::string&)
 std::size_t messages_of_a_job(int nodes) {
   SimulatedJob job({.min_nodes = nodes - 1, .max_nodes = nodes, .max_restarts = 1});
   job.network.uses_codec = nodes <= 100;
-  for (int index = 0; index < nodes; ++index) job.add(concat("node", index));
+  for (int index = 0; index < nodes; ++index) job.add(fmt::format("node{}", index));
   job.kill(job.nodes().front());
   job.run_for(1s);
   Node& last = job.nodes().back();

@@ -59,15 +59,15 @@ int be_worker(const std::string& file, bool collectives, const Environment& envi
   Checks checks;
   if (peers.size() > 1) {
     checks = {{Check::Level::ok, "Rendezvous",
-               concat(count_of(peers.size(), "launcher"), " met, and reach the store at ",
-                      environment.get("MASTER_ADDR").value_or(""))}};
+               fmt::format("{} met, and reach the store at {}", count_of(peers.size(), "launcher"),
+                           environment.get("MASTER_ADDR").value_or(""))}};
     extend(checks, check_agreement(peers, facts));
     extend(checks, check_reach(peers, environment));
   }
   if (collectives) {
     const auto self = own_binary();
     const Environment search(
-        {{"PATH", concat(self.substr(0, self.rfind('/')), ':', environment.get("PATH").value_or(""))}});
+        {{"PATH", fmt::format("{}:{}", self.substr(0, self.rfind('/')), environment.get("PATH").value_or(""))}});
     extend(checks, check_collectives(peers, environment, self, find_on_path("ddp-bench", search).value_or(""),
                                      gpu_count(facts)));
   }
@@ -81,7 +81,7 @@ class CheckFolder {
     try {
       folder_.make();
     } catch (const std::system_error& error) {
-      throw LaunchError(concat("cannot create ", path(), ": ", error.code().message(), "; set TMPDIR"), 1);
+      throw LaunchError(fmt::format("cannot create {}: {}; set TMPDIR", path(), error.code().message()), 1);
     }
   }
   CheckFolder(const CheckFolder&) = delete;
@@ -99,7 +99,7 @@ Checks check_job(JobSpec spec, const Checks& own, bool collectives, const Enviro
   const CheckFolder folder(environment);
   const auto file = folder.path() + "/checks";
   if (!(std::ofstream(file) << encode_checks(own) << std::flush))
-    throw LaunchError(concat("cannot write ", file, "; set TMPDIR"), 1);
+    throw LaunchError(fmt::format("cannot write {}; set TMPDIR", file), 1);
   spec.program = {.name = "doctor", .executable = own_binary(), .command = {"ddplaunch", "doctor", kAsWorker, file}};
   if (collectives) spec.program.command.emplace_back(kCollectives);
   spec.workers = {WorkerCount::Rule::fixed};
@@ -136,7 +136,7 @@ int run_doctor(std::vector<std::string> arguments, const Environment& environmen
   auto checks = check_node(environment);
   auto shown = checks;
   if (is_echo) std::erase_if(shown, [](const Check& check) { return check.level < Check::Level::warning; });
-  if (!shown.empty()) print(concat("Node ", printable(spec.node.name), '\n', checks_text(shown)));
+  if (!shown.empty()) print(fmt::format("Node {}\n{}", printable(spec.node.name), checks_text(shown)));
   if (spec.rules.max_nodes > 1 || collectives) {
     const auto of_job = check_job(std::move(spec), checks, collectives, environment, argv);
     if (!is_echo) print("\nJob\n" + checks_text(of_job));

@@ -20,12 +20,12 @@ std::string shell_quoted(const std::string& word) {
            std::string_view("_-+=.,:/@%").find(static_cast<char>(each)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  return concat('\'', join(split(word, '\''), R"('\'')"), '\'');
+  return fmt::format("'{}'", join(split(word, '\''), R"('\'')"));
 }
 
 std::string comment(std::string text) {
   std::ranges::replace(text, '\n', ' ');
-  return concat("# ", text, '\n');
+  return fmt::format("# {}\n", text);
 }
 
 protocol::Assignment assumed_assignment(const launcher::JobSpec& spec, int workers, const std::vector<int>& by_node) {
@@ -49,10 +49,10 @@ protocol::Assignment assumed_assignment(const launcher::JobSpec& spec, int worke
 std::string dry_run_text(const launcher::JobSpec& spec, const launcher::NodePlan& plan, const Environment& environment,
                          const std::vector<int>& by_node) {
   const auto assignment = assumed_assignment(spec, plan.workers(), by_node);
-  auto text = comment(concat(count_of(plan.workers(), "worker"), ' ', plan.binding));
+  auto text = comment(fmt::format("{} {}", count_of(plan.workers(), "worker"), plan.binding));
   if (assignment.node_count > 1 && by_node.empty()) {
     text += comment(
-        concat("Assuming that this is node ", assignment.node_rank, " of ", assignment.node_count, " equal ones."));
+        fmt::format("Assuming that this is node {} of {} equal ones.", assignment.node_rank, assignment.node_count));
   }
   if (assignment.store_port == 0) text += comment("Port 0 stands for a free one, chosen at the start.");
   text +=
@@ -61,11 +61,11 @@ std::string dry_run_text(const launcher::JobSpec& spec, const launcher::NodePlan
   for (int index = 0; index < plan.workers(); ++index) {
     const auto worker = make_worker_spec(spec, plan, assignment, index, environment);
     const auto cpus = format_ranges({worker.cpus.begin(), worker.cpus.end()});
-    text += '\n' + comment(concat("rank ", worker.rank, cpus.empty() ? "" : ", on CPUs ", cpus));
-    for (const auto& [name, value] : worker.variables) text += concat(name, '=', shell_quoted(value), " \\\n");
+    text += '\n' + comment(fmt::format("rank {}{}{}", worker.rank, cpus.empty() ? "" : ", on CPUs ", cpus));
+    for (const auto& [name, value] : worker.variables) text += fmt::format("{}={} \\\n", name, shell_quoted(value));
     std::vector<std::string> words;
     std::ranges::transform(worker.arguments, std::back_inserter(words), shell_quoted);
-    text += concat("  ", join(words, " "), '\n');
+    text += fmt::format("  {}\n", join(words, " "));
   }
   return text;
 }

@@ -31,11 +31,11 @@ constexpr Duration kTimeToEnd = std::chrono::seconds(15);
 /// It may be a pipe, as from `--hostfile <(...)`.
 std::string read_hostfile(const Setting& path) {
   const UniqueFd file(::open(path.text.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) path.reject(concat("cannot be opened: ", error_text(errno)));
+  if (!file) path.reject(fmt::format("cannot be opened: {}", error_text(errno)));
   std::string text;
   std::array<char, 4096> buffer;
   for (ssize_t size = 0; (size = ::read(file.get(), buffer.data(), buffer.size())) != 0;) {
-    if (size < 0) path.reject(concat("cannot be read: ", error_text(errno)));
+    if (size < 0) path.reject(fmt::format("cannot be read: {}", error_text(errno)));
     text.append(buffer.data(), static_cast<std::size_t>(size));
     if (text.size() > kLongestHostfile) path.reject("is too long to be a hostfile");
   }
@@ -48,7 +48,7 @@ std::vector<Host> read_hosts(const Options& options) {
   const auto list = options.get("hosts");
   const auto file = options.get("hostfile");
   if (list && file && is_flag(list) == is_flag(file))
-    throw LaunchError(concat(list->source, " and ", file->source, " both name the hosts; give one of them"));
+    throw LaunchError(fmt::format("{} and {} both name the hosts; give one of them", list->source, file->source));
   if (list && !is_flag(file)) return parse_host_list(list->text, list->source);
   return parse_hostfile(read_hostfile(*file), file->text);
 }
@@ -60,15 +60,16 @@ void reject_contradictions(const Options& options, std::size_t hosts) {
                                   {"requeue-on", "it needs srun"}}) {
     const auto setting = options.get(flag);
     if (setting && (!find_flag(flag)->is_switch() || setting->boolean()))
-      throw LaunchError(concat(setting->source, " cannot go with a list of hosts: ", why));
+      throw LaunchError(fmt::format("{} cannot go with a list of hosts: {}", setting->source, why));
   }
   if (const auto conf = options.get("rdzv-conf"); conf && contains(conf->text, "is_host"))
     conf->reject("cannot go with a list of hosts: the first in the list is the host");
   if (const auto nnodes = options.get("nnodes")) {
     for (const auto& bound : split(nnodes->text, ':')) {
       if (parse_integer<std::size_t>(trim(bound)) == hosts) continue;
-      nnodes->reject(concat("does not match the ", count_of(static_cast<long long>(hosts), "host"),
-                            " in the list; leave it out, since a job over ssh runs on exactly those"));
+      nnodes->reject(
+          fmt::format("does not match the {} in the list; leave it out, since a job over ssh runs on exactly those",
+                      count_of(static_cast<long long>(hosts), "host")));
     }
   }
 }
@@ -80,7 +81,7 @@ FlagValues common_flags(const Options& options, std::size_t hosts) {
     if (const auto setting = options.get(flag.name)) values.emplace(flag.name, setting->text);
   }
   for (const char* name : {"hosts", "hostfile", "forward-env", "secret-file"}) values.erase(name);
-  values["nnodes"] = concat(hosts);
+  values["nnodes"] = fmt::to_string(hosts);
   values.try_emplace("rdzv-id", random_name(12));
   if (hosts == 1) return values;
   for (const char* name : {"rdzv-endpoint", "master-addr", "master-port"}) values.erase(name);
@@ -122,7 +123,7 @@ std::vector<int> count_workers(const Options& options, const std::vector<Host>& 
     counts.push_back(overridden ? common : host.slots.value_or(common));
     if (host.max_slots && counts.back() > *host.max_slots)
       options.get("nproc-per-node")
-          ->reject(concat("is above the max_slots=", *host.max_slots, " of ", host.destination));
+          ->reject(fmt::format("is above the max_slots={} of {}", *host.max_slots, host.destination));
   }
   if (overridden && std::ranges::any_of(hosts, [&](const Host& host) { return host.slots && host.slots != common; }))
     spec.notices.push_back({Notice::Level::info, "--nproc-per-node replaces the counts in the list of hosts"});
@@ -149,11 +150,12 @@ Environment::Variables read_variables(const Options& options, const Environment&
   std::vector<std::string> chosen;
   for (const auto& item : options.get("forward-env").value_or(Setting{}).items()) {
     // The value is not repeated, since it may be a token.
-    if (contains(item.text, "=")) throw LaunchError(concat(item.source, " takes names only; export the values first"));
+    if (contains(item.text, "="))
+      throw LaunchError(fmt::format("{} takes names only; export the values first", item.source));
     if (item.text.find('*') < item.text.size() - 1) item.reject("may have a * only at its end");
     if (item.text == "DDP_SECRET") item.reject("is never sent: the job gets a fresh secret");
     if (std::ranges::none_of(environment.variables(), [&](const auto& each) { return matches(item.text, each.first); }))
-      spec.notices.push_back({Notice::Level::warning, concat(item.source, ": ", item.text, " is not set here")});
+      spec.notices.push_back({Notice::Level::warning, fmt::format("{}: {} is not set here", item.source, item.text)});
     chosen.push_back(item.text);
   }
   auto variables = variables_to_forward(environment, chosen);
@@ -170,14 +172,14 @@ std::string current_folder(const Environment& environment) {
   if (const auto named = environment.get("PWD"); named && named->starts_with('/') && fs::equivalent(*named, ".", error))
     return *named;
   const auto path = fs::current_path(error);
-  if (error) throw LaunchError(concat("cannot tell the current folder: ", error.message()), 1);
+  if (error) throw LaunchError(fmt::format("cannot tell the current folder: {}", error.message()), 1);
   return path;
 }
 
 std::string dry_run_heading(const Request& request) {
   std::vector<std::string> names;
   for (const auto& variable : request.variables) names.push_back(variable.first);
-  auto text = concat("# In ", request.folder, ", and with this terminal's ", join(names, ", "), '.');
+  auto text = fmt::format("# In {}, and with this terminal's {}.", request.folder, join(names, ", "));
   std::ranges::replace(text, '\n', ' ');
   return text + '\n';
 }

@@ -10,7 +10,7 @@ namespace ddp::cli {
 /// To stdout, at once. Returns the exit status 0, or throws LaunchError.
 inline int print(std::string_view text) {
   if ((!text.empty() && std::fwrite(&text.front(), text.size(), 1, stdout) != 1) || std::fflush(stdout) != 0)
-    throw launcher::LaunchError(concat("cannot write to stdout: ", error_text(errno)), 1);
+    throw launcher::LaunchError(fmt::format("cannot write to stdout: {}", error_text(errno)), 1);
   return 0;
 }
 

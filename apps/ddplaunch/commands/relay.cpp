@@ -19,11 +19,12 @@ using namespace launcher::ssh;
 
 JobSpec host_spec(const Request& request, const Environment& environment) {
   auto values = request.flags;
-  if (const int workers = request.workers[request.index]; workers > 0) values["nproc-per-node"] = concat(workers);
+  if (const int workers = request.workers[request.index]; workers > 0)
+    values["nproc-per-node"] = fmt::to_string(workers);
   if (request.hosts.size() > 1) {
-    values["node-rank"] = concat(request.index);
+    values["node-rank"] = fmt::to_string(request.index);
     values["master-addr"] = request.address;
-    values["master-port"] = concat(request.port);
+    values["master-port"] = fmt::to_string(request.port);
   }
   // The list of hosts decides, even where SLURM has adopted the login.
   auto spec = make_job_spec(Options(values, request.program, {}), without(environment, {"SLURM_*"}));
@@ -44,8 +45,9 @@ void require_python_environment(const Environment& environment) {
   const char* variable = environment.non_empty("VIRTUAL_ENV") ? "VIRTUAL_ENV" : "CONDA_PREFIX";
   std::error_code ignored;
   if (const auto folder = environment.non_empty(variable); folder && !std::filesystem::is_directory(*folder, ignored)) {
-    throw LaunchError(concat("the Python environment ", *folder, " (", variable, ") is not there. Put it at the same ",
-                             "path on every host, or name the hosts' interpreter in PYTHON_EXEC."),
+    throw LaunchError(fmt::format("the Python environment {} ({}) is not there. Put it at the same path on every host, "
+                                  "or name the hosts' interpreter in PYTHON_EXEC.",
+                                  *folder, variable),
                       kExitNotFound);
   }
 }
@@ -55,8 +57,8 @@ void require_python_environment(const Environment& environment) {
 int run_as_relay(const Environment& login, std::string_view version, std::span<char*> argv) {
   return run_relay(login, version, [&](const Request& request, int final_message_fd) {
     if (::chdir(request.folder.c_str()) != 0) {
-      throw LaunchError(concat("cannot enter ", request.folder, ": ", error_text(errno),
-                               ". Start from a folder that has the same path on every host."),
+      throw LaunchError(fmt::format("cannot enter {}: {}. Start from a folder that has the same path on every host.",
+                                    request.folder, error_text(errno)),
                         1);
     }
     auto forwarded = request.variables;

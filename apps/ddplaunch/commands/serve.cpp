@@ -27,9 +27,8 @@ UniqueFd listen_or_explain(const ListenPort& place) {
     return net::listen_at(place.address, place.port);
   } catch (const std::system_error& error) {
     const bool busy = error.code() == std::errc::address_in_use;
-    throw LaunchError(concat("cannot serve on port ", place.port, ": ",
-                             busy ? "it is in use by " + net::port_holder(place.port) : error.code().message(),
-                             ". Choose another address or port."),
+    throw LaunchError(fmt::format("cannot serve on port {}: {}. Choose another address or port.", place.port,
+                                  busy ? "it is in use by " + net::port_holder(place.port) : error.code().message()),
                       1);
   }
 }
@@ -58,9 +57,9 @@ int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_
   const SignalWatcher signals(loop, stop_signals, [&](int) { loop.stop(); });
   {
     const transport::Server server(loop, std::move(listening), settings, log);
-    log({.text = concat("serving jobs ", settings.secret ? "that know the secret" : "for anybody",
-                        flags.store ? ", and a c10d store for anybody," : "", " on ",
-                        address.is_wildcard() ? concat("port ", address.port()) : address.text())});
+    log({.text = fmt::format("serving jobs {}{} on {}", settings.secret ? "that know the secret" : "for anybody",
+                             flags.store ? ", and a c10d store for anybody," : "",
+                             address.is_wildcard() ? fmt::format("port {}", address.port()) : address.text())});
     if (flags.max_store_memory && !flags.store)
       log({.text = "--max-store-memory has no effect without --store: each job's store is on one of its nodes"});
     loop.run();

@@ -54,7 +54,7 @@ std::vector<Launcher> find_jobs(const std::string& wanted, const MaybeSecret& se
     }
   }
   const auto is_exact = [&](const Launcher& each) {
-    return each.outline.job == wanted || concat(each.outline.pid) == wanted;
+    return each.outline.job == wanted || fmt::to_string(each.outline.pid) == wanted;
   };
   const bool any_exact = std::ranges::any_of(found, is_exact);
   std::erase_if(
@@ -64,7 +64,8 @@ std::vector<Launcher> find_jobs(const std::string& wanted, const MaybeSecret& se
   std::set<std::string> stores;
   std::erase_if(found, [&](const Launcher& each) {
     const auto& job = each.outline;
-    return job.world_size > 0 && !stores.insert(concat(job.job, ' ', job.store_address, ' ', job.store_port)).second;
+    return job.world_size > 0 &&
+           !stores.insert(fmt::format("{} {} {}", job.job, job.store_address, job.store_port)).second;
   });
   return found;
 }
@@ -119,14 +120,14 @@ int run_status(const StatusFlags& flags, const std::optional<std::string>& secre
   }
   auto text = snapshot(launchers, flags, secret);
   if (!text) {
-    throw LaunchError(
-        concat("no job of yours", flags.job.empty() ? "" : concat(" matches '", printable(flags.job), "' and"),
-               " runs on this node. Run this on one of the job's nodes, or name a finished job's log folder."),
-        1);
+    throw LaunchError(fmt::format("no job of yours{} runs on this node. Run this on one of the job's nodes, or name a "
+                                  "finished job's log folder.",
+                                  flags.job.empty() ? "" : fmt::format(" matches '{}' and", printable(flags.job))),
+                      1);
   }
   const bool redraws = flags.watch && !flags.json && ::isatty(STDOUT_FILENO) != 0;
   for (; text; text = snapshot(launchers, flags, secret)) {
-    print(concat(redraws ? "\x1b[H\x1b[2J" : "", *text, flags.watch && !flags.json ? "\n" : ""));
+    print(fmt::format("{}{}{}", redraws ? "\x1b[H\x1b[2J" : "", *text, flags.watch && !flags.json ? "\n" : ""));
     if (!flags.watch) return 0;
     std::this_thread::sleep_for(kWatchInterval);
   }

@@ -65,9 +65,11 @@ Command serve() {
 
 }  // namespace
 
-std::string Command::title() const { return concat("ddplaunch", name.empty() ? "" : " ", name); }
+std::string Command::title() const { return fmt::format("ddplaunch{}{}", name.empty() ? "" : " ", name); }
 
-std::string Command::usage() const { return concat(title(), " [FLAGS]", operand.empty() ? "" : " ", operand); }
+std::string Command::usage() const {
+  return fmt::format("{} [FLAGS]{}{}", title(), operand.empty() ? "" : " ", operand);
+}
 
 std::vector<std::span<const Flag>> Command::groups() const {
   std::vector<std::span<const Flag>> found;
@@ -86,7 +88,7 @@ std::span<const Command> commands() {
 
 const Command& command_named(std::string_view name) {
   const auto found = std::ranges::find(commands(), name, &Command::name);
-  if (found == commands().end()) throw std::logic_error(concat("there is no command ", name));
+  if (found == commands().end()) throw std::logic_error(fmt::format("there is no command {}", name));
   return *found;
 }
 

@@ -140,11 +140,11 @@ std::vector<std::string> Flag::choices() const {
 }
 
 std::string Flag::explain_empty() const {
-  return concat("--", name, " is empty, as an unset shell variable would leave it; it takes ", value);
+  return fmt::format("--{} is empty, as an unset shell variable would leave it; it takes {}", name, value);
 }
 
 std::string Flag::variable() const {
-  auto text = concat("PET_", name);
+  auto text = fmt::format("PET_{}", name);
   std::ranges::transform(text, text.begin(), [](unsigned char each) { return each == '-' ? '_' : std::toupper(each); });
   return text;
 }

@@ -53,8 +53,9 @@ void read_preload(const Setting& setting, JobSpec& spec) {
   }
   if (spec.program.is_python_file) return;
   spec.preload.clear();
-  note_no_effect(spec, setting,
-                 concat(spec.program.name, " is ", spec.program.kind, ", and only a .py file or -m can be forked"));
+  note_no_effect(
+      spec, setting,
+      fmt::format("{} is {}, and only a .py file or -m can be forked", spec.program.name, spec.program.kind));
 }
 
 WorkerCount read_worker_count(const Setting& setting) {
@@ -120,7 +121,8 @@ void read_failure_handling(const Options& options, const Environment& environmen
   if (const auto requeue = options.get("requeue-on")) {
     const int signal = read_stop_signal(*requeue);
     const auto job = environment.non_empty("SLURM_JOB_ID");
-    if (!job) throw LaunchError(concat(requeue->source, " works only inside a SLURM job, and SLURM_JOB_ID is not set"));
+    if (!job)
+      throw LaunchError(fmt::format("{} works only inside a SLURM job, and SLURM_JOB_ID is not set", requeue->source));
     spec.requeue = {signal, *job};
     spec.stop_signals.insert(signal);
   }
@@ -215,7 +217,7 @@ void read_output(const Options& options, const Environment& environment, JobSpec
     output.duplicate_filters[stream] = read_filters(filters->text);
     if (output.tee.by_local_rank.empty() && !output.tee.has(0, stream)) {
       spec.notices.push_back(
-          {Notice::Level::warning, concat(filters->source, " has no effect without --tee for that stream")});
+          {Notice::Level::warning, fmt::format("{} has no effect without --tee for that stream", filters->source)});
     }
   }
 }

@@ -24,7 +24,7 @@ bool may_be_empty(const Flag& flag) {
 }  // namespace
 
 void Setting::reject(std::string_view why) const {
-  throw launcher::LaunchError(concat(source, ": '", text, "' ", why));
+  throw launcher::LaunchError(fmt::format("{}: '{}' {}", source, text, why));
 }
 
 Setting Setting::part(std::string_view piece) const { return {std::string(trim(piece)), source}; }
@@ -41,8 +41,8 @@ int Setting::integer(int least, int most) const {
   const auto number = parse_integer<int>(trim(text));
   if (!number || *number < least || *number > most) {
     const bool bounded = most < std::numeric_limits<int>::max();
-    reject(concat("is not a whole number ",
-                  bounded ? concat("from ", least, " to ", most) : concat("of at least ", least)));
+    reject(fmt::format("is not a whole number {}",
+                       bounded ? fmt::format("from {} to {}", least, most) : fmt::format("of at least {}", least)));
   }
   return *number;
 }
@@ -102,7 +102,7 @@ Options::Options(const std::map<std::string, std::string>& given, std::vector<st
   for (const Flag& flag : flags()) {
     Setting setting;
     if (const auto found = given.find(std::string(flag.name)); found != given.end()) {
-      setting = {found->second, concat("--", flag.name)};
+      setting = {found->second, fmt::format("--{}", flag.name)};
     } else if (flag.name != "help" && flag.name != "version") {
       setting = {environment.get(flag.variable()).value_or(""), flag.variable()};
     }
@@ -111,7 +111,7 @@ Options::Options(const std::map<std::string, std::string>& given, std::vector<st
       throw launcher::LaunchError(flag.explain_empty());
     }
     if (const auto choices = flag.choices(); !choices.empty() && std::ranges::count(choices, setting.text) == 0) {
-      setting.reject(concat("is not one of ", join(choices, ", ")));
+      setting.reject(fmt::format("is not one of {}", join(choices, ", ")));
     }
     settings_.emplace(flag.name, std::move(setting));
   }

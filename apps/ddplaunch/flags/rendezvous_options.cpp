@@ -93,17 +93,17 @@ class RendezvousReader {
     spec_.scheduler = step_->scheduler;
     if (nnodes && step_->task_count < rules.min_nodes) {  // The job spans several steps.
       if (!options_.get("rdzv-endpoint") && !options_.get("master-addr")) {
-        nnodes->reject(concat("is more than this step's ", count_of(step_->task_count, "task"),
-                              "; leave the flag out, or give --rdzv-endpoint"));
+        nnodes->reject(fmt::format("is more than this step's {}; leave the flag out, or give --rdzv-endpoint",
+                                   count_of(step_->task_count, "task")));
       }
       step_.reset();
       return;
     }
     if (step_->task_count > nodes) {
       if (nnodes && spec_.workers.fixed > 1 && rules.max_nodes < step_->task_count) {
-        throw LaunchError(concat("srun started ", step_->task_count, " launchers on ", count_of(nodes, "node"),
-                                 ", and each would start ", spec_.workers.fixed,
-                                 " workers. Add --ntasks-per-node=1 to srun."));
+        throw LaunchError(fmt::format(
+            "srun started {} launchers on {}, and each would start {} workers. Add --ntasks-per-node=1 to srun.",
+            step_->task_count, count_of(nodes, "node"), spec_.workers.fixed));
       }
       spec_.scheduler->placement = step_->placement;
     }
@@ -133,7 +133,7 @@ class RendezvousReader {
       if (rank != 0) spec_.node.node_rank = rank;
     } else {
       if (rank >= rules.max_nodes)
-        setting->reject(concat("is too high for --nnodes ", rules.max_nodes, "; ranks count from 0"));
+        setting->reject(fmt::format("is too high for --nnodes {}; ranks count from 0", rules.max_nodes));
       spec_.node.node_rank = rank;
       spec_.endpoint.hosting = rank == 0 ? Hosting::always : Hosting::never;
     }
@@ -146,7 +146,7 @@ class RendezvousReader {
     for (const auto& item : setting->items()) listed.push_back(read_host_and_port(item));
     if (listed.empty()) setting->reject("names no host");
     if (listed.size() > kMostAlternatives + 1)
-      setting->reject(concat("lists more than ", kMostAlternatives + 1, " hosts; a few are enough"));
+      setting->reject(fmt::format("lists more than {} hosts; a few are enough", kMostAlternatives + 1));
     return listed;
   }
 
@@ -180,7 +180,7 @@ class RendezvousReader {
     if ((options_.is_on("standalone") || backend_ == Backend::c10d) && !options_.get("local-addr")) named.host.clear();
     if ((options_.is_on("standalone") || backend_ == Backend::c10d) && named.port.value_or(0) != 0) {
       spec_.notices.push_back(
-          {Notice::Level::info, concat("port ", *named.port, " is not used: a job of one node takes a free one")});
+          {Notice::Level::info, fmt::format("port {} is not used: a job of one node takes a free one", *named.port)});
       named.port.reset();
     }
     spec_.endpoint.host = named.host.empty() ? "127.0.0.1" : named.host;
@@ -229,7 +229,7 @@ class RendezvousReader {
   void read_job_id() {
     const auto id = options_.get("rdzv-id");
     const bool endpoint_named = options_.get("rdzv-endpoint") || options_.get("master-addr");
-    if (id && id->text.size() > kLongestJobId) id->reject(concat("is longer than ", kLongestJobId, " bytes"));
+    if (id && id->text.size() > kLongestJobId) id->reject(fmt::format("is longer than {} bytes", kLongestJobId));
     if (id && !protocol::survives_encoding(id->text)) id->reject("is not valid UTF-8");
     if (id) {
       spec_.endpoint.job = id->text;
@@ -244,7 +244,7 @@ class RendezvousReader {
     const auto equals = item.text.find('=');
     if (equals == std::string::npos) item.reject("is not of the form KEY=VALUE");
     const auto key = item.part(item.text.substr(0, equals)).text;
-    const Setting value{item.part(item.text.substr(equals + 1)).text, concat(key, " in ", item.source)};
+    const Setting value{item.part(item.text.substr(equals + 1)).text, fmt::format("{} in {}", key, item.source)};
     auto& rules = spec_.rules;
     if (key == "join_timeout" || key == "timeout") {
       if (key == "join_timeout" || !has_join_timeout_) rules.join_timeout = value.seconds();
@@ -271,8 +271,8 @@ class RendezvousReader {
       const auto guess = closest_match(key, {"join_timeout", "last_call_timeout", "close_timeout",
                                              "keep_alive_interval", "keep_alive_max_attempt", "is_host"});
       spec_.notices.push_back(
-          {Notice::Level::warning, concat(value.source, " is unknown and has no effect",
-                                          guess.empty() ? "" : concat("; did you mean ", guess, '?'))});
+          {Notice::Level::warning, fmt::format("{} is unknown and has no effect{}", value.source,
+                                               guess.empty() ? "" : fmt::format("; did you mean {}?", guess))});
     }
   }
 
@@ -297,13 +297,14 @@ HostAndPort read_host_and_port(const Setting& setting) {
     setting.reject("is not of the form HOST or HOST:PORT, with an IPv6 address in brackets");
   }
   if (rest.empty()) return {host, std::nullopt};
-  return {host, read_port({std::string(rest.substr(1)), concat("the port in ", setting.source)})};
+  return {host, read_port({std::string(rest.substr(1)), fmt::format("the port in {}", setting.source)})};
 }
 
 void read_rendezvous(const Options& options, const Environment& environment, JobSpec& spec) {
   for (const auto* flag : {"hosts", "hostfile"}) {
     if (const auto hosts = options.get(flag))
-      throw LaunchError(concat(hosts->source, " only starts jobs; run this command on each host, as with `ssh HOST`"));
+      throw LaunchError(
+          fmt::format("{} only starts jobs; run this command on each host, as with `ssh HOST`", hosts->source));
   }
   RendezvousReader(options, environment, spec).read();
 }
@@ -318,7 +319,7 @@ void adopt_secret(const Options& options, const std::optional<std::string>& vari
 }
 
 void note_no_effect(JobSpec& spec, const Setting& setting, std::string_view because) {
-  spec.notices.push_back({Notice::Level::info, concat(setting.source, " has no effect: ", because)});
+  spec.notices.push_back({Notice::Level::info, fmt::format("{} has no effect: {}", setting.source, because)});
 }
 
 }  // namespace ddp::cli

@@ -18,7 +18,7 @@ struct Offer {
 
 Offer offer_for(const Flag& flag) {
   if (const auto choices = flag.choices(); !choices.empty()) {
-    const auto list = concat('(', join(choices, " "), ')');
+    const auto list = fmt::format("({})", join(choices, " "));
     return {"-W " + join(choices, ","), list, list};
   }
   if (flag.value == "PATH" || flag.value == "FILE") return {"-f", "_files", "f"};
@@ -45,8 +45,8 @@ std::string command_names() {
 
 std::string single_quoted(std::string_view text) {
   std::string out;
-  for (const char letter : text) out += letter == '\'' ? "'\\''" : concat(letter);
-  return concat('\'', out, '\'');
+  for (const char letter : text) out += letter == '\'' ? "'\\''" : std::string{letter};
+  return fmt::format("'{}'", out);
 }
 
 constexpr std::string_view kBashStart = R"sh(# Completion of ddplaunch for bash.
@@ -130,17 +130,17 @@ std::string bash_table(const Command& command) {
   std::string table = "      takes=(\n";
   for (const Flag& flag : accepted_by(command)) {
     const auto takes = single_quoted(flag.is_switch() ? "switch" : offer_for(flag).bash);
-    table += concat("        [--", flag.name, "]=", takes,
-                    flag.letter != 0 ? concat(" [-", flag.letter, "]=", takes) : "", '\n');
+    table += fmt::format("        [--{}]={}{}\n", flag.name, takes,
+                         flag.letter != 0 ? fmt::format(" [-{}]={}", flag.letter, takes) : "");
   }
   return table + "      ) ;;\n";
 }
 
 std::string for_bash() {
   std::string script(kBashStart);
-  for (const Command& command : subcommands()) script += concat("    ", command.name, ")\n", bash_table(command));
-  return concat(script, "    *)\n      command=\n      local commands=", single_quoted(command_names()), '\n',
-                bash_table(commands().front()), kBashEnd);
+  for (const Command& command : subcommands()) script += fmt::format("    {})\n{}", command.name, bash_table(command));
+  return fmt::format("{}    *)\n      command=\n      local commands={}\n{}{}", script, single_quoted(command_names()),
+                     bash_table(commands().front()), kBashEnd);
 }
 
 std::string zsh_escaped(std::string_view text) {
@@ -155,22 +155,23 @@ std::string zsh_escaped(std::string_view text) {
 std::string zsh_arguments(const Command& command, std::string_view operands) {
   std::string call = "      _arguments -S \\\n";
   for (const Flag& flag : accepted_by(command)) {
-    const auto help = concat('[', zsh_escaped(flag.help.substr(0, flag.help.find(". "))), ']');
+    const auto help = fmt::format("[{}]", zsh_escaped(flag.help.substr(0, flag.help.find(". "))));
     const auto add = [&](const std::string& name, char attached) {
-      const auto rest =
-          flag.is_switch() ? help : concat(attached, help, ':', zsh_escaped(flag.value), ':', offer_for(flag).zsh);
-      call += concat("        ", single_quoted(concat('*', name, rest)), " \\\n");
+      const auto rest = flag.is_switch()
+                            ? help
+                            : fmt::format("{}{}:{}:{}", attached, help, zsh_escaped(flag.value), offer_for(flag).zsh);
+      call += fmt::format("        {} \\\n", single_quoted(fmt::format("*{}{}", name, rest)));
     };
-    add(concat("--", flag.name), '=');
-    if (flag.letter != 0) add(concat('-', flag.letter), '+');
+    add(fmt::format("--{}", flag.name), '=');
+    if (flag.letter != 0) add(fmt::format("-{}", flag.letter), '+');
   }
-  return concat(call, "        ", operands, " ;;\n");
+  return fmt::format("{}        {} ;;\n", call, operands);
 }
 
 std::string for_zsh() {
   std::string script = "#compdef ddplaunch\n\n_ddplaunch_program() {\n  local -a names=(\n";
   for (const Command& command : subcommands())
-    script += concat("    ", single_quoted(concat(command.name, ':', zsh_escaped(command.summary))), '\n');
+    script += fmt::format("    {}\n", single_quoted(fmt::format("{}:{}", command.name, zsh_escaped(command.summary))));
   script += R"sh(  )
   local result=1
   ((CURRENT == 2)) && _describe -t ddplaunch-commands command names && result=0
@@ -183,12 +184,13 @@ _ddplaunch() {
   case ${${words[1,CURRENT-1]}[2]} in
 )sh";
   for (const Command& command : subcommands()) {
-    script += concat("    ", command.name, ")\n      shift words\n      ((CURRENT--))\n",
-                     zsh_arguments(command, command.name == "status" ? "'::job or log folder:_files -/'" : "'*: :()'"));
+    script +=
+        fmt::format("    {})\n      shift words\n      ((CURRENT--))\n{}", command.name,
+                    zsh_arguments(command, command.name == "status" ? "'::job or log folder:_files -/'" : "'*: :()'"));
   }
-  return concat(script, "    *)\n",
-                zsh_arguments(commands().front(), "'(-)1:program:_ddplaunch_program' '(-)*::argument:_files'"),
-                R"sh(  esac
+  return fmt::format("{}    *)\n{}{}", script,
+                     zsh_arguments(commands().front(), "'(-)1:program:_ddplaunch_program' '(-)*::argument:_files'"),
+                     R"sh(  esac
 }
 
 # From a folder in fpath this file is the function's body; otherwise it was sourced.
@@ -205,10 +207,10 @@ std::string for_tcsh() {
     for (const Flag& flag : command.flags) {
       if (!names.emplace(flag.name).second || flag.is_switch()) continue;
       const auto list = offer_for(flag).tcsh;
-      values += concat(" 'n/--", flag.name, '/', list, "/' 'c/--", flag.name, "=/", list, "/'");
+      values += fmt::format(" 'n/--{}/{}/' 'c/--{}=/{}/'", flag.name, list, flag.name, list);
     }
   }
-  return concat(script, values, " 'c/--/(", join({names.begin(), names.end()}, " "), ")/' 'p/*/f/'\n");
+  return fmt::format("{}{} 'c/--/({})/' 'p/*/f/'\n", script, values, join({names.begin(), names.end()}, " "));
 }
 
 }  // namespace

@@ -51,10 +51,12 @@ under the same prefix as this page.
 
 /// "-r, --redirects".
 std::string names_of(const Flag& flag) {
-  return concat(flag.letter != 0 ? concat('-', flag.letter, ", ") : "", "--", flag.name);
+  return fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{}, ", flag.letter) : "", flag.name);
 }
 
-std::string heading_of(const Flag& flag) { return concat(names_of(flag), flag.is_switch() ? "" : " ", flag.value); }
+std::string heading_of(const Flag& flag) {
+  return fmt::format("{}{}{}", names_of(flag), flag.is_switch() ? "" : " ", flag.value);
+}
 
 std::string help_paragraph(std::string_view text, std::size_t indent = 0) {
   std::string plain(text);
@@ -63,7 +65,7 @@ std::string help_paragraph(std::string_view text, std::size_t indent = 0) {
 }
 
 std::string help_row(std::string_view heading, std::string_view text) {
-  auto row = concat("  ", heading);
+  auto row = fmt::format("  {}", heading);
   row +=
       row.size() + 2 > kHelpIndent ? '\n' + std::string(kHelpIndent, ' ') : std::string(kHelpIndent - row.size(), ' ');
   return row + help_paragraph(text, kHelpIndent);
@@ -90,15 +92,15 @@ std::string roff(std::string_view text) {
 
 std::string roff_description(const Command& command) {
   auto text = roff(command.summary) + '\n';
-  for (const auto note : command.notes) text += concat(".PP\n", roff(note), '\n');
+  for (const auto note : command.notes) text += fmt::format(".PP\n{}\n", roff(note));
   return text;
 }
 
 std::string roff_flags(std::span<const Flag> group) {
   std::string text;
   for (const Flag& flag : group) {
-    text += concat(".TP\n\\fB", roff(names_of(flag)), flag.is_switch() ? "" : " \\fI" + roff(flag.value), "\\fR\n",
-                   roff(flag.help), '\n');
+    text += fmt::format(".TP\n\\fB{}{}\\fR\n{}\n", roff(names_of(flag)),
+                        flag.is_switch() ? "" : " \\fI" + roff(flag.value), roff(flag.help));
   }
   return text;
 }
@@ -116,16 +118,16 @@ std::string markdown(std::string_view text) {
 }
 
 std::string markdown_paragraph(std::string_view text) {
-  return concat('\n', join(wrap(markdown(text), kMarkdownWidth), "\n"), '\n');
+  return fmt::format("\n{}\n", join(wrap(markdown(text), kMarkdownWidth), "\n"));
 }
 
 }  // namespace
 
 std::string help_text(std::string_view name) {
   const Command& command = command_named(name);
-  auto text = concat(help_paragraph(command.summary), "Usage: ", command.usage(), '\n');
+  auto text = fmt::format("{}Usage: {}\n", help_paragraph(command.summary), command.usage());
   for (const auto group : command.groups()) {
-    text += concat('\n', group.front().group, ":\n");
+    text += fmt::format("\n{}:\n", group.front().group);
     for (const Flag& flag : group) text += help_row(heading_of(flag), flag.help);
   }
   for (const auto note : command.notes) text += '\n' + help_paragraph(note);
@@ -134,26 +136,34 @@ std::string help_text(std::string_view name) {
     for (const Command& each : subcommands()) text += help_row(each.title(), each.summary);
   }
   if (!command.examples.empty()) text += "\nExamples:\n";
-  for (const auto example : command.examples) text += concat("  ", example, '\n');
+  for (const auto example : command.examples) text += fmt::format("  {}\n", example);
   return text;
 }
 
 std::string man_page(std::string_view version) {
   // No date, so that a build can be repeated exactly. No hyphenation, which would split flags.
-  auto text = concat(".TH DDPLAUNCH 1 \"\" \"ddplaunch ", roff(version), "\" \"User Commands\"\n.nh\n.ad l\n",
-                     ".SH NAME\nddplaunch \\- launch and supervise distributed training\n.SH SYNOPSIS\n.nf\n");
+  auto text = fmt::format(
+      ".TH DDPLAUNCH 1 \"\" \"ddplaunch {}\" \"User Commands\"\n"
+      ".nh\n"
+      ".ad l\n"
+      ".SH NAME\n"
+      "ddplaunch \\- launch and supervise distributed training\n"
+      ".SH SYNOPSIS\n"
+      ".nf\n",
+      roff(version));
   for (const Command& command : commands()) text += roff(command.usage()) + '\n';
   const Command& launcher = commands().front();
-  text += concat(".fi\n.SH DESCRIPTION\n", roff_description(launcher), ".SH OPTIONS\n");
-  for (const auto group : launcher.groups()) text += concat(".SS ", roff(group.front().group), '\n', roff_flags(group));
+  text += fmt::format(".fi\n.SH DESCRIPTION\n{}.SH OPTIONS\n", roff_description(launcher));
+  for (const auto group : launcher.groups())
+    text += fmt::format(".SS {}\n{}", roff(group.front().group), roff_flags(group));
   text += ".SH COMMANDS\n";
   for (const Command& command : subcommands())
-    text += concat(".SS ", roff(command.usage()), '\n', roff_description(command), roff_flags(command.flags));
+    text += fmt::format(".SS {}\n{}{}", roff(command.usage()), roff_description(command), roff_flags(command.flags));
   text += ".SH EXAMPLES\n.nf\n";
   for (const Command& command : commands()) {
     for (const auto example : command.examples) text += roff(example) + '\n';
   }
-  return concat(text, ".fi\n", kManPageEnd);
+  return fmt::format("{}.fi\n{}", text, kManPageEnd);
 }
 
 std::string flag_reference() {
@@ -165,16 +175,16 @@ std::string flag_reference() {
       "`ddplaunch --help` and `man ddplaunch` say the same. Variables and exit statuses have [a page of their "
       "own](environment.md).\n";
   for (const Command& command : commands()) {
-    text += concat("\n## ", command.title(), "\n\n    ", command.usage(), '\n', markdown_paragraph(command.summary));
+    text += fmt::format("\n## {}\n\n    {}\n{}", command.title(), command.usage(), markdown_paragraph(command.summary));
     for (const auto note : command.notes) text += markdown_paragraph(note);
     if (!command.examples.empty()) text += '\n';
-    for (const auto example : command.examples) text += concat("    ", example, '\n');
+    for (const auto example : command.examples) text += fmt::format("    {}\n", example);
     const auto groups = command.groups();
     for (const auto group : groups) {
-      if (groups.size() > 1) text += concat("\n### ", group.front().group, '\n');
+      if (groups.size() > 1) text += fmt::format("\n### {}\n", group.front().group);
       text += "\n| Flag | Meaning |\n|---|---|\n";
       for (const Flag& flag : group)
-        text += concat("| ", markdown(concat('`', heading_of(flag), '`')), " | ", markdown(flag.help), " |\n");
+        text += fmt::format("| {} | {} |\n", markdown(fmt::format("`{}`", heading_of(flag))), markdown(flag.help));
     }
   }
   return text;

@@ -157,8 +157,8 @@ void run_case(const Setup& setup, Group& group, const Case& test, Stream stream)
   // On another stream than the call's: the call has promised that the result is there.
   Bytes after = block.download();
 
-  const auto name = concat("operation ", static_cast<int>(test.operation), " on ", test.count, " x ",
-                           to_string(test.type), ", ", to_string(test.op), ", root ", test.root, " of ", group.size());
+  const auto name = fmt::format("operation {} on {} x {}, {}, root {} of {}", static_cast<int>(test.operation),
+                                test.count, to_string(test.type), to_string(test.op), test.root, group.size());
   const Bytes actual(after.data() + output_at, after.data() + output_at + output_bytes);
   if (const auto expected = expected_output(test, rank, group.size())) {
     expect(matches(actual, *expected, test, setup, group.size()), name);
@@ -212,7 +212,7 @@ void messages_arrive_in_order(Setup& setup) {
       message % 2 == 0 ? world.send(data.span(), last) : world.send_async(data.span(), last).wait();
     if (world.rank() != last) continue;
     message % 3 == 0 ? world.recv(data.span(), 0) : world.recv_async(data.span(), 0).wait();
-    expect(data.download() == content, concat("message ", message));
+    expect(data.download() == content, fmt::format("message {}", message));
   }
 }
 

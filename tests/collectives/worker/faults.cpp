@@ -25,7 +25,7 @@ void expect_blame(Group& world, int victim, const auto& action) {
   const auto error = expect_error<Expected>(action);
   show(error);
   expect(error.ranks() == std::vector{victim}, "the rank at fault");
-  expect(mentions(error, error.operation() + " at faults.cpp:") && mentions(error, concat("rank ", victim, " (")),
+  expect(mentions(error, error.operation() + " at faults.cpp:") && mentions(error, fmt::format("rank {} (", victim)),
          "the message names the operation and the rank");
   expect(mentions(error, "lost peer") == std::is_same_v<Expected, PeerLostError>, "only a loss says 'lost peer'");
   expect(expect_error<Expected>([&] { world.barrier(); }).ranks() == error.ranks(), "the group stays broken");

@@ -23,9 +23,9 @@ void hello(Setup& setup) {
   init().all_reduce(ranks.span(), Op::sum);
   const auto nccl = nccl_info().value_or(NcclInfo{"none", "none"});
   const auto line =
-      concat("rank=", world.rank(), " size=", world.size(), " sum=", ranks.download()[0],
-             " host=", to_string(world.backend(Memory::host)), " device=", to_string(world.backend(Memory::device)),
-             " gpu=", world.device().value_or(-1), " nccl=", nccl.version, " path=", nccl.path);
+      fmt::format("rank={} size={} sum={} host={} device={} gpu={} nccl={} path={}", world.rank(), world.size(),
+                  ranks.download()[0], to_string(world.backend(Memory::host)), to_string(world.backend(Memory::device)),
+                  world.device().value_or(-1), nccl.version, nccl.path);
   std::puts(line.c_str());
 }
 

@@ -22,7 +22,7 @@ struct Setup {
 };
 
 inline void expect(bool holds, const std::string& what, std::source_location where = std::source_location::current()) {
-  if (!holds) throw std::logic_error(concat(where.file_name(), ':', where.line(), ": wrong: ", what));
+  if (!holds) throw std::logic_error(fmt::format("{}:{}: wrong: {}", where.file_name(), where.line(), what));
 }
 
 template <class Expected>
@@ -32,7 +32,7 @@ Expected expect_error(const auto& action, std::source_location where = std::sour
   } catch (const Expected& error) {
     return error;
   }
-  throw std::logic_error(concat(where.file_name(), ':', where.line(), ": no error was thrown"));
+  throw std::logic_error(fmt::format("{}:{}: no error was thrown", where.file_name(), where.line()));
 }
 
 /// SEED ROUNDS: random calls against the reference, then every fixed case.

@@ -3,13 +3,14 @@ cmake_minimum_required(VERSION 3.25)
 project(ddp_fuzzers LANGUAGES CXX)
 
 find_package(Boost 1.81 REQUIRED)
+find_package(fmt 8.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 get_filename_component(root ../../.. ABSOLUTE)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include_directories(${root} ${root}/collectives/include)
-link_libraries(Boost::headers nlohmann_json::nlohmann_json)
+link_libraries(Boost::headers fmt::fmt-header-only nlohmann_json::nlohmann_json)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options(-O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -ffunction-sections)
 # Functions that a target never calls are dropped, and so need no further sources.
