@@ -19,19 +19,24 @@ ddp_library(
   protocol/ballot.cpp
   protocol/codec.cpp
   protocol/configuration.cpp
-  protocol/coordinator.cpp
-  protocol/coordinator_charters.cpp
-  protocol/coordinator_nodes.cpp
-  protocol/coordinator_pool.cpp
-  protocol/coordinator_silence.cpp
+  protocol/coordinator/admission.cpp
+  protocol/coordinator/attempts.cpp
+  protocol/coordinator/coordinator.cpp
+  protocol/coordinator/departures.cpp
+  protocol/coordinator/gathering.cpp
+  protocol/coordinator/job_state.cpp
+  protocol/coordinator/liveness.cpp
+  protocol/coordinator/pool.cpp
+  protocol/coordinator/voting.cpp
+  protocol/election.cpp
   protocol/fault_history.cpp
   protocol/heartbeat.cpp
   protocol/job.cpp
   protocol/local_attempt.cpp
+  protocol/local_roles.cpp
   protocol/member.cpp
   protocol/node_table.cpp
   protocol/participant.cpp
-  protocol/participant_search.cpp
   protocol/past_coordinators.cpp
   protocol/quorum.cpp
   protocol/ranking.cpp
@@ -53,5 +58,5 @@ ddp_library(
   transport/store_host.cpp
   transport/transport.cpp)
 target_link_libraries(ddp_rendezvous PUBLIC ddp_store PRIVATE nlohmann_json::nlohmann_json Sodium::sodium)
-# The simulation's tests link faulty copies in place of this.
-set_source_files_properties(protocol/coordinator_silence.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The simulation's tests link faulty copies in place of these.
+set_source_files_properties(protocol/coordinator/job_state.cpp protocol/coordinator/liveness.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -162,8 +162,8 @@ void Agent::on_signal(int signal) {
 }
 
 bool Agent::is_first_among_nodes() const {
-  return participant_.coordinates() ||
-         (!participant_.follows_a_node() && last_assignment_ && last_assignment_->node_rank == 0);
+  return participant_.roles().coordinates() ||
+         (!participant_.roles().follows_a_node() && last_assignment_ && last_assignment_->node_rank == 0);
 }
 
 void Agent::on_keeper_lost() {
@@ -273,7 +273,8 @@ void Agent::perform(const Member::Action& action) {
                    monitor_.reset();
                    verdict_ = end.verdict;
                    if (!leaving_)
-                     speaks_for_job_ = participant_.coordinates() || (member_.was_served() && is_first_among_nodes());
+                     speaks_for_job_ =
+                         participant_.roles().coordinates() || (member_.was_served() && is_first_among_nodes());
                    transport_.close_listeners();
                  },
                  [](const auto&) {},

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/io/listener.hpp"
-#include "rendezvous/protocol/coordinator_pool.hpp"
+#include "rendezvous/protocol/coordinator/pool.hpp"
 #include "rendezvous/transport/link_table.hpp"
 #include "rendezvous/transport/server_handshake.hpp"
 #include "rendezvous/transport/store_host.hpp"

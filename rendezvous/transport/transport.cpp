@@ -93,7 +93,7 @@ class Transport::Impl {
 
   std::optional<std::vector<UniqueFd>> new_liveness_sockets() {
     auto descriptors = listeners_.descriptors();
-    auto signs = std::pair(descriptors, participant_.member_links(net::kMaxDescriptors));
+    auto signs = std::pair(descriptors, participant_.roles().member_links(net::kMaxDescriptors));
     if (signs == last_signs_) return std::nullopt;
     for (const LinkId link : signs.second) descriptors.push_back(links_.fd(link));
     last_signs_ = std::move(signs);
@@ -196,7 +196,7 @@ class Transport::Impl {
   void found(LinkId id, const std::optional<net::Address>& address, std::uint16_t port) {
     is_founder_ = true;
     own_address_ = address;
-    participant_.opened_listener(address ? address->host() : "127.0.0.1", port, addresses_for_store());
+    participant_.roles().opened_listener(address ? address->host() : "127.0.0.1", port, addresses_for_store());
     tell(&Participant::founded, id);
   }
 
@@ -231,7 +231,8 @@ class Transport::Impl {
     // Behind address translation or a tunnel, others would connect to the wrong address and take this node for dead.
     const bool may_succeed = rules_.allows_successor() && !welcome.standalone && welcome.caller == own.text();
     node.listen_port = may_succeed ? listeners_.open_own(own_address_) : 0;
-    participant_.opened_listener(own_address_ ? own_address_->host() : own_host, node.listen_port, node.addresses);
+    participant_.roles().opened_listener(own_address_ ? own_address_->host() : own_host, node.listen_port,
+                                         node.addresses);
     if (may_succeed && !std::exchange(claimed_alternative_, true)) connector_.claim_alternative();
     return join;
   }
@@ -251,7 +252,8 @@ class Transport::Impl {
     // Where rank 0 is to host the store, this only finds a port, and PyTorch wants it on all addresses.
     const bool is_ours = node_.chosen_address.empty() && endpoint_.launcher_hosts_store;
     // A coordinator's store is named to each node by the address which that node has dialled.
-    const bool has_one_address = own_address_ && (!participant_.coordinates() || listeners_.are_only_at(*own_address_));
+    const bool has_one_address =
+        own_address_ && (!participant_.roles().coordinates() || listeners_.are_only_at(*own_address_));
     const bool narrow = alone() || (is_ours && has_one_address);
     return net::listen_at(narrow ? own_address_ : std::nullopt, store_port());
   }

@@ -3,7 +3,7 @@
 
 #include "base/text.hpp"
 #include "rendezvous/protocol/codec.hpp"
-#include "rendezvous/protocol/coordinator_pool.hpp"
+#include "rendezvous/protocol/coordinator/pool.hpp"
 #include "rendezvous/store/wire_format.hpp"
 #include "target.hpp"
 

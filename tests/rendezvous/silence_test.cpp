@@ -135,7 +135,7 @@ TEST_CASE("a node does not leave for --exit-barrier-timeout before the coordinat
   job.finish(*nodes[1]);
   job.run_for(2s);
   REQUIRE_FALSE(nodes[1]->verdict);
-  job.network.reset(*nodes[1], nodes[1]->participant.leader_link().value());
+  job.network.reset(*nodes[1], nodes[1]->participant.roles().leader_link().value());
   job.network.heal_all();
   job.run_for(3s);
   CHECK(nodes[1]->verdict.value().exit_status == 0);

@@ -23,11 +23,12 @@ function(plant_bug name file old new)
 endfunction()
 
 if(NOT DDP_SANITIZERS)
-  plant_bug(lease-outlasts-majority coordinator_silence.cpp "grant(id, in_charge_until(), now_)"
-            "grant(id, is_in_charge(now_) ? kNever : in_charge_until(), now_)")
-  plant_bug(lease-for-any-attempt coordinator_silence.cpp "  send(id, pong)"
-            "  if (holders_.contains(id)) { pong.attempt = holders_.at(id); pong.lease = pong.promise; } send(id, pong)")
-  plant_bug(silence-counts-as-death coordinator_silence.cpp "if (gains) return lapsed_at" "if (gains || has_majority()) return lapsed_at")
+  plant_bug(lease-outlasts-majority coordinator/job_state.cpp "grant(id, in_charge_until(), now)"
+            "grant(id, is_in_charge(now) ? kNever : in_charge_until(), now)")
+  plant_bug(lease-for-any-attempt coordinator/job_state.cpp "  send(id, pong)"
+            "  if (holders.contains(id)) { pong.attempt = holders.at(id); pong.lease = pong.promise; } send(id, pong)")
+  plant_bug(silence-counts-as-death coordinator/liveness.cpp "if (gains) return lapsed_at"
+            "if (gains || job_.has_majority()) return lapsed_at")
 endif()
 
 ddp_scenarios(test_simulation.py)

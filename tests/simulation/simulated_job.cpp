@@ -95,7 +95,7 @@ void SimulatedJob::Node::pump() {
       join->node.own_address = machine.address;
       join->node.dialled_address = dialled_.at(outgoing.link);
       join->node.listen_port = may_succeed ? listener_ : 0;
-      participant.opened_listener(machine.address, join->node.listen_port, {});
+      participant.roles().opened_listener(machine.address, join->node.listen_port, {});
       if (auto& listed = job_.listeners_[{machine.address, kEndpointPort}];
           may_succeed && &machine != &job_.machines_.front() && (listed == nullptr || !listed->listens)) {
         listed = this;
@@ -150,7 +150,7 @@ void SimulatedJob::Node::call(const Call& call) {
     const bool reached = there.is_up && job_.network.passes(machine, there) && job_.network.passes(there, machine);
     if (call.may_found && &there == &machine && job_.servers_.empty() && (is_free || owner == this)) {
       owner = this;
-      participant.opened_listener(machine.address, kEndpointPort, {});
+      participant.roles().opened_listener(machine.address, kEndpointPort, {});
       participant.founded(call.link, clock());
     } else if (job_.network.rejects(machine, there)) {
       return fail(true);
@@ -331,7 +331,7 @@ void SimulatedJob::kill(Program& program) {
   if (std::exchange(program.dead, true)) return;
   tell(program, "is killed");
   auto* node = dynamic_cast<Node*>(&program);
-  const auto held = node != nullptr ? node->participant.member_links(kHeldLinks) : std::vector<LinkId>();
+  const auto held = node != nullptr ? node->participant.roles().member_links(kHeldLinks) : std::vector<LinkId>();
   for (const LinkId link : network.links_of(program)) {
     if (std::ranges::count(held, link) != 0) continue;
     if (habits.dies_untidily && timeline.one_in(2)) network.reset(program, link);

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "rendezvous/protocol/coordinator_pool.hpp"
+#include "rendezvous/protocol/coordinator/pool.hpp"
 #include "tests/simulation/network.hpp"
 #include "tests/simulation/referee.hpp"
 

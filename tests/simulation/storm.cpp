@@ -68,7 +68,8 @@ class Storm {
     Node* node = nodes[chance_.below(nodes.size())];
     SimulatedJob::Program* victim = node;
     if (chance_.one_in(2)) {
-      const auto host = std::ranges::find_if(nodes, [](const Node* each) { return each->participant.coordinates(); });
+      const auto host =
+          std::ranges::find_if(nodes, [](const Node* each) { return each->participant.roles().coordinates(); });
       if (host != nodes.end()) victim = node = *host;
       if (server_ != nullptr) victim = server_;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rendezvous/protocol/participant.hpp"
+#include "rendezvous/protocol/local_roles.hpp"
 
 namespace ddp::protocol {
 
@@ -26,6 +26,7 @@ class CoordinatorPool {
 
  private:
   struct Job {
+    Job(const Coordinator::Settings& settings, TimePoint now) : coordinator(settings, now) {}
     Coordinator coordinator;
     std::set<LinkId> links;
   };

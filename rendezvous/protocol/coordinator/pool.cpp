@@ -1,4 +1,4 @@
-#include "rendezvous/protocol/coordinator_pool.hpp"
+#include "rendezvous/protocol/coordinator/pool.hpp"
 
 #include <algorithm>
 
@@ -40,15 +40,14 @@ void CoordinatorPool::on_join(LinkId link, const std::string& job, const Join& j
       return;
     }
     const bool has_past = !join.configurations.empty();
-    Coordinator coordinator({.rules = has_past ? join.configurations.back().rules : join.rules,
-                             .identity = fmt::format("{}/{}", self_.identity, terms_++),
-                             .standalone = true,
-                             .hears_from_past_by = started_ + kTimeToHearFromPast},
-                            now);
-    entry = jobs_.emplace(job, Job{std::move(coordinator)}).first;
+    const Coordinator::Settings settings{.rules = has_past ? join.configurations.back().rules : join.rules,
+                                         .identity = fmt::format("{}/{}", self_.identity, terms_),
+                                         .standalone = true,
+                                         .hears_from_past_by = started_ + kTimeToHearFromPast};
+    ++terms_;
+    entry = jobs_.try_emplace(job, settings, now).first;
     actions_.emplace_back(
-        Notice{.text = fmt::format("job '{}{}{}", job, has_past ? "' is back, with " : "' begins, with ",
-                                   describe(join.node))});
+        Notice{.text = fmt::format("job '{}' {}, with {}", job, has_past ? "is back" : "begins", describe(join.node))});
   }
   entry->second.links.insert(link);
   job_of_[link] = entry;
