@@ -33,10 +33,10 @@ ddp_library(
   events/reporter.cpp
   metrics/lines.cpp
   metrics/metrics_merger.cpp
-  metrics/worker_timers.cpp
   monitor/attempt_monitor.cpp
+  monitor/failure_analyzer.cpp
   monitor/gpu_monitor.cpp
-  monitor/hang_detector.cpp
+  monitor/hang_monitor.cpp
   monitor/job_poll.cpp
   monitor/nccl_ras.cpp
   monitor/node_sampler.cpp
@@ -46,6 +46,8 @@ ddp_library(
   monitor/python_probe.cpp
   monitor/rank_tracker.cpp
   monitor/report_collector.cpp
+  monitor/worker_channels.cpp
+  monitor/worker_timers.cpp
   output/async_writer.cpp
   output/bounded_writer.cpp
   output/console.cpp

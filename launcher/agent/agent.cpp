@@ -50,7 +50,6 @@ std::set<int> watched_signals(const JobSpec& spec) {
 Agent::Agent(const Context& context)
     : context_(context),
       participant_(participant_settings(context), Clock::now()),
-      network_(context.loop, context.environment),
       transport_(context.loop, participant_, context.spec.endpoint, context.spec.rules, context.spec.node,
                  {.make_welcome =
                       [this](const auto& done) {
@@ -67,10 +66,7 @@ Agent::Agent(const Context& context)
       keeper_(context.loop, context.keeper.take_socket(),
               {.on_packet = [this](const Packet& packet, const std::vector<UniqueFd>&) { on_packet(packet); },
                .on_closed = [this] { on_keeper_lost(); }}),
-      preloader_(context, keeper_),
       signals_(context.loop, watched_signals(context.spec), [this](int signal) { on_signal(signal); }),
-      timer_(context.loop),
-      killing_(context.loop),
       gpus_(context, [this](std::size_t worker, const std::string& reason) {
         if (monitor_) monitor_->on_gpu_lost(worker, reason);
       }) {
@@ -79,13 +75,15 @@ Agent::Agent(const Context& context)
 
 /// Before the loop runs, so it may look for a port's holder.
 void Agent::start_status_servers() {
-  const StatusSource source{
-      .outline = [this] { return outline(); },
-      .whole_job =
-          [this](Depth depth, const StatusSource::Done& done) {
-            monitor_ ? monitor_->job_poll().take(depth, done) : done(outline());
-          },
-      .this_node = [this](const StatusSource::Done& done) { monitor_ ? monitor_->look_here(done) : done(outline()); }};
+  const auto whole_job = [this](Depth depth, const StatusSource::Done& done) {
+    if (!monitor_) return done(outline());
+    monitor_->job_poll().take(depth, done);
+  };
+  const auto this_node = [this](const StatusSource::Done& done) {
+    if (!monitor_) return done(outline());
+    monitor_->look_here(done);
+  };
+  const StatusSource source{[this] { return outline(); }, whole_job, this_node};
   const auto secret = context_.spec.status_needs_secret ? context_.spec.endpoint.secret : std::nullopt;
   status_socket_ = serve_status(context_.loop, source, secret);
   const auto& http = context_.spec.http;
@@ -105,12 +103,12 @@ JobView Agent::outline() const {
           .command = context_.spec.program.whole_command(),
           .pid = ::getpid(),
           .uptime = to_seconds(Clock::now() - started_),
-          .phase = !monitor_                 ? "waiting"
-                   : monitor_->is_stopping() ? "stopping"
-                                             : "running",
-          .note = !monitor_               ? waiting_for_
-                  : monitor_->is_paused() ? "its workers are paused, since its lease has run out"
-                                          : monitor_->hang(),
+          .phase = !monitor_                    ? "waiting"
+                   : monitor_->state().stopping ? "stopping"
+                                                : "running",
+          .note = !monitor_                  ? waiting_for_
+                  : monitor_->state().paused ? "its workers are paused, since its lease has run out"
+                                             : monitor_->hangs().headline(),
           .attempt = assignment.attempt,
           .restarts = assignment.restarts,
           .max_restarts = assignment.max_restarts,
@@ -137,7 +135,8 @@ void Agent::on_signal(int signal) {
     while (::waitpid(-1, nullptr, WNOHANG) > 0) continue;  // As PID 1, orphans come to us.
   } else if (context_.spec.stop_signals.contains(signal)) {
     // Only keys count as "again": schedulers and wrappers often send SIGTERM twice.
-    const bool again = std::exchange(leaving_, true);
+    const bool again = leaving_;
+    leaving_ = true;
     if (!again) speaks_for_job_ = is_first_among_nodes();
     gpus_.hurry();
     if (again && signal != SIGINT && signal != SIGQUIT) return;
@@ -191,7 +190,8 @@ void Agent::on_attempt_ended(Outcome outcome) {
   keeper_.send({.type = Packet::Type::lease, .until = kNever});
   const bool may_restart =
       !leaving_ && (last_assignment_->restarts < last_assignment_->max_restarts || context_.spec.rules.max_nodes > 1);
-  monitor_->conclude(std::move(outcome), may_restart, [this](Outcome explained) {
+  monitor_->on_workers_ended();
+  monitor_->failures().explain(std::move(outcome), may_restart, [this](Outcome explained) {
     member_.workers_ended(std::move(explained), Clock::now());
     pump_soon();
   });
@@ -235,10 +235,10 @@ void Agent::perform(const Member::Action& action) {
                  [&](const Member::Lease& lease) {
                    if (!attempt_) return;
                    keeper_.send({.type = Packet::Type::lease, .until = lease.until});
-                   monitor_->set_paused(false);
+                   monitor_->hangs().set_paused(false);
                  },
                  [&](const Member::Paused&) {
-                   if (attempt_) monitor_->set_paused(true);
+                   if (attempt_) monitor_->hangs().set_paused(true);
                  },
                  [&](const OpenStore& open) { open_store(open.attempt); },
                  [&](const Member::CloseStore&) { transport_.close_store(); },
@@ -305,8 +305,8 @@ void Agent::start_attempt(const Assignment& assignment) {
     member_.send(std::move(message));
     pump_soon();
   };
-  monitor_.emplace(context_, assignment, gpus_,
-                   AttemptMonitor::Links{send, [this] { return transport_.store(); }, [this] { return outline(); }});
+  monitor_.emplace(
+      context_, assignment, gpus_, send, [this] { return transport_.store(); }, [this] { return outline(); });
   attempt_.emplace(
       context_, keeper_, preloader_, *monitor_, assignment,
       [&](const auto& done) { find_interface_variables(assignment, done); },

@@ -45,13 +45,13 @@ class Agent {
   const Context& context_;
   protocol::Participant participant_;
   protocol::Member& member_ = participant_.member();
-  NetworkSurvey network_;
+  NetworkSurvey network_{context_.loop, context_.environment};
   transport::Transport transport_;
   KeeperChannel keeper_;
-  Preloader preloader_;
+  Preloader preloader_{context_, keeper_};
   SignalWatcher signals_;
-  io::Timer timer_;
-  io::Background killing_;
+  io::Timer timer_{context_.loop};
+  io::Background killing_{context_.loop};
   GpuMonitor gpus_;
   std::unique_ptr<RequestServer> status_socket_;
   std::unique_ptr<RequestServer> http_port_;

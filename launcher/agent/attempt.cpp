@@ -30,10 +30,7 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
       supervisor_(context.plan.workers(),
                   {.grace = context.spec.shutdown_timeout,
                    .broadcast_window = context.environment.get("SLURM_JOB_ID") ? kSignalSpread : Duration::zero(),
-                   .shutdown_window = assignment.node_count > 1 ? kSignalSpread : Duration::zero()}),
-      timer_(context.loop),
-      unstarted_(context.loop),
-      process_list_(context.loop) {
+                   .shutdown_window = assignment.node_count > 1 ? kSignalSpread : Duration::zero()}) {
   for (BoundedWriter* writer : context.outputs.writers()) writer->forbid_dropping();
   const auto folder = fmt::format("attempt_{}", assignment.attempt);
   for (const auto& entry : context.spec.output.duplicate_filters) {
@@ -43,7 +40,7 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
 
   for (int index = 0; index < context.plan.workers(); ++index) {
     workers_.emplace_back(context, make_worker_spec(context.spec, context.plan, assignment, index, context.environment),
-                          assignment, monitor.tracker(index), [&monitor] { monitor.suspect(); });
+                          assignment, monitor.tracker(index), [&monitor] { monitor.hangs().suspect(); });
   }
   context.outputs.set_on_room([this] { for_each_stream(&WorkerStream::resume); });
   prepare(find_variables);
@@ -55,8 +52,9 @@ Attempt::~Attempt() {
 }
 
 void Attempt::prepare(const FindVariables& find_variables) {
-  const auto one_done = io::after_calls(4, lifetime_.guard([this] { start_workers(); }));
-  monitor_.prepare(one_done);
+  const auto one_done = io::after_calls(5, lifetime_.guard([this] { start_workers(); }));
+  monitor_.channels().open(one_done);
+  monitor_.failures().take_baseline(one_done);
   std::vector<std::string> folders;
   std::ranges::transform(workers_, std::back_inserter(folders), &Worker::folder);
   context_.logs.make_folders(std::move(folders), lifetime_.guard([this, one_done](bool made) {
@@ -75,10 +73,10 @@ void Attempt::start_workers() {
   if (!is_preparing_) return;
   is_preparing_ = false;
   // Every warm worker opens a file in the scratch folder, for the Python hook.
-  const auto type = preloader_.is_warm() && !monitor_.scratch_is_stalled() ? Type::fork_warm : Type::spawn;
+  const auto type = preloader_.is_warm() && !monitor_.channels().is_stalled() ? Type::fork_warm : Type::spawn;
   std::vector<Packet> failures;
   for (int index = 0; Worker & worker : workers_) {
-    worker.add_variables(monitor_.variables_for(index));
+    worker.add_variables(monitor_.channels().variables_for(index));
     try {
       keeper_.send({.type = type, .worker = index}, worker.prepare(filtered_logs_, has_folders_));
     } catch (const std::system_error& error) {
@@ -119,7 +117,7 @@ void Attempt::on_packet(const Packet& packet) {
       worker.exited(decode_wait_status(packet.value), now);
       worker_ended(packet.worker, decode_wait_status(packet.value));
       break;
-    case Type::paused: monitor_.suspect(); break;
+    case Type::paused: monitor_.hangs().suspect(); break;
     case Type::all_gone: supervisor_.all_gone(now); break;
     case Type::signalled: supervisor_.keeper_signalled(packet.value, now); break;
     default: break;
@@ -137,7 +135,7 @@ void Attempt::worker_ended(int index, ExitStatus status) {
     if (may_be_cause && supervisor_.awaits_cause()) blame(worker);
     schedule();
   }));
-  if (may_be_cause) monitor_.worker_failed(one_done);
+  if (may_be_cause) monitor_.failures().worker_failed(one_done);
   worker.read_error_file(one_done);
 }
 
@@ -151,7 +149,7 @@ void Attempt::blame(const Worker& worker) {
 
 void Attempt::stop(const protocol::Stop& stop) {
   const auto now = Clock::now();
-  monitor_.stopping();
+  monitor_.hangs().stop();
   call_off_if_unstarted();
   std::vector<int> dying;
   for (int index = 0; Worker & worker : workers_) {
@@ -165,7 +163,7 @@ void Attempt::stop(const protocol::Stop& stop) {
 }
 
 void Attempt::kill() {
-  monitor_.stopping();
+  monitor_.hangs().stop();
   call_off_if_unstarted();
   supervisor_.kill(Clock::now());
   schedule();
@@ -234,7 +232,8 @@ Outcome Attempt::outcome() const {
   const auto now = Clock::now();
   Outcome result;
   for (int index = 0; const Worker& worker : workers_) {
-    const auto fate = supervisor_.fate(index++);
+    const auto fate = supervisor_.fate(index);
+    ++index;
     switch (fate) {
       case Fate::finished: result.finished.push_back(worker.rank()); break;
       case Fate::stopped: result.stopped.push_back(worker.rank()); break;

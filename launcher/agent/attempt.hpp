@@ -66,9 +66,9 @@ class Attempt {
   int unanswered_ = 0;  // Looks for evidence, which the end must wait for.
   std::optional<Supervisor::Finish> end_;
   std::optional<int> first_to_fail_;
-  io::Timer timer_;
-  io::Timer unstarted_;
-  io::Background process_list_;
+  io::Timer timer_{context_.loop};
+  io::Timer unstarted_{context_.loop};
+  io::Background process_list_{context_.loop};
   io::Lifetime lifetime_;
 };
 

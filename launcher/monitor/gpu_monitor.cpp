@@ -46,10 +46,7 @@ GpuMonitor::GpuMonitor(const Context& context, std::function<void(std::size_t, c
     : context_(context),
       devices_(context.plan.devices()),
       on_lost_(std::move(on_lost)),
-      evidence_{.at_start = context.plan.gpu_usage},
-      next_check_(context.loop),
-      check_(context.loop),
-      last_look_(context.loop) {
+      evidence_{.at_start = context.plan.gpu_usage} {
   if (!devices_.empty()) follow_xids();
 }
 
@@ -122,7 +119,8 @@ void GpuMonitor::warn_of_wrong_gpu(const Sample& sample) {
       if (std::ranges::count(ranks, rank) == 0) ranks.push_back(rank);
       total += bytes;
     }
-    if (ranks.empty() || std::exchange(warned_, true)) continue;
+    if (ranks.empty() || warned_) continue;
+    warned_ = true;
     context_.reporter.report(Finding{
         "foreign_gpu",
         fmt::format("{}{} another GPU than the launcher assigned", name_ranks(ranks),

@@ -44,9 +44,9 @@ class GpuMonitor {
   std::string lost_;
   bool warned_ = false;
   TimePoint give_up_at_;
-  io::Timer next_check_;
-  io::Background check_;
-  io::Background last_look_;
+  io::Timer next_check_{context_.loop};
+  io::Background check_{context_.loop};
+  io::Background last_look_{context_.loop};
   std::shared_ptr<int> alive_ = std::make_shared<int>();  // The thread that follows Xids ends with this.
 };
 

@@ -17,11 +17,7 @@ constexpr Duration kFullProbeTimeout = 8s;
 }  // namespace
 
 NodeSampler::NodeSampler(const Context& context, const protocol::Assignment& assignment, FindStore store)
-    : context_(context),
-      assignment_(assignment),
-      store_(std::move(store)),
-      gpu_query_(context.loop),
-      probe_(context.loop) {
+    : context_(context), assignment_(assignment), store_(std::move(store)) {
   for (int index = 0; const auto& slot : context.plan.slots) {
     ranks_.emplace_back(RankView{.rank = assignment.first_rank + index,
                                  .local_rank = context.plan.first_local_rank + index,

@@ -47,8 +47,8 @@ class NodeSampler {
   FindStore store_;
   std::deque<RankTracker> ranks_;
   std::deque<Request> requests_;
-  io::Background gpu_query_;
-  io::Background probe_;
+  io::Background gpu_query_{context_.loop};
+  io::Background probe_{context_.loop};
 };
 
 }  // namespace ddp::launcher

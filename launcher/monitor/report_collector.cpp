@@ -15,25 +15,16 @@ constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above wh
 
 }  // namespace
 
-ReportCollector::ReportCollector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler,
-                                 const PeerChannel& peers)
-    : context_(context),
-      assignment_(assignment),
-      sampler_(sampler),
-      peers_(peers),
-      batch_timer_(context.loop),
-      resend_timer_(context.loop),
-      merger_(assignment.world_size),
-      merge_timer_(context.loop) {
-  for (int worker = 0; worker < context.plan.workers(); ++worker) {
-    pipes_.emplace_back(context.loop, context.scratch, fmt::format("{}/reports_{}", context.scratch.path(), worker),
+ReportCollector::ReportCollector(AttemptState& attempt) : attempt_(attempt) {
+  for (int worker = 0; worker < context_.plan.workers(); ++worker) {
+    pipes_.emplace_back(context_.loop, context_.scratch, fmt::format("{}/reports_{}", context_.scratch.path(), worker),
                         [this, worker](std::string_view line) { on_line(worker, line); });
   }
 }
 
 void ReportCollector::on_line(int worker, std::string_view line) {
   if (trim(line).empty()) return;
-  const int rank = assignment_.first_rank + worker;
+  const int rank = attempt_.assignment.first_rank + worker;
   Report report;
   try {
     report = parse_report(line);
@@ -42,9 +33,9 @@ void ReportCollector::on_line(int worker, std::string_view line) {
                                  R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
   }
   report.rank = rank;
-  sampler_.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
+  attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
   if (report.metrics.empty()) return;
-  if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(assignment_.node_count), kSmallestBatch))
+  if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(attempt_.assignment.node_count), kSmallestBatch))
     return warn_once("workers report faster than node rank 0 can merge, so metrics.jsonl has gaps; report less often");
   if (batch_.reports.empty() && under_way_.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
   batch_.reports.push_back(std::move(report));
@@ -65,19 +56,19 @@ void ReportCollector::drain() {
 
 void ReportCollector::send_batch() {
   if (batch_.reports.empty()) return;
-  batch_.node_rank = assignment_.node_rank;
+  batch_.node_rank = attempt_.assignment.node_rank;
   batch_.number = batches_sent_;
   ++batches_sent_;
   under_way_.push_back(std::exchange(batch_, {}));
   batch_bytes_ = 0;
-  peers_.send(PeerChannel::To::first_node, under_way_.back());
+  attempt_.peers.send(PeerChannel::To::first_node, under_way_.back());
   send_again_after(kFirstResend);
 }
 
 /// A batch or its answer is lost when a link breaks.
 void ReportCollector::send_again_after(Duration delay) {
   resend_timer_.after(delay, [this, delay] {
-    for (const auto& batch : under_way_) peers_.send(PeerChannel::To::first_node, batch);
+    for (const auto& batch : under_way_) attempt_.peers.send(PeerChannel::To::first_node, batch);
     send_again_after(std::min(2 * delay, kLongestResend));
   });
 }
@@ -86,7 +77,7 @@ void ReportCollector::merge(const Reports& batch, protocol::NodeId sender) {
   int& merged = batches_merged_[batch.node_rank];
   const bool is_next = batch.number == merged;
   if (is_next) ++merged;
-  peers_.send(PeerChannel::To::one, ReportsTaken{merged}, sender);
+  attempt_.peers.send(PeerChannel::To::one, ReportsTaken{merged}, sender);
   if (!is_next) return;
   const auto now = Clock::now();
   for (const auto& report : batch.reports) merger_.add(report, now);
@@ -96,7 +87,7 @@ void ReportCollector::merge(const Reports& batch, protocol::NodeId sender) {
 void ReportCollector::write_rows(TimePoint now) {
   std::string lines;
   for (const auto& row : merger_.take_due(now))
-    lines += metrics_line(row, assignment_.attempt, std::chrono::system_clock::now());
+    lines += metrics_line(row, attempt_.assignment.attempt, std::chrono::system_clock::now());
   merge_timer_.at(merger_.next_deadline(), [this] { write_rows(Clock::now()); });
   if (lines.empty()) return;
   if (!file_) file_ = context_.logs.open("metrics.jsonl", LogFolder::Content::whole_lines);
@@ -108,7 +99,8 @@ void ReportCollector::write_rows(TimePoint now) {
 }
 
 void ReportCollector::warn_once(const std::string& text) {
-  if (!std::exchange(warned_, true)) context_.reporter.warn(text);
+  if (!warned_) context_.reporter.warn(text);
+  warned_ = true;
 }
 
 }  // namespace ddp::launcher

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "launcher/monitor/node_sampler.hpp"
-#include "launcher/monitor/peer_channel.hpp"
+#include "launcher/monitor/attempt_state.hpp"
 #include "launcher/scratch/line_pipe.hpp"
 
 namespace ddp::launcher {
@@ -10,8 +9,7 @@ namespace ddp::launcher {
 /// Each node has one batch under way at a time, so that a flood cannot hold up the messages that keep it in the job.
 class ReportCollector {
  public:
-  ReportCollector(const Context& context, const protocol::Assignment& assignment, NodeSampler& sampler,
-                  const PeerChannel& peers);
+  explicit ReportCollector(AttemptState& attempt);
   ReportCollector(const ReportCollector&) = delete;
   ReportCollector& operator=(const ReportCollector&) = delete;
   /// Writes the rows that are still open.
@@ -33,20 +31,18 @@ class ReportCollector {
   void write_rows(TimePoint now);
   void warn_once(const std::string& text);
 
-  const Context& context_;
-  protocol::Assignment assignment_;
-  NodeSampler& sampler_;
-  const PeerChannel& peers_;
+  AttemptState& attempt_;
+  const Context& context_ = attempt_.context;
   std::deque<LinePipe> pipes_;
   Reports batch_;
   std::size_t batch_bytes_ = 0;
   int batches_sent_ = 0;
   std::deque<Reports> under_way_;
   std::map<int, int> batches_merged_;  // By node rank.
-  io::Timer batch_timer_;
-  io::Timer resend_timer_;
-  MetricsMerger merger_;
-  io::Timer merge_timer_;
+  io::Timer batch_timer_{context_.loop};
+  io::Timer resend_timer_{context_.loop};
+  MetricsMerger merger_{attempt_.assignment.world_size};
+  io::Timer merge_timer_{context_.loop};
   std::optional<std::shared_ptr<const Destination>> file_;  // Opened for the first row.
   bool warned_ = false;
 };

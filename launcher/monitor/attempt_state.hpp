@@ -1,0 +1,40 @@
+#pragma once
+
+#include "launcher/monitor/job_poll.hpp"
+#include "launcher/monitor/node_sampler.hpp"
+
+namespace ddp::launcher {
+
+/// What the parts of an AttemptMonitor share.
+struct AttemptState {
+  /// Has the coordinator end the attempt, with that rank as the cause.
+  void abort(const RankView& rank, int node_rank, protocol::WorkerFailure failure) const {
+    failure.rank = rank.rank;
+    failure.local_rank = rank.local_rank;
+    failure.host = rank.host;
+    failure.pid = rank.pid;
+    failure.gpu = rank.gpu;
+    if (failure.final_because.empty()) failure.final_because = context.spec.why_final(failure.status.code);
+    send(protocol::Abort{assignment.attempt, node_rank, std::move(failure)});
+  }
+
+  /// The same for one of this node's, whose stderr is shown.
+  void abort(const RankTracker& worker, protocol::WorkerFailure failure) const {
+    failure.error = worker.stderr_tail().excerpt();
+    failure.error_source = "Its last stderr";
+    abort(worker.view(Depth::gauges, Clock::now()), assignment.node_rank, std::move(failure));
+  }
+
+  const Context& context;
+  protocol::Assignment assignment;
+  std::function<void(protocol::Message)> send;  ///< Must not call back.
+  NodeSampler::FindStore store;
+  std::function<JobView()> outline;
+  PeerChannel peers{send};
+  NodeSampler sampler{context, assignment, store};
+  JobPoll job_poll{context.loop, peers, outline};
+  bool stopping = false;
+  bool paused = false;  ///< For their lease, so the workers' lack of progress is not their own.
+};
+
+}  // namespace ddp::launcher
