@@ -9,13 +9,13 @@ ddp_library(
   io/connection.cpp
   io/event_loop.cpp
   io/listener.cpp
+  io/pipes.cpp
   io/poller.cpp
   net/abstract_name.cpp
   net/address.cpp
   net/resolve.cpp
   net/socket.cpp
   net/tcp_table.cpp
-  random_name.cpp
   text.cpp
   thread.cpp)
 target_include_directories(ddp_base SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})

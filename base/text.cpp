@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <fmt/ranges.h>
+#include <sys/random.h>
 
 #include <algorithm>
 
@@ -149,5 +150,14 @@ std::uint64_t stable_hash(std::string_view text) {
 }
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }
+
+std::string random_name(std::size_t length) {
+  std::string name(length, '\0');
+  if (::getrandom(name.data(), length, 0) != std::ssize(name)) {
+    throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
+  }
+  for (char& digit : name) digit = "0123456789abcdef"[digit & 0xf];
+  return name;
+}
 
 }  // namespace ddp

@@ -71,4 +71,7 @@ std::optional<Number> parse_integer(std::string_view text, int base = 10) {
   return value;
 }
 
+/// Lower-case hexadecimal digits from the kernel's generator.
+std::string random_name(std::size_t length);
+
 }  // namespace ddp

@@ -59,16 +59,14 @@ ddp_library(
   output/routing.cpp
   output/terminal.cpp
   output/worker_stream.cpp
-  plan/cgroups.cpp
-  plan/cpus.cpp
   plan/interfaces.cpp
   plan/macros.cpp
   plan/network_survey.cpp
   plan/node_plan.cpp
+  plan/resources.cpp
   plan/survey.cpp
   plan/worker_spec.cpp
   preload/preloader.cpp
-  preload/warm_command.cpp
   process/keeper.cpp
   process/keeper_channel.cpp
   process/own_process.cpp
@@ -92,7 +90,6 @@ ddp_library(
   ssh/head.cpp
   ssh/hosts.cpp
   ssh/job_controller.cpp
-  ssh/pipes.cpp
   ssh/relay.cpp
   ssh/ssh.cpp
   ssh/ssh_link.cpp

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "apps/ddplaunch/commands/serve.hpp"
-#include "apps/ddplaunch/commands/status.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 #include "apps/ddplaunch/flags/options.hpp"
 #include "apps/ddplaunch/manual/manual.hpp"
 

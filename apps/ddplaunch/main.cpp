@@ -1,14 +1,9 @@
 #include <cstdio>
 
 #include "apps/ddplaunch/command_line.hpp"
-#include "apps/ddplaunch/commands/doctor.hpp"
-#include "apps/ddplaunch/commands/dry_run.hpp"
-#include "apps/ddplaunch/commands/hosts.hpp"
-#include "apps/ddplaunch/commands/print.hpp"
-#include "apps/ddplaunch/commands/relay.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
-#include "apps/ddplaunch/manual/completion.hpp"
+#include "apps/ddplaunch/manual/manual.hpp"
 #include "launcher/agent/run.hpp"
 #include "launcher/events/final_message.hpp"
 #include "launcher/spec/launch_error.hpp"

@@ -7,11 +7,10 @@
 
 #include "base/net/tcp_table.hpp"
 #include "base/overloaded.hpp"
-#include "base/random_name.hpp"
 #include "base/text.hpp"
 #include "launcher/process/process_table.hpp"
-#include "launcher/spec/workload.hpp"
-#include "launcher/status/http_port.hpp"
+#include "launcher/spec/job_spec.hpp"
+#include "launcher/status/servers.hpp"
 
 namespace ddp::launcher {
 namespace {

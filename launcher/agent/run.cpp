@@ -8,7 +8,7 @@
 #include "launcher/output/terminal.hpp"
 #include "launcher/plan/survey.hpp"
 #include "launcher/process/own_process.hpp"
-#include "launcher/scheduler/requeue.hpp"
+#include "launcher/scheduler/slurm.hpp"
 #include "launcher/spec/launch_error.hpp"
 
 namespace ddp::launcher {

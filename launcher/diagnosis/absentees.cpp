@@ -4,9 +4,9 @@
 
 #include "base/net/address.hpp"
 #include "base/text.hpp"
+#include "launcher/diagnosis/failure_rules.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/diagnosis/rank_groups.hpp"
-#include "launcher/diagnosis/spawning.hpp"
 
 namespace ddp::launcher {
 namespace {

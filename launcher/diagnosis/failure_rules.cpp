@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include "base/text.hpp"
-#include "launcher/diagnosis/spawning.hpp"
 
 namespace ddp::launcher {
 namespace {

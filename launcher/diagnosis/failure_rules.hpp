@@ -3,9 +3,11 @@
 // The failures that the launcher recognises. To add one, add a function to the table in failure_rules.cpp, a
 // row to docs/guides/troubleshooting.md and a test.
 
+#include "base/text.hpp"
 #include "gpu/discovery/health.hpp"
 #include "launcher/diagnosis/memory.hpp"
 #include "launcher/plan/node_plan.hpp"
+#include "rendezvous/protocol/job.hpp"
 
 namespace ddp::launcher {
 
@@ -44,5 +46,16 @@ std::string describe_xid(std::uint64_t code);
 
 /// For a Python job that succeeded at once, and showed no sign of having done anything.
 Finding did_nothing(const Program& program, Duration lasted);
+
+inline constexpr std::string_view kCountAcrossNodes =
+    "give each process the rank RANK * nprocs + index, in a world of WORLD_SIZE * nprocs, and leave MASTER_ADDR and "
+    "MASTER_PORT alone";
+
+/// For a node with several workers, each of which runs the whole script.
+inline protocol::Finding spawned_by_each_worker(std::ptrdiff_t workers, std::string evidence) {
+  return {"own_workers",
+          fmt::format("each of the node's {} workers starts processes of its own, which take the same ranks", workers),
+          std::move(evidence), "use --nproc-per-node 1, or remove mp.spawn and take the rank from RANK", true};
+}
 
 }  // namespace ddp::launcher

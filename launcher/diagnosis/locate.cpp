@@ -1,4 +1,4 @@
-#include "launcher/diagnosis/locate.hpp"
+#include "launcher/diagnosis/view.hpp"
 
 #include <algorithm>
 #include <array>

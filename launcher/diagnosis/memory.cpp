@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "launcher/plan/cgroups.hpp"
+#include "launcher/plan/resources.hpp"
 
 namespace ddp::launcher {
 namespace {

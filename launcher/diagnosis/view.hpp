@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/diagnosis/rank_sample.hpp"
+
 namespace ddp::launcher {
 
 enum class RankState {
@@ -105,5 +107,8 @@ std::string identify(const RankView& rank);
 
 /// "train.py:91 in main, waiting in barrier". Ranks that are alike get the same text.
 std::string whereabouts(const RankView& rank);
+
+/// Reads a sample as a person would, and sets the view's state, place, waiting_in, inside and stack.
+void locate(const RankSample& sample, RankView& view);
 
 }  // namespace ddp::launcher

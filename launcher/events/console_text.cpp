@@ -1,4 +1,4 @@
-#include "launcher/events/console_text.hpp"
+#include "launcher/events/events.hpp"
 
 #include <csignal>
 

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "launcher/diagnosis/hang_report.hpp"
+#include "launcher/spec/job_spec.hpp"
 #include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::launcher {
@@ -65,5 +66,13 @@ struct JobEnded {
 /// A Finding on its own is about something that has not failed.
 using Event = std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived,
                            protocol::AttemptOver, protocol::Notice, Finding, HangFound, HangOver, JobEnded>;
+
+struct ConsoleText {
+  Verbosity level;
+  std::string text;  ///< Without a final newline, and without control characters that could drive a terminal.
+};
+
+/// An event in words. That of a failed job is the report.
+ConsoleText console_text(const Event& event);
 
 }  // namespace ddp::launcher

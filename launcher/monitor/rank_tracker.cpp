@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "launcher/diagnosis/locate.hpp"
+#include "launcher/diagnosis/view.hpp"
 
 namespace ddp::launcher {
 namespace {

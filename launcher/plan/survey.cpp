@@ -5,7 +5,7 @@
 #include "base/net/resolve.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
-#include "launcher/plan/cpus.hpp"
+#include "launcher/plan/resources.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/spec/launch_error.hpp"
 

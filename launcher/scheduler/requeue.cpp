@@ -1,4 +1,4 @@
-#include "launcher/scheduler/requeue.hpp"
+#include "launcher/scheduler/slurm.hpp"
 
 #include <csignal>
 

@@ -26,4 +26,11 @@ std::optional<SlurmStep> detect_slurm_step(const Environment& environment);
 /// A warning if this runs outside srun in an allocation of several nodes.
 std::optional<std::string> forgotten_srun_warning(const Environment& environment);
 
+/// Runs `scontrol requeue`, blocking for half a minute at most, and returns what to tell the user.
+Notice requeue_slurm_job(const std::string& job_id, const Environment& environment);
+
+/// On the other nodes: waits a little for the SIGTERM that the requeue brings, since with kill-on-bad-exit
+/// an earlier exit would end the step before scontrol has run.
+void await_requeue(const Environment& environment);
+
 }  // namespace ddp::launcher

@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "base/files.hpp"
-#include "base/random_name.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
 

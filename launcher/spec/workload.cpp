@@ -1,4 +1,4 @@
-#include "launcher/spec/workload.hpp"
+#include "launcher/spec/job_spec.hpp"
 
 #include <pwd.h>
 #include <unistd.h>

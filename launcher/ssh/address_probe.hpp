@@ -6,8 +6,8 @@
 #include <list>
 
 #include "base/io/listener.hpp"
+#include "base/io/pipes.hpp"
 #include "base/net/address.hpp"
-#include "launcher/ssh/pipes.hpp"
 
 namespace ddp::launcher::ssh {
 

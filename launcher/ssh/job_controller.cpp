@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "base/text.hpp"
-#include "launcher/events/console_text.hpp"
+#include "launcher/events/events.hpp"
 
 namespace ddp::launcher::ssh {
 namespace {

@@ -150,7 +150,7 @@ class Relay {
       case Type::resize:
         window_.ws_row = static_cast<unsigned short>(frame.number(0, UINT16_MAX));
         window_.ws_col = static_cast<unsigned short>(frame.number(1, UINT16_MAX));
-        for (const PipeReader& stream : streams_) ::ioctl(stream.fd(), TIOCSWINSZ, &window_);
+        for (const io::PipeReader& stream : streams_) ::ioctl(stream.fd(), TIOCSWINSZ, &window_);
         signal_launcher(SIGWINCH);
         break;
       default: break;
@@ -214,11 +214,11 @@ class Relay {
       send({type, {std::string(bytes)}});
       pace_output();
     };
-    streams_.emplace_back(loop_, std::move(stream), PipeReader::Handlers{on_bytes, [this] { end_if_all_gone(); }});
+    streams_.emplace_back(loop_, std::move(stream), io::PipeReader::Handlers{on_bytes, [this] { end_if_all_gone(); }});
   }
 
   void pace_output() {
-    for (PipeReader& stream : streams_) stream.set_paused(to_head_.has_backlog() && !head_is_lost_);
+    for (io::PipeReader& stream : streams_) stream.set_paused(to_head_.has_backlog() && !head_is_lost_);
   }
 
   void take_input(const std::string& bytes) {
@@ -237,7 +237,7 @@ class Relay {
     if (int status = 0; launcher_lives() && ::waitpid(launcher_, &status, WNOHANG) == launcher_) {
       status_ = decode_wait_status(status);
       deadline_.after(kTimeToCleanUp, [this] {
-        for (PipeReader& stream : streams_) stream.catch_up();
+        for (io::PipeReader& stream : streams_) stream.catch_up();
         end(launchers_ending());
       });
       end_if_all_gone();
@@ -280,7 +280,7 @@ class Relay {
   }
 
   void end_if_all_gone() {
-    if (status_ && std::ranges::none_of(streams_, &PipeReader::is_open)) end(launchers_ending());
+    if (status_ && std::ranges::none_of(streams_, &io::PipeReader::is_open)) end(launchers_ending());
   }
 
   Ending launchers_ending() const {
@@ -303,8 +303,8 @@ class Relay {
 
   const Environment& login_;
   io::EventLoop loop_;
-  PipeWriter to_head_;
-  PipeReader from_head_;
+  io::PipeWriter to_head_;
+  io::PipeReader from_head_;
   SignalWatcher signals_;
   io::Timer silence_{loop_};
   io::Timer deadline_{loop_};
@@ -320,8 +320,8 @@ class Relay {
 
   pid_t launcher_ = 0;
   UniqueFd final_message_;
-  std::optional<PipeWriter> input_;
-  std::list<PipeReader> streams_;
+  std::optional<io::PipeWriter> input_;
+  std::list<io::PipeReader> streams_;
   std::optional<int> stop_signal_;
   std::optional<ExitStatus> status_;
 };

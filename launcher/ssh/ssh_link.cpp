@@ -21,9 +21,10 @@ SshLink::SshLink(io::EventLoop& loop, Command ssh, std::string destination, std:
   auto out = open_pipe();
   auto err = open_pipe();
   in_.emplace(loop, std::move(writing));
-  out_.emplace(loop, std::move(out.ours), PipeReader::Handlers{[this](std::string_view bytes) { on_bytes(bytes); }});
+  out_.emplace(loop, std::move(out.ours),
+               io::PipeReader::Handlers{[this](std::string_view bytes) { on_bytes(bytes); }});
   err_.emplace(loop, std::move(err.ours),
-               PipeReader::Handlers{[this](std::string_view bytes) { keep_end(said_ += bytes); }});
+               io::PipeReader::Handlers{[this](std::string_view bytes) { keep_end(said_ += bytes); }});
   in_->write(contains(program_, "\n") ? "\n" : program_ + '\n');
   ssh.arguments = ssh_arguments(destination_);
   pid_ = spawn(ssh, {reading.get(), out.workers.get(), err.workers.get()});

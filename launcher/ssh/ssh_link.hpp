@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/io/pipes.hpp"
 #include "launcher/process/spawn.hpp"
 #include "launcher/ssh/frames.hpp"
-#include "launcher/ssh/pipes.hpp"
 #include "launcher/ssh/ssh.hpp"
 
 namespace ddp::launcher::ssh {
@@ -46,9 +46,9 @@ class SshLink {
   std::string program_;
   Handlers handlers_;
   pid_t pid_ = 0;  // 0 once it is reaped.
-  std::optional<PipeWriter> in_;
-  std::optional<PipeReader> out_;
-  std::optional<PipeReader> err_;
+  std::optional<io::PipeWriter> in_;
+  std::optional<io::PipeReader> out_;
+  std::optional<io::PipeReader> err_;
   std::string unread_;
   std::string said_;
   bool greeted_ = false;

@@ -1,6 +1,6 @@
 // The one file that compiles Boost.Beast, which only reads and writes the messages.
 
-#include "launcher/status/http_port.hpp"
+#include "launcher/status/servers.hpp"
 
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>

@@ -1,5 +1,5 @@
 #include "base/text.hpp"
-#include "launcher/status/http_port.hpp"
+#include "launcher/status/servers.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -7,7 +7,7 @@
 // its request and, for a nonce, its own and a proof. The reply is a line with the launcher's proof, and then JSON.
 
 #include "launcher/status/request_server.hpp"
-#include "launcher/status/status_source.hpp"
+#include "launcher/status/servers.hpp"
 #include "rendezvous/transport/secret.hpp"
 
 namespace ddp::launcher {

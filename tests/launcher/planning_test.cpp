@@ -2,9 +2,9 @@
 
 #include <catch2/catch.hpp>
 
-#include "launcher/plan/cpus.hpp"
 #include "launcher/plan/interfaces.hpp"
 #include "launcher/plan/node_plan.hpp"
+#include "launcher/plan/resources.hpp"
 #include "launcher/scheduler/host_list.hpp"
 #include "launcher/scheduler/slurm.hpp"
 #include "tests/support/temporary_folder.hpp"

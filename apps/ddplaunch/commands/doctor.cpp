@@ -1,14 +1,13 @@
 // The doctor runs itself twice: to load the driver where a hang can be survived, and as the worker of a job.
 
-#include "apps/ddplaunch/commands/doctor.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <algorithm>
 #include <csignal>
 #include <fstream>
 
 #include "apps/ddplaunch/command_line.hpp"
-#include "apps/ddplaunch/commands/print.hpp"
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
+#include "apps/ddplaunch/flags/job_options.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "launcher/agent/run.hpp"

@@ -1,12 +1,11 @@
-#include "apps/ddplaunch/commands/dry_run.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <algorithm>
 #include <cctype>
 #include <numeric>
 
-#include "apps/ddplaunch/commands/print.hpp"
 #include "base/text.hpp"
-#include "launcher/events/console_text.hpp"
+#include "launcher/events/events.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/plan/survey.hpp"
 #include "launcher/plan/worker_spec.hpp"

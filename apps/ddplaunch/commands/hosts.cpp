@@ -1,4 +1,4 @@
-#include "apps/ddplaunch/commands/hosts.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <fcntl.h>
 
@@ -6,10 +6,8 @@
 #include <array>
 #include <filesystem>
 
-#include "apps/ddplaunch/commands/print.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
-#include "base/random_name.hpp"
+#include "base/text.hpp"
 #include "base/unique_fd.hpp"
 #include "launcher/ssh/forwarding.hpp"
 #include "launcher/ssh/head.hpp"

@@ -1,9 +1,8 @@
-#include "apps/ddplaunch/commands/relay.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "apps/ddplaunch/commands/dry_run.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
 #include "base/text.hpp"
 #include "launcher/agent/run.hpp"

@@ -1,14 +1,12 @@
-#include "apps/ddplaunch/commands/serve.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <csignal>
 #include <system_error>
 
-#include "apps/ddplaunch/commands/print.hpp"
+#include "apps/ddplaunch/flags/job_options.hpp"
 #include "apps/ddplaunch/flags/options.hpp"
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
 #include "base/net/socket.hpp"
 #include "base/net/tcp_table.hpp"
-#include "base/random_name.hpp"
 #include "base/text.hpp"
 #include "launcher/events/reporter.hpp"
 #include "launcher/process/own_process.hpp"

@@ -1,4 +1,4 @@
-#include "apps/ddplaunch/commands/status.hpp"
+#include "apps/ddplaunch/commands/entry_points.hpp"
 
 #include <sys/ioctl.h>
 
@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <thread>
 
-#include "apps/ddplaunch/commands/print.hpp"
 #include "base/text.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/events/history.hpp"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
 #include "base/text.hpp"
 #include "launcher/spec/launch_error.hpp"
 

@@ -1,8 +1,7 @@
-#include "apps/ddplaunch/flags/rendezvous_options.hpp"
+#include "apps/ddplaunch/flags/job_options.hpp"
 
 #include <algorithm>
 
-#include "base/random_name.hpp"
 #include "base/text.hpp"
 #include "launcher/scheduler/slurm.hpp"
 #include "launcher/spec/launch_error.hpp"

@@ -1,4 +1,4 @@
-#include "apps/ddplaunch/manual/completion.hpp"
+#include "apps/ddplaunch/manual/manual.hpp"
 
 #include <algorithm>
 #include <set>

@@ -15,4 +15,7 @@ std::string man_page(std::string_view version);
 /// docs/reference/flags.md.
 std::string flag_reference();
 
+/// For "bash", "zsh" or "tcsh".
+std::string completion_script(std::string_view shell);
+
 }  // namespace ddp::cli

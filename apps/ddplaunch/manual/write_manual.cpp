@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <fstream>
 
-#include "apps/ddplaunch/manual/completion.hpp"
 #include "apps/ddplaunch/manual/manual.hpp"
 
 namespace {

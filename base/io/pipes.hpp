@@ -1,23 +1,23 @@
 #pragma once
 
-// The two ends of a byte stream on the event loop. ssh's streams are pipes, which io::Connection does not take.
+// The two ends of a byte stream on the event loop. Connection takes only sockets.
 
 #include <optional>
 #include <string>
 
 #include "base/io/event_loop.hpp"
 
-namespace ddp::launcher::ssh {
+namespace ddp::io {
 
 /// Reads a pipe or a pseudo-terminal. Its handlers must not destroy it.
 class PipeReader {
  public:
   struct Handlers {
     std::function<void(std::string_view)> on_bytes;
-    io::Callback on_end;  ///< Optional.
+    Callback on_end;  ///< Optional.
   };
 
-  PipeReader(io::EventLoop& loop, UniqueFd fd, Handlers handlers);
+  PipeReader(EventLoop& loop, UniqueFd fd, Handlers handlers);
 
   void set_paused(bool paused);
   /// Reads what has been written so far, paused or not.
@@ -30,7 +30,7 @@ class PipeReader {
   void watch();
   std::size_t read_some();
 
-  std::optional<io::Watched> fd_;
+  std::optional<Watched> fd_;
   Handlers handlers_;
   bool paused_ = false;
 };
@@ -39,7 +39,7 @@ class PipeReader {
 class PipeWriter {
  public:
   /// `on_drained` runs, on the loop, whenever a backlog has gone.
-  PipeWriter(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained = {});
+  PipeWriter(EventLoop& loop, UniqueFd fd, Callback on_drained = {});
 
   void write(std::string_view bytes);
   bool has_backlog() const { return !backlog_.empty(); }
@@ -47,9 +47,9 @@ class PipeWriter {
  private:
   void flush();
 
-  io::Watched fd_;
-  io::Callback on_drained_;
+  Watched fd_;
+  Callback on_drained_;
   std::string backlog_;
 };
 
-}  // namespace ddp::launcher::ssh
+}  // namespace ddp::io

@@ -1,9 +1,9 @@
-#include "launcher/ssh/pipes.hpp"
+#include "base/io/pipes.hpp"
 
 #include <array>
 #include <cerrno>
 
-namespace ddp::launcher::ssh {
+namespace ddp::io {
 namespace {
 
 constexpr std::size_t kReadSize = std::size_t{64} * 1024;
@@ -12,7 +12,7 @@ constexpr std::size_t kLongestCatchUp = std::size_t{1024} * 1024;
 
 }  // namespace
 
-PipeReader::PipeReader(io::EventLoop& loop, UniqueFd fd, Handlers handlers)
+PipeReader::PipeReader(EventLoop& loop, UniqueFd fd, Handlers handlers)
     : fd_(std::in_place, loop, std::move(fd)), handlers_(std::move(handlers)) {
   watch();
 }
@@ -48,7 +48,7 @@ std::size_t PipeReader::read_some() {
   return 0;
 }
 
-PipeWriter::PipeWriter(io::EventLoop& loop, UniqueFd fd, io::Callback on_drained)
+PipeWriter::PipeWriter(EventLoop& loop, UniqueFd fd, Callback on_drained)
     : fd_(loop, std::move(fd)), on_drained_(std::move(on_drained)) {}
 
 void PipeWriter::write(std::string_view bytes) {
@@ -71,4 +71,4 @@ void PipeWriter::flush() {
   });
 }
 
-}  // namespace ddp::launcher::ssh
+}  // namespace ddp::io

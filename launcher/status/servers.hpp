@@ -4,6 +4,8 @@
 
 #include "launcher/diagnosis/view.hpp"
 #include "launcher/monitor/probe.hpp"
+#include "launcher/spec/job_spec.hpp"
+#include "launcher/status/request_server.hpp"
 
 namespace ddp::launcher {
 
@@ -15,5 +17,11 @@ struct StatusSource {
   std::function<void(Depth, Done)> whole_job;
   std::function<void(Done)> this_node;  ///< At Depth::gauges.
 };
+
+/// Serves /metrics, /healthz and /readyz. Throws std::system_error.
+std::unique_ptr<RequestServer> serve_http(io::EventLoop& loop, const ListenPort& port, StatusSource source);
+
+/// Prometheus's text format.
+std::string prometheus_text(const JobView& job);
 
 }  // namespace ddp::launcher
