@@ -14,6 +14,10 @@ constexpr std::array<std::string_view, 32> kSignalNames = {
 
 }  // namespace
 
+std::string ExitStatus::describe() const {
+  return signal != 0 ? "was killed by " + signal_name(signal) : fmt::format("exited with status {}", code);
+}
+
 std::string signal_name(int signal) {
   if (signal <= 0 || signal >= std::ssize(kSignalNames)) return fmt::format("signal {}", signal);
   return fmt::format("SIG{}", kSignalNames[static_cast<std::size_t>(signal)]);

@@ -11,6 +11,8 @@ struct ExitStatus {
 
   bool success() const { return code == 0 && signal == 0; }
   int shell_status() const { return signal != 0 ? 128 + signal : code; }
+  /// "exited with status 1", or "was killed by SIGTERM".
+  std::string describe() const;
 };
 
 /// "SIGTERM", or "signal 40" for one without a name.

@@ -12,13 +12,29 @@
 
 namespace ddp {
 
+int read_pieces(int fd, const std::function<void(std::string_view)>& take) {
+  std::array<char, 16384> buffer;
+  while (true) {
+    const ssize_t size = ::read(fd, buffer.data(), buffer.size());
+    if (size <= 0) return size < 0 ? errno : 0;
+    take({buffer.data(), static_cast<std::size_t>(size)});
+  }
+}
+
+std::string read_all(int fd, std::size_t limit) {
+  std::string text;
+  const int error = read_pieces(fd, [&](std::string_view piece) {
+    text += piece;
+    if (text.size() > limit) throw std::system_error(EFBIG, std::generic_category());
+  });
+  if (error != 0) throw std::system_error(error, std::generic_category());
+  return text;
+}
+
 std::string read_file(const std::string& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   std::string text;
-  std::array<char, 4096> buffer;
-  for (ssize_t size = 0; (size = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), static_cast<std::size_t>(size));
-  }
+  read_pieces(file.get(), [&](std::string_view piece) { text += piece; });
   return text;
 }
 

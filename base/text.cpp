@@ -151,11 +151,25 @@ std::uint64_t stable_hash(std::string_view text) {
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }
 
+void throw_errno(const char* what) {
+  const std::error_code error(errno, std::generic_category());
+  throw what != nullptr ? std::system_error(error, what) : std::system_error(error);
+}
+
+void LineSplitter::feed(std::string_view bytes) {
+  while (true) {
+    const auto end = bytes.find('\n');
+    line_ += bytes.substr(0, std::min(end, limit_ - line_.size()));
+    if (end == std::string_view::npos) return;
+    bytes.remove_prefix(end + 1);
+    on_line_(line_);
+    line_.clear();
+  }
+}
+
 std::string random_name(std::size_t length) {
   std::string name(length, '\0');
-  if (::getrandom(name.data(), length, 0) != std::ssize(name)) {
-    throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
-  }
+  if (::getrandom(name.data(), length, 0) != std::ssize(name)) throw_errno("cannot get random bytes");
   for (char& digit : name) digit = "0123456789abcdef"[digit & 0xf];
   return name;
 }

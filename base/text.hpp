@@ -5,9 +5,11 @@
 #include <charconv>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "base/time.hpp"
@@ -59,6 +61,26 @@ std::uint64_t stable_hash(std::string_view text);
 
 /// strerror, safe on any thread.
 std::string error_text(int error_number);
+/// Throws std::system_error for errno. Its text starts with `what`, if that is given.
+[[noreturn]] void throw_errno(const char* what = nullptr);
+
+/// Cuts a stream of bytes into lines, and keeps only the first `limit` bytes of each.
+class LineSplitter {
+ public:
+  LineSplitter(std::size_t limit, std::function<void(std::string_view)> on_line)
+      : limit_(limit), on_line_(std::move(on_line)) {}
+
+  void feed(std::string_view bytes);
+  /// Passes on a last line that has no newline.
+  void finish() {
+    if (!line_.empty()) feed("\n");
+  }
+
+ private:
+  std::size_t limit_;
+  std::function<void(std::string_view)> on_line_;
+  std::string line_;
+};
 
 /// The number that is the whole of `text`, if it is one and fits.
 template <std::integral Number>

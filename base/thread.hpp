@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 
 #include "base/time.hpp"
@@ -31,6 +32,14 @@ class Thread {
   std::shared_ptr<State> state_;
   bool joined_ = false;
 };
+
+/// What `work` returns on a thread of its own, or nothing after `timeout`. Throws ThreadError.
+template <class Work>
+auto run_within(Duration timeout, Work work) {
+  const auto result = std::make_shared<std::optional<std::invoke_result_t<Work>>>();
+  Thread thread([result, work] { *result = work(); });
+  return thread.join(Clock::now() + timeout) ? *result : std::nullopt;
+}
 
 /// Starts a thread that nobody waits for. Throws ThreadError.
 inline void start_detached(std::function<void()> work) { const Thread thread(std::move(work)); }

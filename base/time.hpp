@@ -5,6 +5,8 @@
 
 namespace ddp {
 
+using namespace std::chrono_literals;
+
 /// Every deadline is on the monotonic clock, and no point in time is ever compared across machines.
 using Clock = std::chrono::steady_clock;
 using TimePoint = Clock::time_point;

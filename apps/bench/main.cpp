@@ -184,7 +184,11 @@ int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
     const auto flags = bench::parse_flags(argc, argv);
-    flags.help ? static_cast<void>(std::fputs(bench::usage().c_str(), stdout)) : bench::run(flags);
+    if (flags.help) {
+      std::fputs(bench::usage().c_str(), stdout);
+    } else {
+      bench::run(flags);
+    }
     return 0;
   } catch (const std::invalid_argument& error) {
     std::fprintf(stderr, "ddp-bench: %s; see --help\n", error.what());

@@ -13,15 +13,6 @@ namespace {
 
 using launcher::LaunchError;
 
-void define_flags(CLI::App& app, std::span<const Flag> table) {
-  app.set_help_flag();  // --help is in the table like any other.
-  for (const Flag& flag : table) {
-    const auto names = fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{},", flag.letter) : "", flag.name);
-    auto* option = flag.is_switch() ? app.add_flag(names) : app.add_option(names)->type_name(std::string(flag.value));
-    option->take_last();
-  }
-}
-
 const Flag& long_flag(const std::string& typed) {
   auto name = typed.substr(2);
   std::ranges::replace(name, '_', '-');
@@ -34,11 +25,11 @@ const Flag& long_flag(const std::string& typed) {
     if (flag.origin == Flag::Origin::torchrun && flag.name.starts_with(name)) completions.emplace_back(flag.name);
   }
   if (completions.size() == 1) return *find_flag(completions.front());
-  if (!completions.empty()) throw LaunchError(fmt::format("{} could be --{}", typed, join(completions, " or --")));
+  if (!completions.empty()) throw LaunchError("{} could be --{}", typed, join(completions, " or --"));
   const auto guess = closest_match(name, all);
-  throw LaunchError(fmt::format(
+  throw LaunchError(
       "unknown flag {}{}", typed,
-      guess.empty() ? "; the program's own flags go after its name" : fmt::format("; did you mean --{}?", guess)));
+      guess.empty() ? "; the program's own flags go after its name" : fmt::format("; did you mean --{}?", guess));
 }
 
 const Flag& short_flag(const std::string& typed) {
@@ -47,43 +38,48 @@ const Flag& short_flag(const std::string& typed) {
   const bool spelt_out = typed.size() > 3 && std::isalpha(static_cast<unsigned char>(typed[2])) != 0;
   if (found != flags().end() && !spelt_out) return *found;
   if (!spelt_out)
-    throw LaunchError(fmt::format("unknown flag {}{}", typed,
-                                  typed == "-n" || typed == "-np" ? "; did you mean --nproc-per-node?" : ""));
-  throw LaunchError(fmt::format("unknown flag {}; did you mean --{}?", typed,
-                                long_flag('-' + typed.substr(0, typed.find('='))).name));
+    throw LaunchError("unknown flag {}{}", typed,
+                      typed == "-n" || typed == "-np" ? "; did you mean --nproc-per-node?" : "");
+  throw LaunchError("unknown flag {}; did you mean --{}?", typed,
+                    long_flag('-' + typed.substr(0, typed.find('='))).name);
 }
 
-/// Moves the launcher's own arguments off the front of `rest`, each flag under its full name. CLI11 knows
-/// neither argparse's abbreviations nor where the program starts.
-std::vector<std::string> take_flags(std::span<const std::string>& rest) {
-  std::vector<std::string> own;
-  const auto take = [&] { return std::exchange(rest, rest.subspan(1)).front(); };
+/// Moves the launcher's own flags off the front of `rest`, and returns their values by full name. CLI11 knows neither
+/// argparse's abbreviations nor where the program starts.
+std::map<std::string, std::string> take_flags(std::span<const std::string>& rest) {
+  std::map<std::string, std::string> given;
   while (!rest.empty() && rest.front().size() > 1 && rest.front().starts_with('-')) {
-    const auto typed = take();
+    const std::string& typed = rest.front();
+    rest = rest.subspan(1);
     if (typed == "--") break;
     const bool is_long = typed.starts_with("--");
     const auto name_end = is_long ? std::min(typed.find('='), typed.size()) : 2;
     const Flag& flag = is_long ? long_flag(typed.substr(0, name_end)) : short_flag(typed);
-    own.push_back(fmt::format("--{}", flag.name));
-    if (name_end < typed.size()) {
-      if (flag.is_switch()) throw LaunchError(fmt::format("{} takes no value", own.back()));
-      own.push_back(typed.substr(name_end + (typed[name_end] == '=' ? 1 : 0)));
-    } else if (!flag.is_switch()) {
+    std::string& value = given[std::string(flag.name)];
+    if (flag.is_switch()) {
+      if (name_end < typed.size()) throw LaunchError("--{} takes no value", flag.name);
+      value = "true";
+    } else if (name_end < typed.size()) {
+      value = typed.substr(name_end + (typed[name_end] == '=' ? 1 : 0));
+    } else {
       if (rest.empty() || rest.front().starts_with("--"))
-        throw LaunchError(fmt::format("{} needs a value: {}", own.back(), flag.value));
-      own.push_back(take());
+        throw LaunchError("--{} needs a value: {}", flag.name, flag.value);
+      value = rest.front();
+      rest = rest.subspan(1);
     }
   }
-  return own;
+  return given;
 }
 
 /// The words that follow `ddplaunch COMMAND`: that command's flags, and at most one operand.
 class CommandWords {
  public:
   CommandWords(std::string_view name, std::vector<std::string> arguments) : command_(command_named(name)) {
-    define_flags(app_, command_.flags);
+    app_.set_help_flag();  // --help is in the table like any other.
     for (const Flag& flag : command_.flags) {
-      if (!flag.is_switch()) app_.get_option(fmt::format("--{}", flag.name))->envname(flag.variable());
+      const auto names = fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{},", flag.letter) : "", flag.name);
+      auto* option = flag.is_switch() ? app_.add_flag(names) : app_.add_option(names)->envname(flag.variable());
+      option->type_name(std::string(flag.value))->take_last();
     }
     app_.add_option("operand", operand_);
     check_flags(arguments);
@@ -106,13 +102,13 @@ class CommandWords {
   std::optional<std::string> get(std::string_view flag) const {
     const auto& given = app_.get_option(fmt::format("--{}", flag))->results();
     if (given.empty()) return std::nullopt;
-    if (given.back().empty()) throw LaunchError(flag_named(flag).explain_empty());
+    if (given.back().empty()) throw LaunchError("{}", flag_named(flag).explain_empty());
     return given.back();
   }
 
  private:
   [[noreturn]] void reject(std::string_view why) const {
-    throw LaunchError(fmt::format("{}; see `{} --help`", why, command_.title()));
+    throw LaunchError("{}; see `{} --help`", why, command_.title());
   }
 
   const Flag& flag_named(std::string_view name) const {
@@ -129,7 +125,7 @@ class CommandWords {
       const auto name_end = std::min(argument.find('='), argument.size());
       std::ranges::replace(std::span(argument).first(name_end), '_', '-');
       const Flag& flag = flag_named(argument.substr(2, name_end - 2));
-      if (!flag.is_switch() && name_end + 1 == argument.size()) throw LaunchError(flag.explain_empty());
+      if (!flag.is_switch() && name_end + 1 == argument.size()) throw LaunchError("{}", flag.explain_empty());
     }
   }
 
@@ -142,18 +138,7 @@ class CommandWords {
 
 Options parse_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
   std::span<const std::string> rest = arguments;
-  auto own = take_flags(rest);
-  std::ranges::reverse(own);  // As CLI11 wants them.
-
-  CLI::App app;
-  define_flags(app, flags());
-  try {
-    app.parse(own);
-  } catch (const CLI::ParseError& error) {
-    throw LaunchError(error.what());
-  }
-  std::map<std::string, std::string> given;
-  for (const CLI::Option* option : app.parse_order()) given[option->get_lnames().front()] = option->results().back();
+  const auto given = take_flags(rest);
   return {given, {rest.begin(), rest.end()}, environment};
 }
 

@@ -52,7 +52,6 @@ int main(int argc, char** argv) {
     return run({argv, static_cast<std::size_t>(argc)});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ddplaunch: error: %s\n", error.what());
-    const auto* launch_error = dynamic_cast<const LaunchError*>(&error);
-    return launch_error != nullptr ? launch_error->exit_status() : 1;
+    return LaunchError::exit_status(error);
   }
 }

@@ -93,10 +93,12 @@ void Connection::flush() {
     backlog_ = sealed_cost_ = 0;
   }
   const auto held = unread_.size() + sealed_cost_ + tail_.size();
-  if (handlers_.on_held && std::exchange(reported_held_, held) != held) handlers_.on_held(held);
+  if (handlers_.on_held && held != reported_held_) handlers_.on_held(held);
+  reported_held_ = held;
   if (backlog_ > 0) {
     socket_.when_writable([this] { resume(); });
-  } else if (std::exchange(finishing_, false)) {
+  } else if (finishing_) {
+    finishing_ = false;
     ::shutdown(fd(), SHUT_WR);
   }
 }
@@ -137,7 +139,7 @@ void Connection::resume() {
   const auto self = shared_from_this();
   flush();
   if (peer_finished_) {
-    if ((backlog_ == 0 || keeps_reading_) && handlers_.on_closed) std::exchange(handlers_.on_closed, {})();
+    if (backlog_ == 0 || keeps_reading_) call_once(handlers_.on_closed);
   } else if (paused_ && !congested()) {
     deliver(std::exchange(unread_, {}));
   }

@@ -20,7 +20,7 @@ using Executor = asio::io_context::executor_type;
 
 struct EventLoop::Impl {
   /// What other threads hold on to, since they may outlive the loop.
-  struct Mailbox {
+  struct PostTarget {
     std::mutex mutex;
     asio::io_context* context = nullptr;
   };
@@ -42,14 +42,14 @@ struct EventLoop::Impl {
   Poller poller;  // First, since the callbacks that die with the context may own a Watched.
   asio::io_context context{1};
   asio::posix::basic_stream_descriptor<Executor> poller_watch{context.get_executor(), poller.fd()};
-  std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
+  std::shared_ptr<PostTarget> post_target = std::make_shared<PostTarget>();
 };
 
-EventLoop::EventLoop() : impl_(std::make_unique<Impl>()) { impl_->mailbox->context = &impl_->context; }
+EventLoop::EventLoop() : impl_(std::make_unique<Impl>()) { impl_->post_target->context = &impl_->context; }
 
 EventLoop::~EventLoop() {
-  const std::lock_guard lock(impl_->mailbox->mutex);
-  impl_->mailbox->context = nullptr;
+  const std::lock_guard lock(impl_->post_target->mutex);
+  impl_->post_target->context = nullptr;
 }
 
 void EventLoop::run() {
@@ -60,9 +60,9 @@ void EventLoop::run() {
 void EventLoop::stop() { impl_->context.stop(); }
 
 std::function<void(Callback)> EventLoop::poster() {
-  return [mailbox = impl_->mailbox](Callback callback) {
-    const std::lock_guard lock(mailbox->mutex);
-    if (mailbox->context != nullptr) asio::post(*mailbox->context, std::move(callback));
+  return [post_target = impl_->post_target](Callback callback) {
+    const std::lock_guard lock(post_target->mutex);
+    if (post_target->context != nullptr) asio::post(*post_target->context, std::move(callback));
   };
 }
 
@@ -79,7 +79,8 @@ Timer::~Timer() = default;
 
 void Timer::at(TimePoint when, Callback callback) {
   impl_->callback = std::move(callback);
-  if (std::exchange(impl_->due, when) == when) return;
+  if (impl_->due == when) return;
+  impl_->due = when;
   impl_->timer.expires_at(when);
   if (when == kNever) return;
   impl_->timer.async_wait([weak = std::weak_ptr(impl_), when](const boost::system::error_code& cancelled) {
@@ -102,8 +103,8 @@ struct Watched::Impl final : Poller::Watcher, std::enable_shared_from_this<Impl>
   void on_ready(std::uint32_t events) override {
     const auto self = shared_from_this();
     // Most callbacks ask for the next event, and then the interest stands as it is.
-    if ((events & ~EPOLLOUT) != 0 && on_readable) std::exchange(on_readable, {})();
-    if ((events & ~EPOLLIN) != 0 && on_writable) std::exchange(on_writable, {})();
+    if ((events & ~EPOLLOUT) != 0) call_once(on_readable);
+    if ((events & ~EPOLLIN) != 0) call_once(on_writable);
     update_interest();
   }
 

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "base/time.hpp"
 #include "base/unique_fd.hpp"
@@ -14,6 +15,12 @@
 namespace ddp::io {
 
 using Callback = std::function<void()>;
+
+/// Calls it if it is set, and clears it first, so that it may set another or destroy its owner.
+inline void call_once(Callback& callback) {
+  const Callback taken = std::exchange(callback, {});
+  if (taken) taken();
+}
 
 class EventLoop {
  public:

@@ -10,7 +10,7 @@ namespace ddp::io {
 namespace {
 
 constexpr int kAcceptsPerTurn = 256;
-constexpr auto kRetryDelay = std::chrono::milliseconds(50);
+constexpr auto kRetryDelay = 50ms;
 
 }  // namespace
 
@@ -41,7 +41,8 @@ void Listener::accept_waiting() {
 }
 
 void Listener::pause(int error_number) {
-  if (!std::exchange(explained_, true)) {
+  if (!explained_) {
+    explained_ = true;
     rlimit limit{};
     ::getrlimit(RLIMIT_NOFILE, &limit);
     on_trouble_(

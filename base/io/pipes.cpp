@@ -18,7 +18,9 @@ PipeReader::PipeReader(EventLoop& loop, UniqueFd fd, Handlers handlers)
 }
 
 void PipeReader::set_paused(bool paused) {
-  if (std::exchange(paused_, paused) && !paused) watch();
+  if (paused == paused_) return;
+  paused_ = paused;
+  watch();
 }
 
 void PipeReader::catch_up() {

@@ -4,7 +4,8 @@
 
 #include <array>
 #include <span>
-#include <system_error>
+
+#include "base/text.hpp"
 
 namespace ddp::io {
 namespace {
@@ -14,7 +15,7 @@ constexpr int kBatchSize = 256;
 }  // namespace
 
 Poller::Poller() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
-  if (!epoll_) throw std::system_error(errno, std::generic_category(), "cannot make an event loop");
+  if (!epoll_) throw_errno("cannot make an event loop");
 }
 
 void Poller::set_interest(int fd, std::uint32_t events, Watcher& watcher) {
@@ -25,7 +26,7 @@ void Poller::set_interest(int fd, std::uint32_t events, Watcher& watcher) {
   if (events == 0) return withdraw(fd);
   epoll_event event{.events = events, .data = {.u64 = std::uint64_t{entry.generation} << 32 | index}};
   if (::epoll_ctl(epoll_.get(), entry.events == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, &event) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot watch a descriptor");
+    throw_errno("cannot watch a descriptor");
   entry.watcher = &watcher;
   entry.events = events;
 }

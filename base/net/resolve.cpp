@@ -24,9 +24,7 @@ Resolution look_up(const std::string& host) {
 
 Resolution resolve(const std::string& host, TimePoint deadline) try {
   if (const auto numeric = Address::parse(host)) return {.addresses = {*numeric}};
-  const auto answer = std::make_shared<Resolution>();
-  Thread thread([host, answer] { *answer = look_up(host); });
-  return thread.join(deadline) ? *answer : no_answer();
+  return run_within(deadline - Clock::now(), [host] { return look_up(host); }).value_or(no_answer());
 } catch (const ThreadError& error) {
   return {.error = error.what()};
 }

@@ -11,14 +11,14 @@
 #include <cstring>
 #include <system_error>
 
+#include "base/text.hpp"
+
 namespace ddp::net {
 namespace {
 
 struct ControlBuffer {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
 };
-
-[[noreturn]] void throw_errno() { throw std::system_error(errno, std::generic_category()); }
 
 void set_option(int socket, int level, int name, int value) { ::setsockopt(socket, level, name, &value, sizeof value); }
 
@@ -36,9 +36,8 @@ UniqueFd listen_on(const Address& address) {
   if (address.family() == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   disable_nagle(socket.get());  // Accepted sockets inherit it.
   // The kernel cuts the backlog down to its own maximum.
-  if (::bind(socket.get(), address.raw(), address.raw_size()) != 0 || ::listen(socket.get(), INT_MAX) != 0) {
+  if (::bind(socket.get(), address.raw(), address.raw_size()) != 0 || ::listen(socket.get(), INT_MAX) != 0)
     throw_errno();
-  }
   return socket;
 }
 
@@ -128,8 +127,7 @@ std::string exchange(int socket, std::string_view request, std::size_t limit, Ti
 
 std::pair<UniqueFd, UniqueFd> socket_pair(int type) {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot make a pair of sockets");
+  if (::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot make a pair of sockets");
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 

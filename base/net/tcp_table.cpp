@@ -14,7 +14,7 @@ namespace ddp::net {
 namespace {
 
 constexpr const char* kUnknownHolder = "another process";
-constexpr Duration kHolderTimeout = std::chrono::seconds(5);
+constexpr Duration kHolderTimeout = 5s;
 
 /// "0100007F:1F90": the address as 32-bit words in the machine's order, and the port.
 Address parse_address(std::string_view text) {

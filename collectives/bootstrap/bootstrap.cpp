@@ -32,7 +32,7 @@ std::vector<std::string> Bootstrap::collect(const std::string& topic, const std:
   for (int rank = 0; rank < ranks; ++rank) keys.push_back(key_of(rank));
 
   for (const WaitDeadline wait_deadline(context_, request_);;) {
-    if (auto values = session_->try_get(keys, std::chrono::milliseconds(250))) return std::move(*values);
+    if (auto values = session_->try_get(keys, 250ms)) return std::move(*values);
     // Finding out who is missing takes a round trip per rank, so it is done only when there is something to say.
     const bool alarm = context_.peer_has_failed();
     const bool due = alarm || wait_deadline.due();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
 #include <thread>
 
 #include "base/net/address.hpp"
@@ -10,8 +9,6 @@
 
 namespace ddp::detail {
 namespace {
-
-using namespace std::chrono_literals;
 
 /// Covers the keys, the records and the layout of shared memory. Raise it with any change to them.
 constexpr int kProtocolVersion = 1;
@@ -38,19 +35,14 @@ std::vector<std::string> keys_of(const std::vector<int>& ranks, const auto& key_
 
 }  // namespace
 
-std::string random_token() {
-  std::random_device source;
-  std::string token(32, '0');
-  for (char& digit : token) digit = "0123456789abcdef"[source() % 16];
-  return token;
-}
-
 void Session::use_side_connection(const auto& use) {
   const std::lock_guard lock(side_mutex_);
   if (prefix_.empty()) return;
   try {
-    if (std::exchange(store_was_silent_, false))
+    if (store_was_silent_) {
+      store_was_silent_ = false;
       side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});
+    }
     if (side_store_) use(*side_store_);
   } catch (const StoreTimeout&) {
     store_was_silent_ = true;
@@ -98,11 +90,14 @@ Session::Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline
 }
 
 void Session::agree_on_prefix(const std::string& attempt, const WaitDeadline& wait_deadline) {
-  rank_ == 0 ? welcome_others(attempt, wait_deadline) : await_welcome(wait_deadline);
+  if (rank_ == 0) return welcome_others(attempt, wait_deadline);
+  await_welcome(wait_deadline);
 }
 
 void Session::leave() {
-  if (std::exchange(left_, true) || store_was_silent_) return;
+  if (left_) return;
+  left_ = true;
+  if (store_was_silent_) return;
   use_side_connection([&](Store& store) {
     if (store.add(prefix_ + "left", 1) == size_) store.set(prefix_ + "all_left", "");
     if (server_) store.wait({prefix_ + "all_left"}, kLinger);
@@ -134,7 +129,7 @@ void Session::connect(const WaitDeadline& wait_deadline) {
 // Each rank leaves a fresh nonce under a fixed key, and rank 0 answers under that nonce. What rank 0 reads may be
 // an earlier attempt's, so it answers again and again until the rank confirms under the new prefix.
 void Session::welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline) {
-  prefix_ = fmt::format("ddp/attempt_{}/{}/", attempt, random_token());
+  prefix_ = fmt::format("ddp/attempt_{}/{}/", attempt, random_name(32));
   const auto welcome = Writer().value(kProtocolVersion).value(size_).text(prefix_).bytes();
   const auto joined_key = [&](int rank) { return fmt::format("{}joined/{}", prefix_, rank); };
 
@@ -151,7 +146,7 @@ void Session::welcome_others(const std::string& attempt, const WaitDeadline& wai
 }
 
 void Session::await_welcome(const WaitDeadline& wait_deadline) {
-  const auto nonce = random_token();
+  const auto nonce = random_name(32);
   store_->set(hello_key(rank_), nonce);
   while (!try_wait({welcome_key(nonce)}, kLongestSlice)) wait_deadline.check({0});
   const auto welcome = store_->get(welcome_key(nonce));

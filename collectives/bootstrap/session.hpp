@@ -9,9 +9,6 @@
 
 namespace ddp::detail {
 
-/// 32 hex digits.
-std::string random_token();
-
 /// Thread-safe. Throws Failure, StoreError, and UsageError if the ranks disagree about the job.
 class Session {
  public:

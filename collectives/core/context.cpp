@@ -9,13 +9,11 @@
 namespace ddp::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr const char* kFailures = "failures";
 constexpr Duration kNotePollInterval = 500ms;
 constexpr Duration kRollCall = 4 * kNotePollInterval;
 
-std::vector<FailureNote> decode_notices(const std::string& bytes) {
+std::vector<FailureNote> decode_notes(const std::string& bytes) {
   std::vector<FailureNote> notes;
   for (Reader reader(bytes); !reader.at_end();) {
     notes.push_back({reader.value<int>(), reader.value<CallRecord>(), reader.value<Duration>(), Failure::read(reader)});
@@ -27,7 +25,8 @@ std::vector<FailureNote> decode_notices(const std::string& bytes) {
 
 Failure GroupContext::settle(const Failure& seen, const Request& request) {
   const std::lock_guard lock(settling_);
-  if (!note_store || std::exchange(posted_, true)) return health.fail(seen);
+  if (!note_store || posted_) return health.fail(seen);
+  posted_ = true;
 
   const FailureNote own{rank_table.rank, CallRecord(request), request.timeout, seen.as_seen_by_peers(rank_table)};
   Writer writer;
@@ -36,7 +35,7 @@ Failure GroupContext::settle(const Failure& seen, const Request& request) {
 
   auto cause = seen;
   for (const auto deadline = Clock::now() + kRollCall; !health.failed(); std::this_thread::sleep_for(kTick)) {
-    const auto notes = decode_notices(note_store->read(kFailures));
+    const auto notes = decode_notes(note_store->read(kFailures));
     if (notes.empty()) break;  // The store is gone.
     const auto root_cause = find_root_cause(notes, rank_table);
     if (root_cause.failure.cause != own.failure.cause || seen.type != Failure::Type::own) cause = root_cause.failure;

@@ -9,7 +9,7 @@
 namespace ddp::detail {
 
 /// How often a blocked rank looks up to see whether it should go on waiting.
-inline constexpr Duration kTick = std::chrono::milliseconds(50);
+inline constexpr Duration kTick = 50ms;
 
 /// Notes that the group's ranks leave for each other, outside the back end that may have failed.
 /// It works as far as it can: when it is out of reach, writes are lost and reads are empty. Thread-safe.
@@ -40,7 +40,7 @@ class GroupContext {
   std::mutex settling_;
   bool posted_ = false;
   std::atomic<TimePoint> next_note_poll_{};
-  std::atomic<Duration> warn_after_{std::chrono::seconds(10)};
+  std::atomic<Duration> warn_after_{10s};
 };
 
 /// The deadline of one wait.

@@ -10,7 +10,7 @@ namespace ddp::detail {
 namespace {
 
 void require(bool succeeded) {
-  if (!succeeded) throw std::system_error(errno, std::generic_category());
+  if (!succeeded) throw_errno();
 }
 
 void write_durably(const UniqueFd& file, std::string_view bytes) {

@@ -94,7 +94,8 @@ class GradientBuckets::Impl {
       side_->computed.hold(side_->stream.get());
     }
     while (started_ < buckets_.size() && buckets_[started_].ready == buckets_[started_].gradients.size()) {
-      start(buckets_[started_++], where);
+      ++started_;
+      start(buckets_[started_ - 1], where);
     }
   }
 

@@ -14,11 +14,10 @@ namespace ddp {
 namespace {
 
 std::string json_string(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
   std::string quoted = "\"";
   for (const unsigned char letter : text) {
     if (letter < ' ' || letter == '"' || letter == '\\') {
-      quoted += fmt::format("\\u00{}{}", kHex[letter >> 4], kHex[letter & 15]);
+      quoted += fmt::format("\\u{:04x}", letter);
     } else {
       quoted += static_cast<char>(letter);
     }
@@ -36,7 +35,7 @@ bool report(std::int64_t step, const std::map<std::string, double>& metrics) {
     return path != nullptr ? ::open(path, O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC) : -1;
   }();
   if (pipe < 0) return false;
-  auto line = fmt::format("{}{}", R"({"step":)", step);
+  auto line = fmt::format(R"({{"step":{})", step);
   for (const auto& [name, value] : metrics) {
     if (name != "step")
       line += fmt::format(",{}:{}", json_string(name), std::isfinite(value) ? fmt::format("{:.17g}", value) : "null");

@@ -15,7 +15,6 @@
 namespace ddp::detail {
 namespace {
 
-using namespace std::chrono_literals;
 namespace transport = gloo::transport;
 
 /// Each part that completes is progress, and starts the deadline anew.
@@ -35,7 +34,10 @@ struct Posted {
     return sending ? buffer->waitSend(kForever) : buffer->waitRecv(kForever);
   }
 
-  void interrupt() const { sending ? buffer->abortWaitSend() : buffer->abortWaitRecv(); }
+  void interrupt() const {
+    if (sending) return buffer->abortWaitSend();
+    buffer->abortWaitRecv();
+  }
 
   /// Throws if the connection broke before the transfer was done. Neither blocks nor uses the completion up.
   void probe() const {
@@ -240,8 +242,8 @@ class Mesh::Impl {
     Posted posted{pairs_->createUnboundBuffer(transfer.data + offset, std::min(kLargestPart, transfer.bytes - offset)),
                   transfer.peer, transfer.sending};
     with_peer(transfer.peer, [&] {
-      transfer.sending ? posted.buffer->send(transfer.peer, transfer.tag)
-                       : posted.buffer->recv(transfer.peer, transfer.tag);
+      if (transfer.sending) return posted.buffer->send(transfer.peer, transfer.tag);
+      posted.buffer->recv(transfer.peer, transfer.tag);
     });
     return posted;
   }

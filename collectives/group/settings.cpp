@@ -9,8 +9,6 @@
 namespace ddp::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::chrono::milliseconds kLongestTimeout = 24h * 365 * 10;
 
 [[noreturn]] void refuse(const char* name, const std::string& value, std::string_view expected) {

@@ -14,7 +14,7 @@ using Environment = std::function<std::string(const char* name)>;
 
 struct Settings {
   Rendezvous rendezvous;
-  Duration timeout = std::chrono::minutes(10);
+  Duration timeout = 10min;
   /// `none` leaves the choice to the library.
   Backend host_backend = Backend::none;
   bool check_calls = false;

@@ -30,7 +30,11 @@ void GroupState::leave() {
 void GroupState::run(const Call& call) {
   const Request request = admit(call);
   const CallPage::Wait shown;
-  on_device(request) ? launch(request)->wait() : run_on_host({&request, 1});
+  if (on_device(request)) {
+    launch(request)->wait();
+  } else {
+    run_on_host({&request, 1});
+  }
 }
 
 Work GroupState::start(const Call& call) { return make_work({launch(admit(call))}); }

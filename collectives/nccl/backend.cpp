@@ -17,8 +17,6 @@
 namespace ddp::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
 /// How long the last operations may run when an exception or the exit drops their group. Otherwise they have their
 /// timeout.
 constexpr Duration kDrainLimit = 5s;
@@ -26,7 +24,8 @@ constexpr Duration kDrainLimit = 5s;
 /// Yields at first, for latency, and then sleeps for a hundredth of the time waited so far.
 void back_off(TimePoint since) {
   const auto waited = Clock::now() - since;
-  waited < 5ms ? std::this_thread::yield() : std::this_thread::sleep_for(std::min<Duration>(waited / 100, 5ms));
+  if (waited < 5ms) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::min<Duration>(waited / 100, 5ms));
 }
 
 /// Operations that are matched in order: all the collectives, or the messages from one rank to another.

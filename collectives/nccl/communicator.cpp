@@ -29,7 +29,7 @@ std::optional<NcclInfo> nccl_info() {
 namespace detail {
 namespace {
 
-constexpr Duration kTeardownLimit = std::chrono::seconds(5);
+constexpr Duration kTeardownLimit = 5s;
 
 /// NCCL's advice that a bad argument leaves the communicator usable holds only for blocking ones: a non-blocking
 /// one keeps the error as its state. So every error is final here.
@@ -177,7 +177,7 @@ void Communicator::close() {
     ncclResult_t state = ncclCommFinalize(handle);
     if (state == ncclSuccess) ncclCommGetAsyncError(handle, &state);
     for (const auto deadline = Clock::now() + kTeardownLimit; state == ncclInProgress && Clock::now() < deadline;) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::this_thread::sleep_for(1ms);
       ncclCommGetAsyncError(handle, &state);
     }
     state == ncclSuccess ? ncclCommDestroy(handle) : ncclCommAbort(handle);

@@ -6,6 +6,7 @@
 
 #include "base/net/abstract_name.hpp"
 #include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/shm/segment.hpp"
 #include "collectives/shm/shm.hpp"
@@ -16,7 +17,7 @@ namespace {
 constexpr const char* kTopic = "shared_memory";
 
 UniqueFd checked(UniqueFd socket) {
-  if (!socket) throw std::system_error(errno, std::generic_category(), "the socket that hands out shared memory");
+  if (!socket) throw_errno("the socket that hands out shared memory");
   return socket;
 }
 
@@ -25,7 +26,7 @@ void await_input(int socket, const WaitDeadline& wait_deadline, Bootstrap& boots
 }
 
 void hand_out(const Segment& segment, GroupContext& context, Bootstrap& bootstrap) {
-  const auto name = "ddp-" + random_token();
+  const auto name = "ddp-" + random_name(32);
   const auto listener = checked(net::AbstractName(name).bind(SOCK_SEQPACKET));
   ::listen(listener.get(), SOMAXCONN);
   bootstrap.broadcast(kTopic, name);
@@ -35,7 +36,7 @@ void hand_out(const Segment& segment, GroupContext& context, Bootstrap& bootstra
   for (const WaitDeadline wait_deadline(context, bootstrap.request()); !missing.empty();) {
     await_input(listener.get(), wait_deadline, bootstrap, missing);
     const UniqueFd client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!client) throw std::system_error(errno, std::generic_category(), "accept");
+    if (!client) throw_errno("accept");
     if (!net::is_same_user(client.get())) continue;
     await_input(client.get(), wait_deadline, bootstrap, missing);
     const int descriptor = segment.descriptor();

@@ -36,7 +36,8 @@ std::map<int, std::uint64_t> holders_of(const Nvml& nvml, Nvml::Handle handle) {
   auto count = static_cast<unsigned>(processes.size());
   int status = nvml.call("nvmlDeviceGetComputeRunningProcesses_v3", handle, &count, processes.data());
   if (status == Nvml::kBufferTooSmall) {
-    processes.resize(count *= 2);
+    count *= 2;
+    processes.resize(count);
     status = nvml.call("nvmlDeviceGetComputeRunningProcesses_v3", handle, &count, processes.data());
   }
   processes.resize(status == kSuccess ? count : 0);

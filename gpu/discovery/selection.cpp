@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <charconv>
 #include <set>
-#include <sstream>
+
+#include "base/text.hpp"
 
 namespace ddp::gpu {
 namespace {
 
 std::vector<std::string> split_list(const std::string& list) {
-  std::vector<std::string> entries;
-  std::istringstream stream(list);
-  for (std::string entry; std::getline(stream, entry, ',');) {
-    entry.erase(entry.find_last_not_of(" \t\r\n") + 1);
-    entries.push_back(entry.erase(0, entry.find_first_not_of(" \t")));
-  }
+  auto entries = split(list, ',');
+  if (list.ends_with(',')) entries.pop_back();
+  for (auto& entry : entries) entry = std::string(trim(entry));
   return entries;
 }
 
@@ -38,10 +36,9 @@ bool cuda_follows_nvml(const Inventory& inventory, const std::optional<std::stri
 
 /// Every GPU is whole and usable, so that positions in the list are NVML's numbers.
 bool is_plain(const Inventory& inventory) {
-  unsigned expected = 0;
-  return inventory.problems.empty() && std::ranges::all_of(inventory.devices, [&](const Device& device) {
-           return !device.is_mig() && device.index == expected++;
-         });
+  const auto& devices = inventory.devices;
+  return inventory.problems.empty() && std::ranges::none_of(devices, &Device::is_mig) &&
+         (devices.empty() || devices.back().index + 1 == devices.size());
 }
 
 /// Nothing if CUDA would end the list at this entry.

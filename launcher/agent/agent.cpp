@@ -61,7 +61,7 @@ Agent::Agent(const Context& context)
                         network_.test(route.welcome, route.own_address, route.dialled, done);
                       },
                   .on_news = [this] { pump(); },
-                  .on_trouble = [this](const std::string& text) { context_.reporter.warn(text); }}),
+                  .on_trouble = [this](const std::string& text) { context_.reporter.warn("{}", text); }}),
       keeper_(context.loop, context.keeper.take_socket(),
               {.on_packet = [this](const Packet& packet, const std::vector<UniqueFd>&) { on_packet(packet); },
                .on_closed = [this] { on_keeper_lost(); }}),
@@ -90,9 +90,8 @@ void Agent::start_status_servers() {
     if (http) http_port_ = serve_http(context_.loop, *http, source);
   } catch (const std::system_error& error) {
     const bool busy = error.code() == std::errc::address_in_use;
-    context_.reporter.warn(
-        fmt::format("cannot serve HTTP on port {}: {}. The job goes on without it.", http->port,
-                    busy ? "it is in use by " + net::port_holder(http->port) : error.code().message()));
+    context_.reporter.warn("cannot serve HTTP on port {}: {}. The job goes on without it.", http->port,
+                           busy ? "it is in use by " + net::port_holder(http->port) : error.code().message());
   }
 }
 
@@ -168,7 +167,7 @@ void Agent::on_keeper_lost() {
   killing_.run([] { return kill_descendants(Clock::now() + kKillTimeout).describe(); }, 2 * kKillTimeout,
                [this](const std::optional<std::string>& answer) {
                  const auto survivors = answer.value_or("unknown processes");
-                 if (!survivors.empty()) context_.reporter.warn(fmt::format("could not kill {}", survivors));
+                 if (!survivors.empty()) context_.reporter.warn("could not kill {}", survivors);
                  end_without_keeper();
                });
 }
@@ -297,8 +296,8 @@ void Agent::start_attempt(const Assignment& assignment) {
   last_assignment_ = assignment;
   context_.reporter.report(AttemptStarted{assignment, context_.plan.workers(), context_.plan.binding, news});
   if (news && context_.spec.stdin_rank >= assignment.world_size) {
-    context_.reporter.warn(fmt::format("--stdin-rank {} is not among the job's {}, so none reads stdin",
-                                       context_.spec.stdin_rank, count_of(assignment.world_size, "rank")));
+    context_.reporter.warn("--stdin-rank {} is not among the job's {}, so none reads stdin", context_.spec.stdin_rank,
+                           count_of(assignment.world_size, "rank"));
   }
   const auto send = [this](Message message) {
     member_.send(std::move(message));

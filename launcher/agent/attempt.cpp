@@ -15,8 +15,8 @@ using protocol::Outcome;
 using Type = Packet::Type;
 
 /// How far apart a signal that is sent to every process may reach them.
-constexpr Duration kSignalSpread = std::chrono::milliseconds(300);
-constexpr Duration kProcessListTimeout = std::chrono::seconds(2);
+constexpr Duration kSignalSpread = 300ms;
+constexpr Duration kProcessListTimeout = 2s;
 
 }  // namespace
 
@@ -201,19 +201,18 @@ void Attempt::act() {
 void Attempt::report_stragglers(Duration until_kill) {
   describe_processes([this, until_kill](const std::string& left) {
     if (left.empty()) return;
-    context_.reporter.report(Notice{Notice::Level::waiting,
-                                    fmt::format("{}waiting for {} to exit; SIGKILL follows in {}",
-                                                first_to_fail_ ? fmt::format("rank {} failed; ", *first_to_fail_) : "",
-                                                left, format_duration(until_kill))});
+    context_.reporter.report(Notice::waiting("{}waiting for {} to exit; SIGKILL follows in {}",
+                                             first_to_fail_ ? fmt::format("rank {} failed; ", *first_to_fail_) : "",
+                                             left, format_duration(until_kill)));
   });
 }
 
 void Attempt::name_survivors() {
   ++unanswered_;
   describe_processes([this](const std::string& left) {
-    context_.reporter.warn(fmt::format(
+    context_.reporter.warn(
         "still there {} after SIGKILL: {}. A driver or file system may be stuck, and GPU memory may still be held.",
-        format_duration(kKillTimeout), left.empty() ? "unknown processes" : left));
+        format_duration(kKillTimeout), left.empty() ? "unknown processes" : left);
     --unanswered_;
     schedule();
   });

@@ -16,7 +16,7 @@ namespace {
 
 using protocol::Verdict;
 
-constexpr Duration kRequeueTimeout = std::chrono::seconds(40);  // Longer than scontrol itself is given.
+constexpr Duration kRequeueTimeout = 40s;  // Longer than scontrol itself is given.
 
 bool is_failure(const Verdict& verdict) {
   return verdict.kind == Verdict::Kind::worker_failed || verdict.kind == Verdict::Kind::abandoned;
@@ -28,12 +28,11 @@ class Run {
       : spec_(std::move(spec)),
         environment_(environment),
         keeper_(keeper),
-        outputs_(loop_, [this](const std::string& text) { reporter_.warn(text); }),
+        outputs_(loop_, [this](const std::string& text) { reporter_.warn("{}", text); }),
         reporter_(loop_, outputs_, spec_),
         scratch_(loop_, std::move(scratch_path),
                  {.on_stall = [this](const std::string& text) { warn_once(text); },
-                  .on_cleaned = [this] { logs_->restore(); }}),
-        own_error_file_(loop_) {}
+                  .on_cleaned = [this] { logs_->restore(); }}) {}
 
   int to_the_end() {
     std::optional<Verdict> verdict;
@@ -42,11 +41,9 @@ class Run {
     try {
       verdict = launch();
       status = verdict->exit_status;
-    } catch (const LaunchError& error) {
-      refusal = error.what();
-      status = error.exit_status();
     } catch (const std::exception& error) {
       refusal = error.what();
+      status = LaunchError::exit_status(error);
     }
     const auto lasted = Clock::now() - started_;
     keeper_.take_socket();
@@ -117,7 +114,7 @@ class Run {
   void warn_once(const std::string& text) {
     if (warned_.contains(text)) return;
     warned_.insert(text);
-    reporter_.warn(text);
+    reporter_.warn("{}", text);
   }
 
   /// Side by side, since each may be on a file system of its own.
@@ -137,7 +134,7 @@ class Run {
       return static_cast<bool>(std::ofstream(path) << text << std::flush);
     };
     own_error_file_.run(write, kFileTimeout, [this, path, done](std::optional<bool> written) {
-      if (!written.value_or(false)) reporter_.warn(fmt::format("cannot write TORCHELASTIC_ERROR_FILE, {}", path));
+      if (!written.value_or(false)) reporter_.warn("cannot write TORCHELASTIC_ERROR_FILE, {}", path);
       done();
     });
   }
@@ -185,7 +182,7 @@ class Run {
   Reporter reporter_;
   ScratchFolder scratch_;
   std::optional<LogFolder> logs_;
-  io::Background own_error_file_;
+  io::Background own_error_file_{loop_};
   std::set<std::string> warned_;
   bool speaks_for_job_ = false;
   bool was_spare_ = false;

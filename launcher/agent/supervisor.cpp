@@ -8,7 +8,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
 using Type = Packet::Type;
 
 constexpr Duration kTimeToDie = 2s;
@@ -74,7 +73,9 @@ void Supervisor::start_grace(TimePoint from) {
 }
 
 void Supervisor::kill(TimePoint now) {
-  if (std::exchange(killing_, true) || finish_at_ != kNever) return;
+  if (killing_) return;
+  killing_ = true;
+  if (finish_at_ != kNever) return;
   signal_at_ = signal_spared_at_ = report_at_ = kill_at_ = kNever;
   give_up_at_ = now + kKillTimeout;
   actions_.emplace_back(Packet{.type = Type::signal_all, .value = SIGKILL});

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <system_error>
-
 #include "base/text.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/spec/launch_error.hpp"
@@ -31,7 +29,7 @@ std::string explain_start_error(const std::string& executable, int error_number)
 
 UniqueFd open_stdin(bool inherit) {
   UniqueFd input(inherit ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : ::open("/dev/null", O_RDONLY | O_CLOEXEC));
-  if (!input) throw std::system_error(errno, std::generic_category());
+  if (!input) throw_errno();
   return input;
 }
 

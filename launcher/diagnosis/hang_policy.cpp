@@ -6,7 +6,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
 using Kind = HangKind::Kind;
 
 constexpr Duration kEarlyLimit = 10s;  // For signs that are stronger than silence.
@@ -96,7 +95,8 @@ bool HangPolicy::take_recovery() {
   if (quiet_since_ <= reported_at_ || following_) return false;
   reported_at_ = kNever;
   // A job with long quiet phases should not be told so at each.
-  if (std::exchange(quiet_reported_, false)) *warn_after_ *= 2;
+  if (quiet_reported_) *warn_after_ *= 2;
+  quiet_reported_ = false;
   return true;
 }
 

@@ -36,11 +36,8 @@ std::vector<std::string> place_lines(const JobView& job) {
   std::size_t width = 0;
   for (const auto& group : groups) width = std::max(width, label(group.ranks).size());
   std::vector<std::string> lines;
-  for (const auto& [text, ranks] : groups) {
-    auto line = label(ranks);
-    line.resize(width + 3, ' ');
-    lines.push_back(line + text);
-  }
+  lines.reserve(groups.size() + 1);
+  for (const auto& [text, ranks] : groups) lines.push_back(fmt::format("{:{}}{}", label(ranks), width + 3, text));
   if (const auto missing = job.missing_nodes(); !missing.empty())
     lines.push_back(fmt::format("no answer from the launcher of node {}", name_ranks(missing)));
   return lines;

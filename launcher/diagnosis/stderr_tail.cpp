@@ -16,8 +16,8 @@ constexpr std::size_t kMessageHead = 4;
 constexpr std::size_t kMessageTail = 4;
 constexpr std::size_t kMostLinesAfterException = 60;  // PyTorch adds a C++ backtrace to some.
 constexpr std::size_t kLongestLine = 400;
-constexpr Duration kTimeToPrintTraceback = std::chrono::seconds(2);
-constexpr Duration kLongestExit = std::chrono::seconds(10);
+constexpr Duration kTimeToPrintTraceback = 2s;
+constexpr Duration kLongestExit = 10s;
 
 std::string without_escapes(std::string_view line) {
   std::string plain;
@@ -60,7 +60,8 @@ struct Traceback {
 std::optional<Traceback> final_traceback(const Lines& lines) {
   auto heading = lines.size();
   while (heading > 0 && !contains(lines[heading - 1], kTraceback)) --heading;
-  if (heading-- == 0) return std::nullopt;
+  if (heading == 0) return std::nullopt;
+  --heading;
   auto exception = heading + 1;
   while (exception < lines.size() && lines[exception].starts_with(' ')) ++exception;
   if (lines.size() - exception > kMostLinesAfterException) return std::nullopt;

@@ -49,9 +49,8 @@ std::string checks_text(const Checks& checks) {
   std::string lines;
   for (const auto& [level, subject, text, fix] : checks) {
     if (level == Check::Level::fact) continue;
-    std::string start(kLevels.at(static_cast<std::size_t>(level)));
-    start.resize(kLevelWidth, ' ');
-    lines += paragraph(start + subject, text) + (fix.empty() ? "" : paragraph("", fmt::format("Fix: {}.", fix)));
+    const auto start = fmt::format("{:{}}{}", kLevels.at(static_cast<std::size_t>(level)), kLevelWidth, subject);
+    lines += paragraph(start, text) + (fix.empty() ? "" : paragraph("", fmt::format("Fix: {}.", fix)));
   }
   return lines;
 }

@@ -13,20 +13,17 @@ namespace {
 
 using Level = Check::Level;
 
-constexpr Duration kTimeout = std::chrono::seconds(90);
+constexpr Duration kTimeout = 90s;
 constexpr const char* kPeerTimeout = "30";
 
 class Trials {
  public:
-  Trials(Peers& peers, const Environment& environment, std::string subprocess)
-      : peers_(peers),
-        environment_(environment),
-        subprocess_(std::move(subprocess)),
-        network_(read_network_facts(environment)) {}
+  Trials(Peers& peers, const Environment& environment, std::string bench)
+      : peers_(peers), environment_(environment), bench_(std::move(bench)), network_(read_network_facts(environment)) {}
 
   /// Two workers on each node by itself.
   Checks shared_memory(const std::string& launcher) {
-    auto command = bench("host");
+    auto command = command_for("host");
     command.insert(command.begin(),
                    {launcher, "--standalone", "--nproc-per-node=2", "--gpu-bind=none", "--log-dir=/dev/null"});
     auto variables = on_host("shared_memory");
@@ -40,7 +37,7 @@ class Trials {
 
   /// One worker on each node.
   Checks gloo() {
-    Subprocess subprocess(bench("host"), environment_, on_host("gloo"));
+    Subprocess subprocess(command_for("host"), environment_, on_host("gloo"));
     return peers_.merge(
         judge("Gloo", {subprocess.await(Clock::now() + kTimeout)}, interface_of("Gloo"),
               "open all TCP ports between the nodes, or set GLOO_SOCKET_IFNAME to a network that joins them"));
@@ -51,13 +48,14 @@ class Trials {
     int first = 0;
     int total = 0;
     for (int rank = 0; const auto& count : peers_.all_gather(fmt::to_string(gpus))) {
-      if (rank++ == peers_.rank()) first = total;
+      if (rank == peers_.rank()) first = total;
+      ++rank;
       total += parse_integer<int>(count).value_or(0);
     }
     if (total == 0) return {{Level::ok, "NCCL", "not tried, as there is no GPU"}};
     std::deque<Subprocess> helpers;
     for (int gpu = 0; gpu < gpus; ++gpu) {
-      helpers.emplace_back(bench("device"), environment_,
+      helpers.emplace_back(command_for("device"), environment_,
                            Environment::Variables{{"RANK", fmt::to_string(first + gpu)},
                                                   {"LOCAL_RANK", fmt::to_string(gpu)},
                                                   {"WORLD_SIZE", fmt::to_string(total)},
@@ -73,9 +71,9 @@ class Trials {
   }
 
  private:
-  std::vector<std::string> bench(const char* memory) const {
-    return {subprocess_, "--collectives", "all_reduce", "--min-bytes", "16M", "--max-bytes",
-            "16M",       "--iterations",  "5",          "--memory",    memory};
+  std::vector<std::string> command_for(const char* memory) const {
+    return {bench_, "--collectives", "all_reduce", "--min-bytes", "16M", "--max-bytes",
+            "16M",  "--iterations",  "5",          "--memory",    memory};
   }
 
   Environment::Variables::value_type timeout() const {
@@ -114,19 +112,19 @@ class Trials {
 
   Peers& peers_;
   const Environment& environment_;
-  std::string subprocess_;
+  std::string bench_;
   NetworkFacts network_;
 };
 
 }  // namespace
 
 Checks check_collectives(Peers& peers, const Environment& environment, const std::string& launcher,
-                         const std::string& subprocess, int gpus) {
+                         const std::string& bench, int gpus) {
   const Check missing{Level::problem, "Collectives", "the helper ddp-bench is neither beside ddplaunch nor on PATH",
                       "install it there; it is built with ddplaunch"};
-  if (auto lacking = peers.merge(subprocess.empty() ? Checks{missing} : Checks()); !lacking.empty()) return lacking;
+  if (auto lacking = peers.merge(bench.empty() ? Checks{missing} : Checks()); !lacking.empty()) return lacking;
 
-  Trials trials(peers, environment, subprocess);
+  Trials trials(peers, environment, bench);
   auto checks = trials.shared_memory(launcher);
   if (peers.size() > 1) std::ranges::move(trials.gloo(), std::back_inserter(checks));
   // Where a scheduler starts a task for each GPU, the first on the machine takes them all.

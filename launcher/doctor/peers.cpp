@@ -17,7 +17,7 @@ using Level = Check::Level;
 
 constexpr int kMostPeersTried = 64;
 constexpr std::size_t kMostNamed = 6;
-constexpr Duration kConnectTimeout = std::chrono::seconds(4);
+constexpr Duration kConnectTimeout = 4s;
 
 /// A connection that is under way.
 struct Trial {
@@ -46,8 +46,7 @@ Peers::Peers(const Environment& environment)
     : rank_(environment.integer("RANK").value_or(0)),
       size_(environment.integer("WORLD_SIZE").value_or(1)),
       store_(environment.get("MASTER_ADDR").value_or(""),
-             static_cast<std::uint16_t>(environment.integer("MASTER_PORT").value_or(0)),
-             {.timeout = std::chrono::minutes(2)}),
+             static_cast<std::uint16_t>(environment.integer("MASTER_PORT").value_or(0)), {.timeout = 2min}),
       names_(all_gather(environment.non_empty("SLURMD_NODENAME").value_or(net::host_name()))) {}
 
 std::vector<std::string> Peers::all_gather(std::string_view text) {

@@ -37,8 +37,8 @@ Checks check_agreement(Peers& peers, const Checks& own_facts);
 /// Whether each node reaches the others, or the next 64, on the interfaces that Gloo and NCCL would use.
 Checks check_reach(Peers& peers, const Environment& environment);
 
-/// Has `helper`, which is ddp-bench, time an all-reduce on each back end. `launcher` is our own binary.
+/// Has `bench`, which is ddp-bench, time an all-reduce on each back end. `launcher` is our own binary.
 Checks check_collectives(Peers& peers, const Environment& environment, const std::string& launcher,
-                         const std::string& subprocess, int gpus);
+                         const std::string& bench, int gpus);
 
 }  // namespace ddp::launcher

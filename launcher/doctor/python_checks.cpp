@@ -10,8 +10,8 @@ namespace {
 
 using Level = Check::Level;
 
-constexpr Duration kSlow = std::chrono::seconds(5);
-constexpr Duration kImportTimeout = std::chrono::seconds(180);
+constexpr Duration kSlow = 5s;
+constexpr Duration kImportTimeout = 180s;
 
 Checks check_pytorch(const std::string& said, bool has_gpus) {
   const auto version = value_after(said, "torch:");

@@ -18,7 +18,7 @@ constexpr std::uint64_t kLeastSharedMemory = std::uint64_t{1} << 30;
 constexpr rlim_t kLeastDescriptors = 4096;
 constexpr rlim_t kLeastProcesses = 4096;
 constexpr std::size_t kMostInterfaces = 12;
-constexpr Duration kLookupTimeout = std::chrono::seconds(5);
+constexpr Duration kLookupTimeout = 5s;
 
 Check check_name() {
   const auto name = net::host_name();

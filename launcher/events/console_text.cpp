@@ -9,17 +9,12 @@ namespace {
 
 using namespace protocol;
 
-std::string how_it_ended(const ExitStatus& status) {
-  return status.signal != 0 ? fmt::format("was killed by {}", signal_name(status.signal))
-                            : fmt::format("exited with status {}", status.code);
-}
-
 std::string who_and_how(const WorkerFailure& failure) {
   return fmt::format("rank {} ({}{}{}{}) {}", failure.rank, failure.host,
                      failure.pid != 0 ? fmt::format(", pid {}", failure.pid) : "", failure.gpu.empty() ? "" : ", GPU ",
                      failure.gpu,
                      !failure.charge.empty() ? failure.charge
-                     : failure.pid != 0      ? how_it_ended(failure.status)
+                     : failure.pid != 0      ? failure.status.describe()
                                              : "could not start");
 }
 
@@ -60,7 +55,7 @@ ConsoleText text_of(const WorkerStarted& worker) {
   return {Verbosity::debug, fmt::format("rank {} started as pid {}", worker.rank, worker.pid)};
 }
 ConsoleText text_of(const WorkerExited& worker) {
-  return {Verbosity::debug, fmt::format("rank {} {}", worker.rank, how_it_ended(worker.status))};
+  return {Verbosity::debug, fmt::format("rank {} {}", worker.rank, worker.status.describe())};
 }
 
 ConsoleText text_of(const SignalReceived& received) {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "base/unique_fd.hpp"
 #include "launcher/events/json_files.hpp"
@@ -32,45 +33,26 @@ std::string as_text(const json& value) { return value.dump(-1, ' ', false, json:
 /// A file that cannot be read has no pieces.
 void for_each_piece(const std::string& path, const TextSink& take) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  std::array<char, 65536> buffer;
-  while (true) {
-    const ssize_t size = ::read(file.get(), buffer.data(), buffer.size());
-    if (size <= 0) return;
-    take({buffer.data(), static_cast<std::size_t>(size)});
-  }
+  read_pieces(file.get(), take);
 }
-
-/// Keeps no more than it takes for parse() to refuse the text.
-void append_json(std::string& text, std::string_view more) { text += more.substr(0, kLongestJson + 1 - text.size()); }
 
 /// Returns the number of damaged lines.
 long long for_each_event(const std::string& folder, const std::function<void(const json&)>& take) {
   long long damaged = 0;
-  std::string line;
-  const auto end_line = [&] {
-    const bool is_blank = trim(line).empty();
-    auto event = is_blank ? json() : parse(line);
-    line.clear();
-    if (is_blank) return;
+  LineSplitter lines(kLongestJson + 1, [&](std::string_view line) {
+    if (trim(line).empty()) return;
+    auto event = parse(line);
     if (!event["version"].is_number() || !event["time"].is_number() || !event["event"].is_string()) {
       ++damaged;
     } else if (event["version"] > kEventLogVersion) {
-      throw LaunchError(fmt::format("{}/events.jsonl has version {}; read it with a newer ddplaunch", folder,
-                                    event["version"].dump()),
-                        1);
+      throw LaunchError(1, "{}/events.jsonl has version {}; read it with a newer ddplaunch", folder,
+                        event["version"].dump());
     } else {
       take(event);
     }
-  };
-  for_each_piece(folder + "/events.jsonl", [&](std::string_view piece) {
-    for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
-      append_json(line, piece.substr(0, end));
-      end_line();
-      piece.remove_prefix(end + 1);
-    }
-    append_json(line, piece);
   });
-  end_line();
+  for_each_piece(folder + "/events.jsonl", [&](std::string_view piece) { lines.feed(piece); });
+  lines.finish();
   return damaged;
 }
 
@@ -78,8 +60,7 @@ long long for_each_event(const std::string& folder, const std::function<void(con
 void check_event_log(const std::string& folder) {
   bool has_events = false;
   for_each_event(folder, [&](const json&) { has_events = true; });
-  if (!has_events)
-    throw LaunchError(fmt::format("{}/events.jsonl is empty, unreadable or not an event log", folder), 1);
+  if (!has_events) throw LaunchError(1, "{}/events.jsonl is empty, unreadable or not an event log", folder);
 }
 
 void write_stacks(const std::string& folder, const TextSink& say) {
@@ -113,10 +94,9 @@ std::string find_run_folder(const std::string& folder) {
       runs[written] = entry.path();
   }
   if (runs.empty()) {
-    throw LaunchError(fmt::format("{}{}", folder,
-                                  error ? ": " + error.message()
-                                        : " holds no events.jsonl; name a --log-dir, or a run's folder in it"),
-                      1);
+    throw LaunchError(
+        1, "{}{}", folder,
+        error ? ": " + error.message() : " holds no events.jsonl; name a --log-dir, or a run's folder in it");
   }
   return runs.rbegin()->second;
 }
@@ -151,9 +131,11 @@ void write_history_json(const std::string& folder, const TextSink& sink) {
     separator = ",";
   });
   std::string report;
-  for_each_piece(folder + "/report.json", [&](std::string_view piece) { append_json(report, piece); });
-  sink(fmt::format("{}{}{}{}{}{}}}\n", R"(],"folder":)", as_text(folder), R"(,"report":)", as_text(parse(report)),
-                   R"(,"version":)", kEventLogVersion));
+  for_each_piece(folder + "/report.json",
+                 [&](std::string_view piece) { report += piece.substr(0, kLongestJson + 1 - report.size()); });
+  sink(fmt::format(R"(],"folder":{},"report":{},"version":{}}})", as_text(folder), as_text(parse(report)),
+                   kEventLogVersion) +
+       '\n');
 }
 
 }  // namespace ddp::launcher

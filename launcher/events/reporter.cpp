@@ -11,7 +11,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kTerminationLogTimeout = std::chrono::seconds(2);
+constexpr Duration kTerminationLogTimeout = 2s;
 
 /// Going through the Console keeps our lines out of the workers' and never blocks.
 class ConsoleSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -87,7 +87,7 @@ void Reporter::conclude(const FinalMessage& final_message) {
       [this, say](const auto& answer) {
         const auto trouble =
             answer.value_or(fmt::format("the termination log, {}, does not answer", *termination_log_));
-        if (trouble) warn(*trouble);
+        if (trouble) warn("{}", *trouble);
         say();
         for (const auto& callback : std::exchange(on_concluded_, {})) callback();
       });

@@ -23,7 +23,10 @@ class Reporter {
   void set_event_log(std::shared_ptr<const Destination> file) { event_log_ = std::move(file); }
 
   void report(const Event& event);
-  void warn(std::string text) { report(Notice{Notice::Level::warning, std::move(text)}); }
+  template <class... Args>
+  void warn(fmt::format_string<Args...> format, Args&&... args) {
+    report(Notice::warning(format, std::forward<Args>(args)...));
+  }
 
   /// An error that ends the launcher before it has a job.
   void refuse(const std::string& text);

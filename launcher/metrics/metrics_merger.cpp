@@ -6,8 +6,8 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kTimeToLearn = std::chrono::seconds(1);
-constexpr Duration kLongestWait = std::chrono::seconds(5);
+constexpr Duration kTimeToLearn = 1s;
+constexpr Duration kLongestWait = 5s;
 constexpr std::size_t kMostOpenRows = 10'000;
 constexpr std::size_t kMostSeries = 1000;
 

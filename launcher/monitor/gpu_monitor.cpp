@@ -10,8 +10,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kFirstCheck = 2s;
 constexpr Duration kLongestInterval = 60s;
 constexpr Duration kDriverTimeout = 3s;
@@ -56,7 +54,7 @@ void GpuMonitor::follow_xids() try {
     if (std::ranges::any_of(evidence_.xids, is_same) || evidence_.xids.size() == kMostXids) return;
     evidence_.xids.push_back(xid);
     if (xid.code != kXidOfAKill)
-      context_.reporter.warn(fmt::format("the driver reports {} on GPU {}", describe_xid(xid.code), xid.gpu));
+      context_.reporter.warn("the driver reports {} on GPU {}", describe_xid(xid.code), xid.gpu);
     if (pids_) check_after({});
   };
   start_detached([devices = devices_, on_xid, post = context_.loop.poster(), alive = std::weak_ptr(alive_)] {
@@ -68,7 +66,7 @@ void GpuMonitor::follow_xids() try {
     gpu::follow_xids(devices, deliver, [&] { return !alive.expired(); });
   });
 } catch (const ThreadError& error) {
-  context_.reporter.warn(fmt::format("the driver's Xid events will be missed: {}", error.what()));
+  context_.reporter.warn("the driver's Xid events will be missed: {}", error.what());
 }
 
 void GpuMonitor::begin_attempt(int first_rank, std::function<std::vector<int>()> pids) {
@@ -156,15 +154,13 @@ void GpuMonitor::await_free_memory(TimePoint since, bool announced, std::functio
       const bool announce = !announced && now - since >= kSayAfter;
       if (announce) {
         context_.reporter.report(
-            Notice{Notice::Level::waiting,
-                   fmt::format("waiting up to {} for the driver to free {}", format_duration(kMemoryTimeout), held)});
+            Notice::waiting("waiting up to {} for the driver to free {}", format_duration(kMemoryTimeout), held));
       }
       next_check_.after(kMemoryPoll,
                         [this, since, said = announced || announce, done] { await_free_memory(since, said, done); });
       return;
     }
-    if (!held.empty() && announced)
-      context_.reporter.warn(fmt::format("going on, though the driver has not freed {}", held));
+    if (!held.empty() && announced) context_.reporter.warn("going on, though the driver has not freed {}", held);
     auto evidence = evidence_;
     // The driver may still list the job's own dead.
     for (auto& [index, usage] : evidence.at_end) {

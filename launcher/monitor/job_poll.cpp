@@ -4,8 +4,8 @@ namespace ddp::launcher {
 namespace {
 
 // Beyond what an NodeSampler may take.
-constexpr Duration kTimeout = std::chrono::seconds(8);
-constexpr Duration kFullTimeout = std::chrono::seconds(15);
+constexpr Duration kTimeout = 8s;
+constexpr Duration kFullTimeout = 15s;
 
 }  // namespace
 

@@ -8,8 +8,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kGpuTimeout = 2s;
 constexpr Duration kProbeTimeout = 4s;
 constexpr Duration kFullProbeTimeout = 8s;

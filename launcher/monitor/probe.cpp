@@ -14,7 +14,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kShortestLook = std::chrono::milliseconds(100);  // To measure the use of the CPU over.
+constexpr Duration kShortestLook = 100ms;  // To measure the use of the CPU over.
 constexpr std::size_t kMostProcessesPerRank = 64;
 
 Duration cpu_time(const ProcessInfo& process) {

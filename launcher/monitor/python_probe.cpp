@@ -14,8 +14,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 // python/sitecustomize.py has the other end of these.
 constexpr std::string_view kName = "ddp-stacks";
 constexpr const char* kHookFile = "sitecustomize.py";
@@ -61,7 +59,8 @@ PythonAnswer parse_python_answer(std::string_view text) {
     // faulthandler lists the main thread last, unless it breaks off after a hundred.
     if (line.starts_with("Thread ") || line.starts_with("Current thread ") || line == "...") answer.stack.clear();
     if (auto frame = parse_frame(line)) {
-      if (std::exchange(stack_is_whole, false)) answer = {};  // A later answer follows a late one.
+      if (stack_is_whole) answer = {};  // A later answer follows a late one.
+      stack_is_whole = false;
       answer.stack.push_back(std::move(*frame));
       continue;
     }
@@ -125,7 +124,9 @@ std::string PythonProbe::dump_without_gil() const {
   std::string text;
   for (const auto deadline = Clock::now() + kDumpTimeout; Clock::now() < deadline;) {
     std::this_thread::sleep_for(kPollInterval);
-    if (const auto earlier = std::exchange(text, read_file(hook_file_)); text.ends_with('\n') && text == earlier) break;
+    const auto earlier = std::move(text);
+    text = read_file(hook_file_);
+    if (text.ends_with('\n') && text == earlier) break;
   }
   return text;
 }

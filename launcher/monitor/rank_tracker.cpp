@@ -8,7 +8,7 @@ namespace ddp::launcher {
 namespace {
 
 constexpr std::size_t kTailSize = 512;
-constexpr Duration kRateWindow = std::chrono::seconds(10);
+constexpr Duration kRateWindow = 10s;
 constexpr std::uint64_t kRealWork = std::uint64_t{1} << 20;  // Polling a file moves far less between two looks.
 constexpr std::size_t kMostSockets = 16;
 

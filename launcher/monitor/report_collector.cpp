@@ -6,9 +6,9 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kBatchInterval = std::chrono::milliseconds(50);
-constexpr Duration kFirstResend = std::chrono::seconds(2);
-constexpr Duration kLongestResend = std::chrono::seconds(30);
+constexpr Duration kBatchInterval = 50ms;
+constexpr Duration kFirstResend = 2s;
+constexpr Duration kLongestResend = 30s;
 constexpr std::size_t kAllBatches = std::size_t{2} << 20;  // Bytes of reports, over all nodes.
 constexpr std::size_t kSmallestBatch = std::size_t{64} << 10;
 constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above what workers' output can fill.
@@ -99,7 +99,7 @@ void ReportCollector::write_rows(TimePoint now) {
 }
 
 void ReportCollector::warn_once(const std::string& text) {
-  if (!warned_) context_.reporter.warn(text);
+  if (!warned_) context_.reporter.warn("{}", text);
   warned_ = true;
 }
 

@@ -21,15 +21,14 @@ void WorkerChannels::warn_of_missing_channels() {
   const auto& folder = context_.scratch.path();
   if (made_.folder) {
     context_.reporter.warn(
-        fmt::format("cannot create {}: {}. The job goes on without Python stacks and workers' reports; set TMPDIR.",
-                    folder, made_.folder.message()));
+        "cannot create {}: {}. The job goes on without Python stacks and workers' reports; set TMPDIR.", folder,
+        made_.folder.message());
   } else if (const auto error = made_.error(folder + "/reports_")) {
-    context_.reporter.warn(
-        fmt::format("workers' reports will be lost: cannot make a pipe in {}: {}", folder, error.message()));
+    context_.reporter.warn("workers' reports will be lost: cannot make a pipe in {}: {}", folder, error.message());
   }
   if (const auto error = timers_ ? made_.error(timers_->path()) : std::error_code()) {
-    context_.reporter.warn(
-        fmt::format("workers' timers will not work: cannot make the pipe {}: {}", timers_->path(), error.message()));
+    context_.reporter.warn("workers' timers will not work: cannot make the pipe {}: {}", timers_->path(),
+                           error.message());
   }
 }
 

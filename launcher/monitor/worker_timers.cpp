@@ -56,7 +56,7 @@ void WorkerTimers::enforce(const TimerRequest& request, const ProcessTree& tree)
     if (std::ranges::count(tree.family_of(worker.root_pid()), request.pid, &ProcessInfo::pid) == 0) continue;
     const auto text = fmt::format("overran its timer '{}'", request.scope);
     const auto rank = identify(worker.view(Depth::gauges, Clock::now()));
-    if (request.signal <= 0) return context_.reporter.warn(fmt::format("{} {}, which names no signal", rank, text));
+    if (request.signal <= 0) return context_.reporter.warn("{} {}, which names no signal", rank, text);
     attempt_.abort(worker, {.status = {.code = kExitHung}, .charge = text});
     ::kill(request.pid, request.signal);
   }

@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kFirstWaitReport = std::chrono::seconds(3);
+constexpr Duration kFirstWaitReport = 3s;
 constexpr std::size_t kKiB = 1024;
 constexpr std::size_t kCongestedAbove = 1024 * kKiB;
 constexpr std::size_t kRoomBelow = 512 * kKiB;
@@ -64,7 +64,7 @@ void BoundedWriter::flush(Duration timeout, io::Callback done) {
   watch_progress(timeout, {});
   writer_.when_backlog_within(0, [this] {
     stall_.cancel();
-    if (on_flushed_) std::exchange(on_flushed_, {})();
+    io::call_once(on_flushed_);
   });
 }
 
@@ -79,16 +79,17 @@ void BoundedWriter::watch_progress(Duration timeout, Duration stalled_for) {
     } else {
       handlers_.on_trouble(fmt::format("{} took nothing for {}; its last {} bytes are lost", name_,
                                        format_duration(timeout), writer_.backlog()));
-      std::exchange(on_flushed_, {})();
+      io::call_once(on_flushed_);
     }
   });
 }
 
 void BoundedWriter::report_dropped() {
-  if (const auto dropped = std::exchange(dropped_, 0); dropped > 0) {
-    handlers_.on_trouble(
-        fmt::format("{} was too slow while workers were stopping; {} bytes of output are lost", name_, dropped));
-  }
+  if (dropped_ == 0) return;
+  const auto text =
+      fmt::format("{} was too slow while workers were stopping; {} bytes of output are lost", name_, dropped_);
+  dropped_ = 0;
+  handlers_.on_trouble(text);
 }
 
 }  // namespace ddp::launcher

@@ -6,8 +6,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kShowPartialAfter = 30ms;
 constexpr Duration kTimeoutOnTerminal = 500ms;
 constexpr Duration kTimeoutInFile = 2s;  // A split line costs more there, and a late one less.
@@ -30,7 +28,8 @@ LineMux::SourceId LineMux::open(std::string prefix) {
 
 void LineMux::feed(SourceId id, std::string_view bytes, TimePoint now) {
   Source& source = sources_.at(id);
-  if (std::exchange(source.cut_off, false) && bytes.starts_with('\n')) bytes.remove_prefix(1);
+  if (source.cut_off && bytes.starts_with('\n')) bytes.remove_prefix(1);
+  source.cut_off = false;
   if (bytes.empty()) return;
   if (source.pending.empty()) {
     source.partial_since = now;

@@ -64,7 +64,7 @@ class LogFolder::Tree {
     const std::lock_guard lock(mutex_);
     const auto path = removed_ ? "/dev/null" : path_of(relative_path);
     UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE));
-    if (!file) throw std::system_error(errno, std::generic_category());
+    if (!file) throw_errno();
     return file;
   }
 
@@ -99,8 +99,8 @@ LogFolder::LogFolder(io::EventLoop& loop, BoundedWriter& writer, const JobSpec& 
   folders.emplace_back(path_);
   tree_ = std::make_shared<Tree>(std::move(folders));
 
-  const auto error = std::make_shared<std::error_code>();
-  if (Thread first([tree = tree_, error] { *error = tree->make({}); }); !first.join(Clock::now() + kFileTimeout)) {
+  const auto error = run_within(kFileTimeout, [tree = tree_] { return tree->make({}); });
+  if (!error) {
     // Overdue from the start, so that the first attempt does not wait once more.
     background_.run([tree = tree_] { return tree->make({}); }, Duration::zero(), [](const auto&) {});
     note_stall();
@@ -108,8 +108,7 @@ LogFolder::LogFolder(io::EventLoop& loop, BoundedWriter& writer, const JobSpec& 
   }
   exists_ = !*error;
   if (exists_) return;
-  if (!temporary_)
-    throw LaunchError(fmt::format("--log-dir: cannot make a folder in {}: {}", parent_, error->message()));
+  if (!temporary_) throw LaunchError("--log-dir: cannot make a folder in {}: {}", parent_, error->message());
   handlers_.on_trouble(
       fmt::format("cannot create a log folder in {}: {}. The job goes on without it.", parent_, error->message()));
   path_.clear();

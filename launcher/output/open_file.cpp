@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <system_error>
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -23,7 +23,7 @@ int OpenFile::descriptor(const std::function<UniqueFd()>& open) {
     ends_in_torn_line_ = false;
   }
   // A file system that copies on write may have had no room even for the cut. The next line must not join the rest.
-  if (ends_in_torn_line_ && ::write(fd_.get(), "\n", 1) != 1) throw std::system_error(errno, std::generic_category());
+  if (ends_in_torn_line_ && ::write(fd_.get(), "\n", 1) != 1) throw_errno();
   ends_in_torn_line_ = false;
   return fd_.get();
 }

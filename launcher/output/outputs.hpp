@@ -10,11 +10,9 @@ namespace ddp::launcher {
 
 /// How long, at the very end, a console that takes nothing is waited for.
 namespace flush_timeout {
-inline constexpr Duration kWhenStopped = std::chrono::seconds(1);
-inline constexpr Duration kOnSuccess = std::chrono::hours(1);  // Somebody may be reading in a pager.
-inline Duration on_failure(const JobSpec& spec) {
-  return std::max<Duration>(spec.shutdown_timeout, std::chrono::seconds(5));
-}
+inline constexpr Duration kWhenStopped = 1s;
+inline constexpr Duration kOnSuccess = 1h;  // Somebody may be reading in a pager.
+inline Duration on_failure(const JobSpec& spec) { return std::max<Duration>(spec.shutdown_timeout, 5s); }
 }  // namespace flush_timeout
 
 /// Everywhere that the launcher writes: its stdout, its stderr and its log files.

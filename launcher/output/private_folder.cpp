@@ -15,8 +15,7 @@ void PrivateFolder::make() {
     result = ::mkdir(path_.c_str(), S_IRWXU);
   }
   struct stat status{};
-  if ((result != 0 && errno != EEXIST) || ::lstat(path_.c_str(), &status) != 0)
-    throw std::system_error(errno, std::generic_category());
+  if ((result != 0 && errno != EEXIST) || ::lstat(path_.c_str(), &status) != 0) throw_errno();
   if (result == 0) owner_ = status.st_uid;
   if (owner_ != status.st_uid) throw std::system_error(EEXIST, std::generic_category());
 }

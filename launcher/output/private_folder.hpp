@@ -12,7 +12,7 @@
 namespace ddp::launcher {
 
 /// How long the launcher waits for a file system before it goes on without.
-inline constexpr Duration kFileTimeout = std::chrono::seconds(3);
+inline constexpr Duration kFileTimeout = 3s;
 
 /// A folder that only its owner can enter. Its methods block.
 class PrivateFolder {

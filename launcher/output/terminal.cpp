@@ -5,7 +5,8 @@
 
 #include <array>
 #include <cstdlib>
-#include <system_error>
+
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -17,7 +18,7 @@ bool in_foreground() { return ::tcgetpgrp(STDIN_FILENO) == ::getpgrp(); }
 
 StreamEnds open_pipe() {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno();
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 

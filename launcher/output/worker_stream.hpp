@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/io/pipes.hpp"
+#include "base/text.hpp"
 #include "launcher/output/outputs.hpp"
 #include "launcher/output/routing.hpp"
 
@@ -29,14 +31,12 @@ class WorkerStream {
   /// From now on it never pauses, so that a stuck console cannot keep a worker from saving.
   void stop_pausing();
   /// Reads all that has been written so far, room or not.
-  void catch_up();
+  void catch_up() { our_end_->catch_up(); }
   void follow_window_size();
 
  private:
-  void on_readable();
-  std::size_t read_some();
   void pass_on(std::string_view bytes);
-  void filter(std::string_view bytes);
+  void filter(std::string_view line);
   void finish();
   bool has_room() const;
 
@@ -45,11 +45,10 @@ class WorkerStream {
   Route route_;
   Files files_;
   std::function<void(std::string_view)> on_bytes_;
+  LineSplitter lines_;
   UniqueFd workers_end_;
-  std::optional<io::Watched> our_end_;
+  std::optional<io::PipeReader> our_end_;
   std::optional<LineMux::SourceId> source_;
-  std::string unfiltered_line_;
-  bool paused_ = false;
   bool may_pause_ = true;
 };
 

@@ -13,8 +13,8 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kOwnNameTimeout = std::chrono::seconds(2);
-constexpr Duration kProbeTimeout = std::chrono::seconds(1);
+constexpr Duration kOwnNameTimeout = 2s;
+constexpr Duration kProbeTimeout = 1s;
 
 std::optional<std::string> nccl_interfaces_in(const std::string& path) {
   constexpr std::string_view kKey = "NCCL_SOCKET_IFNAME=";  // NCCL's reader is no more lenient.

@@ -5,8 +5,8 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kSurveyTimeout = std::chrono::seconds(5);
-constexpr Duration kTestLasts = std::chrono::seconds(10);
+constexpr Duration kSurveyTimeout = 5s;
+constexpr Duration kTestLasts = 10s;
 
 }  // namespace
 

@@ -69,8 +69,7 @@ class Planner {
     switch (spec_.workers.rule) {
       case Rule::fixed: return spec_.workers.fixed;
       case Rule::per_gpu:
-        if (gpus_.empty())
-          throw LaunchError(fmt::format("--nproc-per-node gpu, but {}; give a number, or auto", why_no_gpus()));
+        if (gpus_.empty()) throw LaunchError("--nproc-per-node gpu, but {}; give a number, or auto", why_no_gpus());
         return per_gpu;
       case Rule::per_gpu_else_cpu: return gpus_.empty() ? usable_cpus() : per_gpu;
       case Rule::per_cpu: return usable_cpus();
@@ -79,8 +78,7 @@ class Planner {
     if (!spec_.program.is_script || spec_.scheduler) return per_gpu;
     if (per_gpu > 1) {
       plan_.notices.push_back(
-          {Notice::Level::info,
-           fmt::format("starting 1 worker, as torchrun does; --nproc-per-node gpu would use all {} GPUs", per_gpu)});
+          Notice::info("starting 1 worker, as torchrun does; --nproc-per-node gpu would use all {} GPUs", per_gpu));
     }
     return 1;
   }
@@ -120,8 +118,8 @@ class Planner {
       const bool insisted =
           spec_.gpus.list || spec_.gpus.virtual_local_rank || (spec_.gpus.mode && mode != BindMode::none);
       if (insisted || spec_.gpus.numa) {
-        throw LaunchError(fmt::format("{}. Lower --nproc-per-node, or run without {}", shortage,
-                                      insisted ? "--gpus, --gpu-bind and --virtual-local-rank." : "--numa-binding."));
+        throw LaunchError("{}. Lower --nproc-per-node, or run without {}", shortage,
+                          insisted ? "--gpus, --gpu-bind and --virtual-local-rank." : "--numa-binding.");
       }
       if (!gpus_.empty() && mode != BindMode::none) {
         warn(fmt::format("{}, so no worker is bound to one. NCCL cannot share a GPU between ranks.", shortage));
@@ -176,7 +174,7 @@ NodePlan plan_node(const JobSpec& spec, const Machine& machine, const Environmen
   try {
     return Planner(spec, machine, environment).plan();
   } catch (const gpu::BindingError& error) {
-    throw LaunchError(error.what());
+    throw LaunchError("{}", error.what());
   }
 }
 

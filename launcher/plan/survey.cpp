@@ -12,8 +12,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kLookupTimeout = 3s;
 constexpr Duration kSlowDriver = 3s;
 constexpr Duration kDriverTimeout = 120s;  // Without persistence mode, eight GPUs can take most of a minute.
@@ -25,13 +23,12 @@ gpu::Inventory await_inventory(const JobSpec& spec, const NoticeSink& tell) {
   for (auto waited = kSignalCheck; !query.join(Clock::now() + kSignalCheck); waited += kSignalCheck) {
     if (const int signal = pending_signal(spec.stop_signals); signal != 0) {
       const auto verdict = protocol::Verdict::stopped_by(signal);
-      throw LaunchError(fmt::format("{} while waiting for the NVIDIA driver", verdict.reason), verdict.exit_status);
+      throw LaunchError(verdict.exit_status, "{} while waiting for the NVIDIA driver", verdict.reason);
     }
-    if (waited == kSlowDriver) tell({Notice::Level::waiting, "waiting for the NVIDIA driver to list the GPUs"});
+    if (waited == kSlowDriver) tell(Notice::waiting("waiting for the NVIDIA driver to list the GPUs"));
     if (waited >= kDriverTimeout) {
-      throw LaunchError(fmt::format("the NVIDIA driver did not answer within {}; see whether nvidia-smi does",
-                                    format_duration(kDriverTimeout)),
-                        1);
+      throw LaunchError(1, "the NVIDIA driver did not answer within {}; see whether nvidia-smi does",
+                        format_duration(kDriverTimeout));
     }
   }
   return *answer;
@@ -57,8 +54,7 @@ void resolve_own_addresses(JobSpec& spec, const NoticeSink& tell) {
     auto& host = spec.endpoint.host;
     const auto own = own_address_named(host);
     if (!own)
-      tell({Notice::Level::warning,
-            fmt::format("{} is not an address of this machine; the job has one node, so it uses loopback", host)});
+      tell(Notice::warning("{} is not an address of this machine; the job has one node, so it uses loopback", host));
     host = own ? own->host() : "127.0.0.1";
     return;
   }
@@ -72,10 +68,9 @@ void resolve_own_addresses(JobSpec& spec, const NoticeSink& tell) {
   const auto own = own_address_named(chosen);
   if (!own) return;  // Other nodes may know the name better than this one does.
   if (own->is_loopback() && chosen != "localhost") {
-    tell({Notice::Level::warning,
-          fmt::format(
-              "--local-addr {} resolves to loopback here, so the address of the connection to the coordinator is used",
-              chosen)});
+    tell(Notice::warning(
+        "--local-addr {} resolves to loopback here, so the address of the connection to the coordinator is used",
+        chosen));
     chosen.clear();
   } else {
     chosen = own->host();

@@ -14,7 +14,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
 using Type = Packet::Type;
 
 constexpr Duration kRemarkAfter = 10s;
@@ -45,8 +44,7 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
 
 }  // namespace
 
-Preloader::Preloader(const Context& context, KeeperChannel& keeper)
-    : context_(context), keeper_(keeper), remark_timer_(context.loop), timeout_timer_(context.loop) {
+Preloader::Preloader(const Context& context, KeeperChannel& keeper) : context_(context), keeper_(keeper) {
   if (context.spec.preload.empty()) return;
   state_ = State::importing;
   context.scratch.keep_file("preload/sitecustomize.py", kWarmProcessSource);
@@ -75,10 +73,10 @@ void Preloader::start(const ScratchFolder::Result& files) {
   descriptors.push_back(std::move(theirs));
   for (const Stream stream : {Stream::out, Stream::err}) descriptors.push_back(open_stream(stream));
   descriptors.emplace_back(::fcntl(ours.get(), F_DUPFD_CLOEXEC, 0));
-  if (!descriptors.back()) throw std::system_error(errno, std::generic_category());
+  if (!descriptors.back()) throw_errno();
   keeper_.send({.type = Type::spawn_warm}, std::move(descriptors));
-  news_.emplace(context_.loop, std::move(ours));
-  read_news();
+  news_.emplace(context_.loop, std::move(ours),
+                io::PipeReader::Handlers{[this](std::string_view bytes) { lines_.feed(bytes); }});
 }
 
 /// It is a terminal just when the first worker's is, since modules look at that as they are imported.
@@ -100,14 +98,14 @@ void Preloader::when_settled(io::Callback callback) {
   if (!on_settled_) return;
   const auto importing = [this] { return module_.empty() ? "Python to start" : "the import of " + module_; };
   remark_timer_.after(kRemarkAfter, [this, importing] {
-    context_.reporter.report(Notice{Notice::Level::waiting, fmt::format("--preload: waiting for {}", importing())});
+    context_.reporter.report(Notice::waiting("--preload: waiting for {}", importing()));
   });
   // Cold workers that are stuck in the same import are diagnosed like any others, so they start before that is due.
   const auto timeout = std::min(kLongestTimeout, context_.spec.hang.shortest().value_or(2 * kLongestTimeout) / 2);
   timeout_timer_.after(timeout, [this, importing, timeout] {
     context_.reporter.warn(
-        fmt::format("--preload has waited {} for {}. This attempt's workers start cold, and later ones may start warm.",
-                    format_duration(timeout), importing()));
+        "--preload has waited {} for {}. This attempt's workers start cold, and later ones may start warm.",
+        format_duration(timeout), importing());
     settle(State::importing);
   });
 }
@@ -123,21 +121,6 @@ bool Preloader::on_packet(const Packet& packet) {
   }
 }
 
-void Preloader::read_news() {
-  std::array<char, 4096> buffer;
-  ssize_t size = 0;
-  while (news_ && (size = ::read(news_->fd(), buffer.data(), buffer.size())) > 0) {
-    for (const char letter : std::span(buffer).first(static_cast<std::size_t>(size))) {
-      if (letter == '\n') {
-        on_line(std::exchange(unfinished_line_, {}));
-      } else {
-        unfinished_line_ += letter;
-      }
-    }
-  }
-  if (news_ && size < 0 && errno == EAGAIN) news_->when_readable([this] { read_news(); });
-}
-
 void Preloader::on_line(std::string_view line) {
   const auto kind = line.substr(0, line.find(' '));
   const auto text = printable(std::string(trim(line.substr(kind.size()))));
@@ -145,41 +128,34 @@ void Preloader::on_line(std::string_view line) {
   if (kind == "unsafe") go_cold(text);
   if (kind != "ready" || !is_importing()) return;
   for (auto& stream : streams_) stream.second.catch_up();
-  context_.reporter.report(Notice{
-      Notice::Level::info,
-      fmt::format("preloaded {} in {}", join(context_.spec.preload, ", "), format_duration(Clock::now() - started_))});
+  context_.reporter.report(
+      Notice::info("preloaded {} in {}", join(context_.spec.preload, ", "), format_duration(Clock::now() - started_)));
   settle(State::warm);
 }
 
 void Preloader::on_exit(ExitStatus status) {
-  read_news();  // The end of its stderr explains more than its status.
-  const auto end = status.signal != 0 ? "was killed by " + signal_name(status.signal)
-                                      : fmt::format("exited with status {}", status.code);
+  if (news_) news_->catch_up();  // The end of its stderr explains more than its status.
   if (is_importing() && module_.empty() && status.success()) {
     go_cold(fmt::format("{} does not load sitecustomize.py from PYTHONPATH", context_.spec.program.executable));
   } else {
-    go_cold(
-        fmt::format("its process {}{}", end, is_importing() && !module_.empty() ? " while importing " + module_ : ""));
+    go_cold(fmt::format("its process {}{}", status.describe(),
+                        is_importing() && !module_.empty() ? " while importing " + module_ : ""));
   }
 }
 
 void Preloader::go_cold(const std::string& reason) {
   if (state_ == State::cold) return;
   pid_ = 0;
-  news_.reset();
   streams_.clear();
-  context_.reporter.warn(
-      fmt::format("--preload: {}. Workers start cold from now on{}", reason,
-                  reason.starts_with("importing ") ? fmt::format("; leave {} out of the list.", module_) : "."));
+  context_.reporter.warn("--preload: {}. Workers start cold from now on{}", reason,
+                         reason.starts_with("importing ") ? fmt::format("; leave {} out of the list.", module_) : ".");
   settle(State::cold);
 }
 
 void Preloader::settle(State state) {
   state_ = state;
   remark_timer_.cancel();
-  timeout_timer_.at(TimePoint(), [this] {
-    if (const auto callback = std::exchange(on_settled_, {})) callback();
-  });
+  timeout_timer_.at(TimePoint(), [this] { io::call_once(on_settled_); });
 }
 
 }  // namespace ddp::launcher

@@ -30,7 +30,6 @@ class Preloader {
 
   void start(const ScratchFolder::Result& files);
   UniqueFd open_stream(Stream stream);
-  void read_news();
   void on_line(std::string_view line);
   void on_exit(ExitStatus status);
   void go_cold(const std::string& reason);
@@ -42,12 +41,12 @@ class Preloader {
   pid_t pid_ = 0;
   TimePoint started_ = Clock::now();
   std::string module_;  // The one that is being imported.
-  std::string unfinished_line_;
-  std::optional<io::Watched> news_;
+  LineSplitter lines_{std::string::npos, [this](std::string_view line) { on_line(line); }};
+  std::optional<io::PipeReader> news_;
   std::map<Stream, WorkerStream> streams_;
   io::Callback on_settled_;
-  io::Timer remark_timer_;
-  io::Timer timeout_timer_;
+  io::Timer remark_timer_{context_.loop};
+  io::Timer timeout_timer_{context_.loop};
   io::Lifetime lifetime_;
 };
 

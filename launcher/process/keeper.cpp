@@ -26,9 +26,9 @@ namespace {
 using Type = Packet::Type;
 
 constexpr std::string_view kName = "ddp-keeper";
-constexpr Duration kExitTimeout = std::chrono::seconds(1);
-constexpr Duration kForkTimeout = std::chrono::seconds(5);  // Well within a lease, whose renewals wait meanwhile.
-constexpr Duration kPauseAgain = std::chrono::milliseconds(500);
+constexpr Duration kExitTimeout = 1s;
+constexpr Duration kForkTimeout = 5s;  // Well within a lease, whose renewals wait meanwhile.
+constexpr Duration kPauseAgain = 500ms;
 constexpr std::size_t kLargestBatch = 8;  // Its descriptors are all open at once.
 
 /// Everything that can be sent from outside and blocked.
@@ -220,10 +220,12 @@ class KeeperProcess {
   }
 
   void reap() {
-    int status = 0;
     pid_t pid = 0;
     bool reaped_any = false;
-    while ((pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0) {
+    while (true) {
+      int status = 0;
+      pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED);
+      if (pid <= 0) break;
       if (WIFSTOPPED(status)) {
         if (!paused_) channel_.send({.type = Type::paused});
         continue;
@@ -281,13 +283,13 @@ void close_inherited_descriptors(const std::set<int>& keep) {
   }
 }
 
-[[noreturn]] void become_keeper(UniqueFd socket, int last_will, std::span<char*> argv,
+[[noreturn]] void become_keeper(UniqueFd socket, int orphan_note, std::span<char*> argv,
                                 const std::string& scratch_folder) {
   block_signals(outside_signals());
   ::setsid();  // Out of reach of a signal to the launcher's process group.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   rename_self(argv);
-  close_inherited_descriptors({socket.get(), last_will});
+  close_inherited_descriptors({socket.get(), orphan_note});
   std::vector<UniqueFd> held;
   try {
     KeeperProcess(std::move(socket), held).run();
@@ -304,7 +306,7 @@ void close_inherited_descriptors(const std::set<int>& keep) {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(fd);
   std::error_code ignored;
   std::filesystem::remove_all(scratch_folder, ignored);
-  if (std::array<char, PATH_MAX + 1> folder{}; ::pread(last_will, folder.data(), PATH_MAX, 0) > 1) {
+  if (std::array<char, PATH_MAX + 1> folder{}; ::pread(orphan_note, folder.data(), PATH_MAX, 0) > 1) {
     std::filesystem::remove_all(folder.data(), ignored);
   }
   ::_exit(0);
@@ -313,27 +315,25 @@ void close_inherited_descriptors(const std::set<int>& keep) {
 }  // namespace
 
 Keeper::Keeper(std::span<char*> argv, const std::string& scratch_folder)
-    : last_will_(::memfd_create("ddp-last-will", MFD_CLOEXEC)) {
+    : orphan_note_(::memfd_create("ddp-remove-if-orphaned", MFD_CLOEXEC)) {
   ::signal(SIGCHLD, SIG_DFL);  // An inherited ignore would throw exit statuses away.
   block_signals({SIGCHLD});
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   UniqueFd keepers_end;
   std::tie(socket_, keepers_end) = net::socket_pair(SOCK_SEQPACKET);
   pid_ = ::fork();
-  if (pid_ < 0)
-    throw std::system_error(errno, std::generic_category(),
-                            "cannot start the keeper process (raise `ulimit -u`, or the cgroup's pids.max)");
+  if (pid_ < 0) throw_errno("cannot start the keeper process (raise `ulimit -u`, or the cgroup's pids.max)");
   if (pid_ == 0) {
     socket_.reset();
-    become_keeper(std::move(keepers_end), last_will_.get(), argv, scratch_folder);
+    become_keeper(std::move(keepers_end), orphan_note_.get(), argv, scratch_folder);
   }
 }
 
 void Keeper::remove_if_orphaned(std::string_view folder) {
   // One write, so that the keeper never reads part of a path.
   const auto text = fmt::format("{}{}", folder, '\0');
-  if (::pwrite(last_will_.get(), text.data(), text.size(), 0) != std::ssize(text))
-    std::ignore = ::ftruncate(last_will_.get(), 0);
+  if (::pwrite(orphan_note_.get(), text.data(), text.size(), 0) != std::ssize(text))
+    std::ignore = ::ftruncate(orphan_note_.get(), 0);
 }
 
 Keeper::~Keeper() {

@@ -7,7 +7,7 @@
 namespace ddp::launcher {
 
 /// How long processes get to die of SIGKILL before they are named and left.
-inline constexpr Duration kKillTimeout = std::chrono::seconds(5);
+inline constexpr Duration kKillTimeout = 5s;
 
 /// The keeper is a small child of the launcher that starts every worker and is their subreaper, so that
 /// whatever they fork stays below it, setsid or not. When the launcher's socket closes, for any reason,
@@ -36,7 +36,7 @@ class Keeper {
  private:
   pid_t pid_ = 0;
   UniqueFd socket_;
-  UniqueFd last_will_;  // A memory file that both processes share.
+  UniqueFd orphan_note_;  // A memory file that both processes share.
 };
 
 }  // namespace ddp::launcher

@@ -2,15 +2,13 @@
 
 #include <sys/mman.h>
 
-#include <system_error>
-
 #include "base/net/socket.hpp"
 #include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kRetryDelay = std::chrono::milliseconds(5);
+constexpr Duration kRetryDelay = 5ms;
 
 // Each item is a tag, its text and a NUL, which no argument or variable can hold.
 constexpr char kExecutable = 'x';
@@ -76,17 +74,13 @@ UniqueFd pack_command(const Command& command) {
   for (const int cpu : command.cpus) bytes += fmt::format("{}{}{}", kCpu, cpu, '\0');
   UniqueFd file(::memfd_create("ddp-command", MFD_CLOEXEC));
   errno = file ? EFBIG : errno;  // What a short write means.
-  if (!file || ::write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
-    throw std::system_error(errno, std::generic_category());
-  }
+  if (!file || ::write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) throw_errno();
   return file;
 }
 
 Command unpack_command(const UniqueFd& file) {
   std::string bytes(static_cast<std::size_t>(std::max<off_t>(::lseek(file.get(), 0, SEEK_END), 0)), '\0');
-  if (::pread(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) {
-    throw std::system_error(errno, std::generic_category());
-  }
+  if (::pread(file.get(), bytes.data(), bytes.size(), 0) != std::ssize(bytes)) throw_errno();
   Command command;
   for (const auto& item : split(bytes, '\0')) {
     if (item.starts_with(kExecutable)) command.executable = item.substr(1);

@@ -23,7 +23,7 @@ struct Inheritance {
 int close_after_parent(void* argument) {
   const auto& [parent, descriptors] = *static_cast<const Inheritance*>(argument);
   // PR_SET_PDEATHSIG would tell of the first thread's end, and this needs the last's.
-  while (::getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  while (::getppid() == parent) std::this_thread::sleep_for(10ms);
   for (const int fd : descriptors) {
     const bool is_log = (::fcntl(fd, F_GETFL) & O_APPEND) != 0 && ::lseek(fd, 0, SEEK_CUR) >= 0;
     if (!is_log) ::close(fd);

@@ -16,7 +16,7 @@ namespace ddp::launcher {
 namespace {
 
 constexpr std::size_t kMostNamed = 5;
-constexpr Duration kKillRound = std::chrono::milliseconds(50);
+constexpr Duration kKillRound = 50ms;
 
 bool runs_a_shell(pid_t proc_id) {
   constexpr std::array<std::string_view, 11> kShells = {"sh",  "bash", "dash", "ash",  "busybox", "zsh",
@@ -183,8 +183,8 @@ bool may_be_wrapper(pid_t child, int signal) {
 
 ProcessTree kill_descendants(TimePoint deadline) {
   while (true) {
-    pid_t reaped = 0;
-    while ((reaped = ::waitpid(-1, nullptr, WNOHANG)) > 0) continue;
+    const pid_t reaped = ::waitpid(-1, nullptr, WNOHANG);
+    if (reaped > 0) continue;
     if (reaped < 0) return ProcessTree({});  // A subreaper without children has no descendants.
 
     auto left = ProcessTree::below(::getpid()).processes();

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <csignal>
-#include <system_error>
+
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -19,7 +20,7 @@ sigset_t as_mask(const std::set<int>& signals) {
 UniqueFd open_signalfd(const std::set<int>& signals) {
   const auto mask = as_mask(signals);
   UniqueFd descriptor(::signalfd(-1, &mask, SFD_CLOEXEC | SFD_NONBLOCK));
-  if (!descriptor) throw std::system_error(errno, std::generic_category(), "cannot watch signals");
+  if (!descriptor) throw_errno("cannot watch signals");
   return descriptor;
 }
 

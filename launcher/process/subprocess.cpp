@@ -14,7 +14,7 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kTimeToDie = std::chrono::seconds(1);
+constexpr Duration kTimeToDie = 1s;
 
 std::string contents(const UniqueFd& file) { return read_file(fmt::format("/proc/self/fd/{}", file.get())); }
 

@@ -44,8 +44,7 @@ UniqueFd WarmProcess::send_order(Order& order, bool is_last) const {
   const auto packed = pack_command(order.command);
   auto [gate, workers_end] = net::socket_pair(SOCK_STREAM);
   const std::array files = {workers_end.get(), packed.get(), order.stdio[0], order.stdio[1], order.stdio[2]};
-  if (net::send_with_descriptors(control_.get(), is_last ? "." : "+", files) < 0)
-    throw std::system_error(errno, std::generic_category());
+  if (net::send_with_descriptors(control_.get(), is_last ? "." : "+", files) < 0) throw_errno();
   return std::move(gate);
 }
 

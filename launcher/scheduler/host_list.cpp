@@ -21,9 +21,7 @@ std::optional<Names> expand_ranges(std::string_view ranges) {
     const auto last = parse_integer<std::uint32_t>(bounds.back());
     if (!first || !last || *last < *first || numbers.size() + (*last - *first) >= kMostNames) return std::nullopt;
     for (std::uint64_t number = *first; number <= *last; ++number) {
-      auto digits = fmt::to_string(number);
-      if (digits.size() < bounds.front().size()) digits.insert(0, bounds.front().size() - digits.size(), '0');
-      numbers.push_back(std::move(digits));
+      numbers.push_back(fmt::format("{:0{}}", number, bounds.front().size()));
     }
   }
   return numbers.empty() ? std::nullopt : std::optional(numbers);

@@ -9,8 +9,8 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kTimeout = std::chrono::seconds(30);
-constexpr Duration kTimeToRequeue = std::chrono::seconds(10);
+constexpr Duration kTimeout = 30s;
+constexpr Duration kTimeToRequeue = 10s;
 
 /// Empty on success.
 std::string run_scontrol(const std::string& job_id, const Environment& environment) {
@@ -31,10 +31,9 @@ void await_requeue(const Environment& environment) {
 
 Notice requeue_slurm_job(const std::string& job_id, const Environment& environment) {
   const auto problem = run_scontrol(job_id, environment);
-  if (problem.empty()) return {Notice::Level::info, fmt::format("requeued SLURM job {}", job_id)};
-  return {
-      Notice::Level::warning,
-      fmt::format("could not requeue the job: {}. Run `scontrol requeue {}` from the batch script.", problem, job_id)};
+  if (problem.empty()) return Notice::info("requeued SLURM job {}", job_id);
+  return Notice::warning("could not requeue the job: {}. Run `scontrol requeue {}` from the batch script.", problem,
+                         job_id);
 }
 
 }  // namespace ddp::launcher

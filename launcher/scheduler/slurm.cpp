@@ -16,9 +16,8 @@ constexpr std::uint64_t kPortChoices = 4;
 
 [[noreturn]] void damaged(const Environment& environment, std::string_view variable) {
   const auto value = environment.get(variable);
-  throw LaunchError(
-      fmt::format("this looks like an srun step, but {}{}. Pass all SLURM_ variables through, or use --standalone.",
-                  variable, value ? fmt::format(" is '{}'", *value) : " is not set"));
+  throw LaunchError("this looks like an srun step, but {}{}. Pass all SLURM_ variables through, or use --standalone.",
+                    variable, value ? fmt::format(" is '{}'", *value) : " is not set");
 }
 
 int index_below(const Environment& environment, std::string_view variable, int limit) {

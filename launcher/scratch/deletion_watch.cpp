@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/inotify.h>
 
-#include <array>
 #include <cstring>
 
 namespace ddp::launcher {
@@ -13,8 +12,8 @@ DeletionWatch::DeletionWatch(io::EventLoop& loop, std::function<void(std::string
   UniqueFd inotify(::inotify_init1(IN_CLOEXEC));
   inotify_ = std::make_shared<const UniqueFd>(::fcntl(inotify.get(), F_DUPFD_CLOEXEC, 3));
   if (!*inotify_) return;
-  events_ = std::make_unique<io::Watched>(loop, std::move(inotify));
-  events_->when_readable([this] { read(); });
+  events_.emplace(loop, std::move(inotify),
+                  io::PipeReader::Handlers{[this](std::string_view bytes) { on_events(bytes); }});
 }
 
 std::function<bool(const std::string&)> DeletionWatch::adder() const {
@@ -24,10 +23,7 @@ std::function<bool(const std::string&)> DeletionWatch::adder() const {
   };
 }
 
-void DeletionWatch::read() {
-  std::array<char, 4096> buffer;
-  const ssize_t size = ::read(events_->fd(), buffer.data(), buffer.size());
-  std::string_view rest(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+void DeletionWatch::on_events(std::string_view rest) {
   while (!rest.empty()) {
     inotify_event event{};
     std::memcpy(&event, &rest.front(), sizeof event);
@@ -35,7 +31,6 @@ void DeletionWatch::read() {
     on_deleted_(padded_name.substr(0, padded_name.find('\0')));
     rest.remove_prefix(sizeof event + event.len);
   }
-  events_->when_readable([this] { read(); });
 }
 
 }  // namespace ddp::launcher

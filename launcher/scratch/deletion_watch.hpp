@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/io/event_loop.hpp"
+#include "base/io/pipes.hpp"
 
 namespace ddp::launcher {
 
@@ -18,10 +18,10 @@ class DeletionWatch {
   std::function<bool(const std::string&)> adder() const;
 
  private:
-  void read();
+  void on_events(std::string_view rest);
 
   std::shared_ptr<const UniqueFd> inotify_;
-  std::unique_ptr<io::Watched> events_;
+  std::optional<io::PipeReader> events_;
   std::function<void(std::string_view)> on_deleted_;
 };
 

@@ -6,6 +6,8 @@
 #include <array>
 #include <system_error>
 
+#include "base/text.hpp"
+
 namespace ddp::launcher {
 namespace {
 
@@ -30,7 +32,7 @@ class PipeFile {
     const bool is_stray = made_ && exists && S_ISREG(status.st_mode) && status.st_uid == ::geteuid();
     const UniqueFd stray(is_stray ? open(O_RDONLY) : -1);
     if (is_stray || S_ISFIFO(status.st_mode)) ::unlink(path_.c_str());
-    if (::mkfifo(path_.c_str(), S_IRUSR | S_IWUSR) != 0) throw std::system_error(errno, std::generic_category());
+    if (::mkfifo(path_.c_str(), S_IRUSR | S_IWUSR) != 0) throw_errno();
     PipeEnds ends{.reading = UniqueFd(open(O_RDONLY))};
     if (ends.reading) ends.writing.reset(open(O_WRONLY));
     if (!ends.writing) {
@@ -77,7 +79,7 @@ LinePipe::LinePipe(io::EventLoop& loop, ScratchFolder& folder, std::string path,
 
 void LinePipe::adopt(UniqueFd reading, UniqueFd writing) {
   writer_ = std::move(writing);
-  const auto reader = readers_.emplace(readers_.end(), loop_, std::move(reading));
+  const auto reader = readers_.emplace(readers_.end(), loop_, std::move(reading), LineSplitter(kPipeSize, on_line_));
   reader->pipe.when_readable([this, reader] { read(reader); });
 }
 
@@ -91,31 +93,18 @@ void LinePipe::read() {
 
 void LinePipe::drain() {
   read();
-  for (Reader& reader : readers_) finish_line(reader);
-}
-
-void LinePipe::finish_line(Reader& reader) {
-  if (!reader.unfinished.empty()) on_line_(reader.unfinished);
-  reader.unfinished.clear();
+  for (Reader& reader : readers_) reader.lines.finish();
 }
 
 void LinePipe::read(Readers::iterator reader) {
   std::array<char, kPipeSize> buffer;
   const ssize_t size = ::read(reader->pipe.fd(), buffer.data(), buffer.size());
   if (size == 0) {
-    finish_line(*reader);
+    reader->lines.finish();
     readers_.erase(reader);
     return;
   }
-  auto& unfinished = reader->unfinished;
-  if (size > 0) unfinished.append(buffer.data(), static_cast<std::size_t>(size));
-  std::string_view rest = unfinished;
-  for (auto end = rest.find('\n'); end != std::string_view::npos; end = rest.find('\n')) {
-    on_line_(rest.substr(0, end));
-    rest.remove_prefix(end + 1);
-  }
-  unfinished.erase(0, unfinished.size() - rest.size());
-  if (unfinished.size() > kPipeSize) finish_line(*reader);
+  if (size > 0) reader->lines.feed({buffer.data(), static_cast<std::size_t>(size)});
   reader->pipe.when_readable([this, reader] { read(reader); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "base/text.hpp"
 #include "launcher/scratch/scratch_folder.hpp"
 
 namespace ddp::launcher {
@@ -11,7 +12,7 @@ namespace ddp::launcher {
 class LinePipe {
  public:
   /// The folder's next make() makes it. That replaces an old pipe at `path`, but no other kind of file. A line of over
-  /// 64 KiB arrives in pieces.
+  /// 64 KiB is cut short.
   LinePipe(io::EventLoop& loop, ScratchFolder& folder, std::string path, std::function<void(std::string_view)> on_line);
   LinePipe(const LinePipe&) = delete;
   LinePipe& operator=(const LinePipe&) = delete;
@@ -26,15 +27,15 @@ class LinePipe {
 
  private:
   struct Reader {
-    Reader(io::EventLoop& loop, UniqueFd end) : pipe(loop, std::move(end)) {}
+    Reader(io::EventLoop& loop, UniqueFd end, LineSplitter splitter)
+        : pipe(loop, std::move(end)), lines(std::move(splitter)) {}
     io::Watched pipe;
-    std::string unfinished;
+    LineSplitter lines;
   };
   using Readers = std::list<Reader>;
 
   void adopt(UniqueFd reading, UniqueFd writing);
   void read(Readers::iterator reader);
-  void finish_line(Reader& reader);
 
   io::EventLoop& loop_;
   ScratchFolder& folder_;

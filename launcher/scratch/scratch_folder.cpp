@@ -12,10 +12,8 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kTimeToAnswer = 2s;
-constexpr Duration kWatchAfter = 250ms;  // FinalMessage an inotify takes longer than all of a trivial job.
+constexpr Duration kWatchAfter = 250ms;  // Closing an inotify takes longer than all of a trivial job.
 constexpr Duration kTimeToClean = 20ms;  // A cleaner would fail on a folder that fills as it is emptied.
 constexpr Duration kUnwatchedInterval = 10s;
 
@@ -25,9 +23,7 @@ std::string parent_of(const std::string& path) {
 }
 
 bool is_writable(const std::string& folder) {
-  const auto writable = std::make_shared<bool>();
-  Thread check([folder, writable] { *writable = ::access(folder.c_str(), W_OK) == 0; });
-  return check.join(Clock::now() + kTimeToAnswer) && *writable;
+  return run_within(kTimeToAnswer, [folder] { return ::access(folder.c_str(), W_OK); }) == 0;
 }
 
 void install_file(const std::string& path, std::string_view content) {
@@ -37,8 +33,7 @@ void install_file(const std::string& path, std::string_view content) {
   const UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, DEFFILEMODE));
   const ssize_t written = file ? ::write(file.get(), content.data(), content.size()) : -1;
   if (written >= 0 && written != std::ssize(content)) throw std::system_error(ENOSPC, std::generic_category());
-  if (written < 0 || ::rename(draft.c_str(), path.c_str()) != 0)
-    throw std::system_error(errno, std::generic_category());
+  if (written < 0 || ::rename(draft.c_str(), path.c_str()) != 0) throw_errno();
 }
 
 std::error_code error_of(const std::function<void()>& step) try {
@@ -71,9 +66,7 @@ ScratchFolder::ScratchFolder(io::EventLoop& loop, std::string path, Handlers han
     : loop_(loop),
       path_(std::move(path)),
       handlers_(std::move(handlers)),
-      background_(loop),
-      folder_(std::make_shared<PrivateFolder>(path_)),
-      check_(loop) {}
+      folder_(std::make_shared<PrivateFolder>(path_)) {}
 
 void ScratchFolder::keep_file(const std::string& relative_path, std::string_view content) {
   const auto path = fmt::format("{}/{}", path_, relative_path);

@@ -64,11 +64,11 @@ class ScratchFolder {
   io::EventLoop& loop_;
   std::string path_;
   Handlers handlers_;
-  io::Background background_;
+  io::Background background_{loop_};
   std::shared_ptr<PrivateFolder> folder_;  // For the background alone.
   std::map<std::string, Entry> entries_;
   std::optional<DeletionWatch> watch_;
-  io::Timer check_;
+  io::Timer check_{loop_};
   TimePoint check_at_ = kNever;
   bool removed_ = false;
 };

@@ -87,7 +87,7 @@ struct Requeue {
 
 /// How long the whole job may show no progress. Empty for ever.
 struct HangLimits {
-  std::optional<Duration> warning = std::chrono::seconds(120);
+  std::optional<Duration> warning = 120s;
   std::optional<Duration> timeout;
 
   std::optional<Duration> shortest() const { return warning && (!timeout || *warning < *timeout) ? warning : timeout; }
@@ -112,7 +112,7 @@ struct JobSpec {
   std::optional<SchedulerSpec> scheduler;
   std::optional<Requeue> requeue;
 
-  Duration shutdown_timeout = std::chrono::seconds(30);
+  Duration shutdown_timeout = 30s;
   std::set<int> stop_signals;
   std::string stop_signals_text;
   std::set<int> final_statuses;

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <stdexcept>
-#include <string>
+
+#include "base/text.hpp"
 
 namespace ddp::launcher {
 
@@ -12,10 +13,18 @@ inline constexpr int kExitNotFound = 127;
 /// Ends the launcher before any worker starts. The message names the cause and the remedy.
 class LaunchError : public std::runtime_error {
  public:
-  explicit LaunchError(const std::string& message, int exit_status = kExitBadUsage)
-      : std::runtime_error(message), exit_status_(exit_status) {}
+  template <class... Args>
+  LaunchError(int exit_status, fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)), exit_status_(exit_status) {}
+  template <class... Args>
+  explicit LaunchError(fmt::format_string<Args...> format, Args&&... args)
+      : LaunchError(kExitBadUsage, format, std::forward<Args>(args)...) {}
 
-  int exit_status() const { return exit_status_; }
+  /// 1 for any other kind of error.
+  static int exit_status(const std::exception& error) {
+    const auto* own = dynamic_cast<const LaunchError*>(&error);
+    return own != nullptr ? own->exit_status_ : 1;
+  }
 
  private:
   int exit_status_;

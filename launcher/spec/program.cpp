@@ -39,16 +39,14 @@ std::vector<std::string> path_folders(const Environment& environment) {
 std::string find_executable(const std::string& name, const Environment& environment, std::string_view subject) {
   if (name.find('/') == std::string::npos) {
     if (auto found = find_on_path(name, environment)) return *found;
-    throw LaunchError(fmt::format("{} '{}' is not on PATH{}", subject, name,
-                                  exists(name) ? fmt::format("; for the file in this folder, write ./{}", name) : ""),
-                      kExitNotFound);
+    throw LaunchError(kExitNotFound, "{} '{}' is not on PATH{}", subject, name,
+                      exists(name) ? fmt::format("; for the file in this folder, write ./{}", name) : "");
   }
-  if (!exists(name)) throw LaunchError(fmt::format("{} '{}' does not exist", subject, name), kExitNotFound);
-  if (has_type(name, S_IFDIR)) throw LaunchError(fmt::format("{} '{}' is a folder", subject, name), kExitCannotExecute);
+  if (!exists(name)) throw LaunchError(kExitNotFound, "{} '{}' does not exist", subject, name);
+  if (has_type(name, S_IFDIR)) throw LaunchError(kExitCannotExecute, "{} '{}' is a folder", subject, name);
   if (!is_executable(name)) {
-    throw LaunchError(
-        fmt::format("{} '{}' is not executable; use chmod +x, or --run-path if it is Python", subject, name),
-        kExitCannotExecute);
+    throw LaunchError(kExitCannotExecute, "{} '{}' is not executable; use chmod +x, or --run-path if it is Python",
+                      subject, name);
   }
   return name;
 }
@@ -132,7 +130,7 @@ std::string find_python(const Environment& environment) {
       if (is_executable(folder + name)) return folder + name;
     }
   }
-  throw LaunchError("found no Python; activate an environment, or name an interpreter in PYTHON_EXEC", kExitNotFound);
+  throw LaunchError(kExitNotFound, "found no Python; activate an environment, or name an interpreter in PYTHON_EXEC");
 }
 
 std::optional<std::string> find_on_path(const std::string& name, const Environment& environment) {
@@ -158,9 +156,9 @@ Program find_program(const std::vector<std::string>& words, ProgramMode mode, co
     program.command = {program.executable, "-u", "-m", name};
     program.kind = "a Python module";
   } else if (mode == ProgramMode::python_script) {
-    if (!exists(name)) throw LaunchError(fmt::format("the script '{}' does not exist", name), kExitNotFound);
+    if (!exists(name)) throw LaunchError(kExitNotFound, "the script '{}' does not exist", name);
     if (::access(name.c_str(), R_OK) != 0) {
-      throw LaunchError(fmt::format("the script '{}' is not readable", name), kExitCannotExecute);
+      throw LaunchError(kExitCannotExecute, "the script '{}' is not readable", name);
     }
     program.executable = find_python(environment);
     program.command = {program.executable, "-u", name};

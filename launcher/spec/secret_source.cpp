@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <array>
 #include <cstdlib>
 #include <cstring>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "base/unique_fd.hpp"
 #include "launcher/spec/launch_error.hpp"
@@ -23,22 +23,19 @@ std::string read_private_file(const std::string& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) {
-    throw LaunchError(fmt::format("--secret-file: cannot open it: {}. Give the path of a file.", error_text(errno)));
+    throw LaunchError("--secret-file: cannot open it: {}. Give the path of a file.", error_text(errno));
   }
   if (!S_ISDIR(status.st_mode) && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    throw LaunchError(fmt::format("--secret-file: {} is open to other users. Run `chmod 600` on it.", path));
+    throw LaunchError("--secret-file: {} is open to other users. Run `chmod 600` on it.", path);
   }
-  std::string text;
-  std::array<char, 4096> buffer;
-  for (ssize_t size = 0; (size = ::read(file.get(), buffer.data(), buffer.size())) != 0;) {
-    if (size < 0) throw LaunchError(fmt::format("--secret-file: cannot read {}: {}", path, error_text(errno)));
-    text.append(buffer.data(), static_cast<std::size_t>(size));
-    if (text.size() > kLongestSecret) {
-      throw LaunchError(fmt::format("--secret-file: {} is longer than {}, so it is likely the wrong file", path,
-                                    format_bytes(kLongestSecret)));
-    }
+  try {
+    return read_all(file.get(), kLongestSecret);
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::file_too_large)
+      throw LaunchError("--secret-file: cannot read {}: {}", path, error.code().message());
+    throw LaunchError("--secret-file: {} is longer than {}, so it is likely the wrong file", path,
+                      format_bytes(kLongestSecret));
   }
-  return text;
 }
 
 }  // namespace
@@ -58,9 +55,8 @@ std::optional<transport::Secret> read_secret(const std::optional<std::string>& f
   const auto whole = file ? read_private_file(*file) : *variable;
   const auto text = trim(std::string_view(whole).substr(whole.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   if (text.empty()) {
-    throw LaunchError(fmt::format("{} is empty. Put a secret in it, or {} to run without one.",
-                                  file ? "--secret-file: " + *file : kVariable,
-                                  file ? "leave the flag out" : "unset it"));
+    throw LaunchError("{} is empty. Put a secret in it, or {} to run without one.",
+                      file ? "--secret-file: " + *file : kVariable, file ? "leave the flag out" : "unset it");
   }
   return transport::Secret(text);
 }

@@ -12,19 +12,15 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr Duration kUserLookupTimeout = std::chrono::seconds(1);
+constexpr Duration kUserLookupTimeout = 1s;
 
-/// The name and not the number, which may differ between machines. Empty if the directory service does not answer.
+/// The name and not the number, which may differ between machines. It blocks on the directory service.
 std::string user_name() {
-  const auto name = std::make_shared<std::string>();
-  Thread lookup([name] {
-    passwd entry{};
-    passwd* found = nullptr;
-    std::array<char, 16384> buffer;
-    const int error = ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
-    if (error == 0) *name = found != nullptr ? entry.pw_name : fmt::to_string(::geteuid());
-  });
-  return lookup.join(Clock::now() + kUserLookupTimeout) ? *name : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> buffer;
+  if (::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found) != 0) return {};
+  return found != nullptr ? entry.pw_name : fmt::to_string(::geteuid());
 }
 
 bool is_interpreter(std::string_view name) {
@@ -35,7 +31,7 @@ bool is_interpreter(std::string_view name) {
 
 protocol::Workload describe_workload(const JobSpec& spec) {
   const Program& program = spec.program;
-  protocol::Workload workload{.user = user_name(),
+  protocol::Workload workload{.user = run_within(kUserLookupTimeout, user_name).value_or(""),
                               .program = std::string(base_name(program.name)),
                               .arguments = stable_hash(join(program.arguments, std::string(1, '\0'))),
                               .names_job = spec.endpoint.job != kDefaultJobId};

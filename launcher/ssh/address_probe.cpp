@@ -10,8 +10,6 @@
 namespace ddp::launcher::ssh {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::size_t kMostAddresses = 32;
 /// How long an address that has answered waits for a better one: enough for one lost packet.
 constexpr Duration kTimeoutForBetter = 1500ms;

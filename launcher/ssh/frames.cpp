@@ -89,7 +89,7 @@ Frame start_frame(const Request& request) {
           {pack(request.hosts), workers, fmt::to_string(request.index), request.address, fmt::to_string(request.port),
            request.secret, request.folder, pack_map(request.variables), pack_map(request.flags), pack(request.program),
            bit(request.out_is_terminal), bit(request.err_is_terminal), bit(request.streams_are_one),
-           bit(request.gets_input), fmt::to_string(request.time_to_stop / std::chrono::milliseconds(1))}};
+           bit(request.gets_input), fmt::to_string(request.time_to_stop / 1ms)}};
 }
 
 Request read_request(const Frame& start) {

@@ -18,7 +18,7 @@ inline constexpr std::string_view kGreeting =
     "ddplaunch relay ";
 
 /// Bounds the times in frames, so that no deadline overflows.
-inline constexpr long long kMostMilliseconds = std::chrono::years(10) / std::chrono::milliseconds(1);
+inline constexpr long long kMostMilliseconds = std::chrono::years(10) / 1ms;
 
 struct Frame {
   /// The comments list the fields.

@@ -23,7 +23,6 @@
 namespace ddp::launcher::ssh {
 namespace {
 
-using namespace std::chrono_literals;
 using Type = Frame::Type;
 
 constexpr Duration kTimeToLogOut = 2s;
@@ -61,7 +60,7 @@ class Head {
         input_host_(settings.input_host),
         ssh_(std::move(ssh)),
         program_(std::move(program)),
-        outputs_(loop_, [this](const std::string& text) { reporter_.warn(text); }),
+        outputs_(loop_, [this](const std::string& text) { reporter_.warn("{}", text); }),
         reporter_(loop_, outputs_, spec),
         controller_(settings, Clock::now()),
         hosts_(names_.size()),
@@ -140,7 +139,8 @@ class Head {
 
   void disconnect(Host& host, bool in_good_order) {
     if (!host.link) return;
-    in_good_order ? host.link->hang_up() : host.link->kill();
+    host.link->hang_up();
+    if (!in_good_order) host.link->kill();
     host.paused = false;
     for (const auto& [stream, source] : std::exchange(host.sources, {})) outputs_.console(stream).close(source);
   }
@@ -149,7 +149,7 @@ class Head {
     for (const auto& line : split(noise, '\n')) {
       // Once is enough for the banner that all hosts have.
       if (!trim(line).empty() && noise_.insert(line).second)
-        reporter_.report(Notice{Notice::Level::info, fmt::format("{}: {}", names_[index], trim(line))});
+        reporter_.report(Notice::info("{}: {}", names_[index], trim(line)));
     }
     controller_.greeted(index, version, Clock::now());
     send_window_size(hosts_[index]);
@@ -270,7 +270,7 @@ class Head {
 
 int run_head(const JobSpec& spec, JobController::Settings settings, const Environment& environment) {
   const auto path = find_on_path("ssh", environment);
-  if (!path) throw LaunchError("ssh is not on PATH; install OpenSSH's client", kExitNotFound);
+  if (!path) throw LaunchError(kExitNotFound, "ssh is not on PATH; install OpenSSH's client");
   Command ssh{.executable = *path};
   for (const auto& [name, value] : environment.variables())
     ssh.environment.push_back(fmt::format("{}={}", name, value));

@@ -67,7 +67,7 @@ class EntryReader {
 
   [[noreturn]] void reject(std::string_view why) const {
     const auto shown = entry_.size() > kLongestQuote ? entry_.substr(0, kLongestQuote) + "..." : entry_;
-    throw LaunchError(printable(fmt::format("{}: '{}' {}", place_, shown, why)));
+    throw LaunchError("{}", printable(fmt::format("{}: '{}' {}", place_, shown, why)));
   }
 
  private:
@@ -173,7 +173,7 @@ class HostTable {
   }
 
   std::vector<Host> take(std::string_view source) {
-    if (hosts_.empty()) throw LaunchError(fmt::format("{} names no host; {}", source, kForms));
+    if (hosts_.empty()) throw LaunchError("{} names no host; {}", source, kForms);
     for (Host& host : hosts_) {
       if (has_line_per_slot_ && !host.slots) host.slots = 1;
     }
@@ -205,7 +205,7 @@ std::vector<Host> parse_host_list(std::string_view text, std::string_view source
 
 std::vector<Host> parse_hostfile(std::string_view text, std::string_view path) {
   if (text.find('\0') != std::string_view::npos)
-    throw LaunchError(fmt::format("{} is not plain text; if it is UTF-16, save it as UTF-8", path));
+    throw LaunchError("{} is not plain text; if it is UTF-16, save it as UTF-8", path);
   HostTable table;
   for (int number = 1; !text.empty(); ++number) {
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());  // Files may have been joined.

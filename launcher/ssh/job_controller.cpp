@@ -9,7 +9,6 @@
 namespace ddp::launcher::ssh {
 namespace {
 
-using namespace std::chrono_literals;
 using Type = Frame::Type;
 
 /// By default, the sshd of a jump host turns callers away once ten are logging in.
@@ -46,8 +45,7 @@ void JobController::greeted(std::size_t host, std::string_view version, TimePoin
 void JobController::receive(std::size_t host, const Frame& frame, TimePoint now) {
   HostState& sender = hosts_[host];
   sender.heard_at = now;
-  if (sender.is_reported_silent)
-    actions_.emplace_back(Notice{Notice::Level::info, fmt::format("{} is back", name(host))});
+  if (sender.is_reported_silent) actions_.emplace_back(Notice::info("{} is back", name(host)));
   sender.is_reported_silent = false;
   if (frame.type == Type::end) {
     const auto status = static_cast<int>(frame.number(0, UINT8_MAX));
@@ -115,15 +113,15 @@ void JobController::lost(std::size_t host, Ending why, TimePoint now) {
   if (hosts_[host].state == State::ended) return;
   const bool is_first_trouble = !stop_signal_ && !winding_up_;
   if (started_ && (!is_first_trouble || count(State::running) > 1)) {
-    actions_.emplace_back(
-        Notice{Notice::Level::warning, fmt::format("no connection to {}, which stops its workers by itself{}",
-                                                   name(host), is_first_trouble ? "; stopping the others" : "")});
+    actions_.emplace_back(Notice::warning("no connection to {}, which stops its workers by itself{}", name(host),
+                                          is_first_trouble ? "; stopping the others" : ""));
   }
   end(host, stop_signal_ ? stopped_by(*stop_signal_) : std::move(why), false, now);
 }
 
 void JobController::end(std::size_t host, Ending ending, bool in_good_order, TimePoint now) {
-  if (std::exchange(hosts_[host].state, State::ended) == State::ended) return;
+  if (hosts_[host].state == State::ended) return;
+  hosts_[host].state = State::ended;
   actions_.emplace_back(Disconnect{host, in_good_order});
   const bool failed = ending.status != 0;
   if (const int own = weight(ending, host); own > result_weight_) {
@@ -132,7 +130,8 @@ void JobController::end(std::size_t host, Ending ending, bool in_good_order, Tim
   }
   if (!started_ || count(State::running) == 0) return finish();
   if (!failed) others_end_by_ = std::min(others_end_by_, now + settings_.login_timeout);
-  if (!failed || std::exchange(winding_up_, true)) return;
+  if (!failed || winding_up_) return;
+  winding_up_ = true;
   send_to_running({Type::wind_up});
   if (!stop_signal_) begin_waiting(now);
 }
@@ -200,9 +199,8 @@ void JobController::on_silence(std::size_t host, TimePoint now) {
   if (silent.state != State::running || silent.is_reported_silent) return;
   silent.is_reported_silent = true;
   actions_.emplace_back(
-      Notice{Notice::Level::warning,
-             fmt::format("the connection to {} has been silent for {}; the job goes on unless ssh gives up", name(host),
-                         format_duration(silence))});
+      Notice::warning("the connection to {} has been silent for {}; the job goes on unless ssh gives up", name(host),
+                      format_duration(silence)));
 }
 
 /// Silence is checked with each ping, which is often enough.

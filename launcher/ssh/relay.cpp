@@ -22,7 +22,6 @@
 namespace ddp::launcher::ssh {
 namespace {
 
-using namespace std::chrono_literals;
 using Type = Frame::Type;
 
 constexpr Duration kTimeToFirstPing = 60s;
@@ -61,8 +60,7 @@ UniqueFd take_stream(int fd) {
     ::_exit(launch(request, final_message_fd));
   } catch (const std::exception& error) {
     hand_over(FinalMessage::refusal(error.what(), request.hosts[request.index]), final_message_fd);
-    const auto* launch_error = dynamic_cast<const LaunchError*>(&error);
-    ::_exit(launch_error != nullptr ? launch_error->exit_status() : 1);
+    ::_exit(LaunchError::exit_status(error));
   }
 }
 
@@ -192,13 +190,13 @@ class Relay {
     token_server_.reset();  // The launcher takes its port.
     probe_.reset();
     final_message_.reset(::memfd_create("ddp-closing", MFD_CLOEXEC));
-    if (!final_message_) throw std::system_error(errno, std::generic_category());
+    if (!final_message_) throw_errno();
     auto [reading, writing] = open_pipe();
     auto err = open_stream(request_->err_is_terminal);
     auto out = request_->streams_are_one ? StreamEnds{} : open_stream(request_->out_is_terminal);
     const pid_t relay = ::getpid();
     const pid_t child = ::fork();
-    if (child < 0) throw std::system_error(errno, std::generic_category());
+    if (child < 0) throw_errno();
     if (child == 0) {
       become_launcher(launch, *request_, {reading.get(), (out.workers ? out : err).workers.get(), err.workers.get()},
                       final_message_.get(), relay);
@@ -230,9 +228,9 @@ class Relay {
 
   void on_signal(int signal) {
     if (signal != SIGCHLD) {
-      const bool stops = signal != SIGUSR1 && signal != SIGUSR2;
-      if (stops && !launcher_lives()) loop_.stop();
-      return stops ? stop_launcher(signal) : signal_launcher(signal);
+      if (signal == SIGUSR1 || signal == SIGUSR2) return signal_launcher(signal);
+      if (!launcher_lives()) loop_.stop();
+      return stop_launcher(signal);
     }
     if (int status = 0; launcher_lives() && ::waitpid(launcher_, &status, WNOHANG) == launcher_) {
       status_ = decode_wait_status(status);
@@ -287,16 +285,14 @@ class Relay {
     if (const auto words = final_message(); words && status_->signal == 0) return {status_->code, *words};
     if (status_->success()) return {};
     if (stop_signal_) return stopped_by(*stop_signal_);
-    const auto how = status_->signal != 0 ? fmt::format("was killed by {}", signal_name(status_->signal))
-                                          : fmt::format("exited with status {}", status_->code);
-    return {
-        1,
-        {.text = fmt::format("job failed: the launcher on {} (pid {}) {}", name(), launcher_, how), .is_cause = true}};
+    const auto text = fmt::format("job failed: the launcher on {} (pid {}) {}", name(), launcher_, status_->describe());
+    return {1, {.text = text, .is_cause = true}};
   }
 
   /// The head hangs up once it has this, and so all that came before.
   void end(const Ending& ending) {
-    if (std::exchange(ended_, true)) return;
+    if (ended_) return;
+    ended_ = true;
     send({Type::end, {fmt::to_string(ending.status), encode(ending.final_message)}});
     if (head_is_lost_) loop_.stop();
   }

@@ -27,8 +27,7 @@ Ending stopped_by(int signal) {
 
 std::vector<std::string> ssh_arguments(const std::string& destination) {
   // Single quotes mean the same to sh, csh and fish, as long as they hold no backslash, newline or exclamation mark.
-  const auto command =
-      fmt::format("{}{}'", R"(sh -c 'IFS= read -r p; [ -x "$p" ] || p=ddplaunch; exec "$p" )", kAsRelay);
+  const auto command = fmt::format(R"(sh -c 'IFS= read -r p; [ -x "$p" ] || p=ddplaunch; exec "$p" {}')", kAsRelay);
   // A terminal would change the bytes, and many logins at once cannot share one for their questions.
   return {"ssh", "-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", "--", destination, command};
 }

@@ -9,7 +9,7 @@ namespace ddp::launcher::ssh {
 namespace {
 
 constexpr std::size_t kMostNoise = std::size_t{16} * 1024;
-constexpr Duration kTimeToDie = std::chrono::seconds(1);
+constexpr Duration kTimeToDie = 1s;
 
 void keep_end(std::string& text) { text.erase(0, text.size() - std::min(text.size(), kMostNoise)); }
 
@@ -23,8 +23,10 @@ SshLink::SshLink(io::EventLoop& loop, Command ssh, std::string destination, std:
   in_.emplace(loop, std::move(writing));
   out_.emplace(loop, std::move(out.ours),
                io::PipeReader::Handlers{[this](std::string_view bytes) { on_bytes(bytes); }});
-  err_.emplace(loop, std::move(err.ours),
-               io::PipeReader::Handlers{[this](std::string_view bytes) { keep_end(said_ += bytes); }});
+  err_.emplace(loop, std::move(err.ours), io::PipeReader::Handlers{[this](std::string_view bytes) {
+                 said_ += bytes;
+                 keep_end(said_);
+               }});
   in_->write(contains(program_, "\n") ? "\n" : program_ + '\n');
   ssh.arguments = ssh_arguments(destination_);
   pid_ = spawn(ssh, {reading.get(), out.workers.get(), err.workers.get()});
@@ -76,9 +78,7 @@ void SshLink::check_exit() {
   pid_ = 0;
   out_->catch_up();
   err_->catch_up();
-  const auto how = status->signal != 0 ? fmt::format("ssh was killed by {}", signal_name(status->signal))
-                                       : fmt::format("ssh exited with status {}", status->code);
-  lose(greeted_ ? explain_lost_connection(destination_, how, said_)
+  lose(greeted_ ? explain_lost_connection(destination_, "ssh " + status->describe(), said_)
                 : explain_failed_login(destination_, *status, fmt::format("{}\n{}", unread_, said_), program_));
 }
 

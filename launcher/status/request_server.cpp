@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::size_t kMostClients = 64;
 constexpr std::size_t kLongestRequest = 8192;
-constexpr Duration kLifetime = std::chrono::seconds(30);
+constexpr Duration kLifetime = 30s;
 
 }  // namespace
 
@@ -21,7 +21,8 @@ void RequestServer::adopt(UniqueFd socket) {
   if (!session) return;
   // The oldest goes, so that idle connections cannot shut out a health check.
   if (clients_.size() == kMostClients) clients_.erase(clients_.begin());
-  const auto id = next_id_++;
+  const auto id = next_id_;
+  ++next_id_;
   Client& client = clients_.try_emplace(id, loop_).first->second;
   client.deadline.after(kLifetime, [this, id] { clients_.erase(id); });
   client.connection = io::Connection::open(loop_, std::move(socket),
@@ -45,9 +46,7 @@ void RequestServer::on_data(std::uint64_t id, std::string_view bytes) {
     return;
   }
   client.taken =
-      client.session.serve(client.request, [this, id, alive = std::weak_ptr(alive_)](const std::string& text) {
-        if (!alive.expired()) reply(id, text);
-      });
+      client.session.serve(client.request, lifetime_.guard([this, id](const std::string& text) { reply(id, text); }));
 }
 
 /// A client may close its own direction and still wait for the reply.

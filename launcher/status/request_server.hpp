@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "base/io/background.hpp"
 #include "base/io/connection.hpp"
 #include "base/io/listener.hpp"
 
@@ -45,7 +46,7 @@ class RequestServer {
   std::map<std::uint64_t, Client> clients_;
   std::uint64_t next_id_ = 0;
   io::Listener listener_;
-  std::shared_ptr<int> alive_ = std::make_shared<int>();
+  io::Lifetime lifetime_;
 };
 
 }  // namespace ddp::launcher

@@ -10,7 +10,6 @@
 namespace ddp::launcher {
 namespace {
 
-using namespace std::chrono_literals;
 using transport::Secret;
 
 /// In the order of StatusRequest.

@@ -8,7 +8,6 @@
 namespace ddp::protocol {
 namespace {
 
-using namespace std::chrono_literals;
 using Role = PeerStatus::Role;
 using State = Search::Target::State;
 
@@ -142,9 +141,8 @@ void Election::refused(LinkId link, Verdict verdict, TimePoint now) {
     }
   } else if (goal_ == Goal::warn_founder && !told_of_refusal_) {
     told_of_refusal_ = true;
-    roles_.emit(Notice{Notice::Level::warning,
-                       fmt::format("the launcher at {} does not let this job in, and may start a second run of it: {}",
-                                   settings_.endpoints.front(), reason)});
+    roles_.emit(Notice::warning("the launcher at {} does not let this job in, and may start a second run of it: {}",
+                                settings_.endpoints.front(), reason));
   }
   failed(link, reason, false, now);
 }

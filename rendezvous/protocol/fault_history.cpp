@@ -6,8 +6,6 @@
 namespace ddp::protocol {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::array<Duration, 3> kPenalties = {0s, 5s, 20s};
 constexpr Duration kMemory = 30min;
 
@@ -16,7 +14,8 @@ constexpr Duration kMemory = 30min;
 void FaultHistory::add(const std::string& machine, int attempt, TimePoint now) {
   if (barred_until(machine) == kNever) return;
   auto& record = records_[machine];
-  if (std::exchange(record.attempt, attempt) == attempt) return;
+  if (record.attempt == attempt) return;
+  record.attempt = attempt;
   record.count = now - record.last > kMemory ? 1 : record.count + 1;
   record.last = now;
 }

@@ -30,7 +30,7 @@ void Heartbeat::hear(TimePoint now) {
 
 TimePoint Heartbeat::on_pong(const Pong& pong, TimePoint now) {
   state_ = State::linked;
-  interval_ = std::max<Duration>(pong.interval, std::chrono::milliseconds(1));
+  interval_ = std::max<Duration>(pong.interval, 1ms);
   supports_until_ = pong.supports_until;
   // Only the answer shows the coordinator that it has this node's support, which it lacks at first and after a gap.
   if (answered_at_ + 2 * interval_ < now) next_ping_ = now;

@@ -15,8 +15,8 @@ namespace ddp::protocol {
 
 inline constexpr int kMaxWorkersPerNode = 4096;
 inline constexpr int kMaxNodes = 100'000;
-inline constexpr Duration kShortestKeepAliveInterval = std::chrono::milliseconds(10);
-inline constexpr Duration kLongestKeepAliveInterval = std::chrono::hours(24);
+inline constexpr Duration kShortestKeepAliveInterval = 10ms;
+inline constexpr Duration kLongestKeepAliveInterval = 24h;
 inline constexpr int kMostKeepAliveAttempts = 500;
 
 /// Every node must give the same node counts. For the rest, the first coordinator's settings hold.
@@ -24,10 +24,10 @@ struct JobRules {
   int min_nodes = 1;
   int max_nodes = 1;
   int max_restarts = 0;
-  Duration max_restart_delay = std::chrono::seconds(30);
-  Duration join_timeout = std::chrono::seconds(600);
-  Duration last_call = std::chrono::seconds(30);  ///< How long a job that could start waits for further nodes.
-  Duration keep_alive_interval = std::chrono::seconds(5);
+  Duration max_restart_delay = 30s;
+  Duration join_timeout = 600s;
+  Duration last_call = 30s;  ///< How long a job that could start waits for further nodes.
+  Duration keep_alive_interval = 5s;
   int keep_alive_attempts = 3;
   bool replaceable = true;  ///< False where a scheduler will never start another node.
   bool elective = true;     ///< False where only the endpoint's host may coordinate, as in the static form.

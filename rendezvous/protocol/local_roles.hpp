@@ -23,7 +23,7 @@ class LocalRoles {
     Member::Settings member;
     std::vector<std::string> endpoints;  ///< For messages. Only the first can found the job.
     bool doubts_endpoint = false;  ///< It is told to found the job, though the endpoint may lead to another that does.
-    Duration close_timeout = std::chrono::seconds(2);
+    Duration close_timeout = 2s;
   };
 
   /// After the member's End, once no other node needs this one. The last action.

@@ -9,10 +9,10 @@
 namespace ddp::protocol {
 namespace {
 
-constexpr Duration kFirstReport = std::chrono::seconds(3);
+constexpr Duration kFirstReport = 3s;
 /// After a suspension a lease comes back within two round trips, once the other nodes have woken too.
-constexpr Duration kTimeToRegainLease = std::chrono::seconds(3);
-constexpr Duration kLongestReportInterval = std::chrono::minutes(30);
+constexpr Duration kTimeToRegainLease = 3s;
+constexpr Duration kLongestReportInterval = 30min;
 
 }  // namespace
 
@@ -171,8 +171,7 @@ void Member::on_pong(const Pong& pong) {
   suspension_ = {std::max(pong.interval, rules().ping_interval()), now_};
   if (!leader_.is_local) bound_until_ = std::max(bound_until_, now_ + pong.promise);
   const bool stands = attempt_ && !attempt_->over && pong.attempt == attempt_->assignment.attempt;
-  if (stands && warned_of_silence_)
-    tell(Notice::Level::info, fmt::format("the coordinator at {} is back", leader_.place));
+  if (stands && warned_of_silence_) actions_.emplace_back(Notice::info("the coordinator at {} is back", leader_.place));
   if (stands && workers_run()) reminder_ = {};
   if (stands || !attempt_) warned_of_silence_ = false;
   if (end <= now_ || (attempt_ && !attempt_->done && !stands)) return;
@@ -268,14 +267,14 @@ void Member::change(Event event, Stop stop) {
       break;
     case Effect::resume:
       reminder_ = {};
-      tell(Notice::Level::info, "this node has a lease again, so its workers go on");
+      actions_.emplace_back(Notice::info("this node has a lease again, so its workers go on"));
       [[fallthrough]];
     case Effect::renew:
       if (part.leased) actions_.emplace_back(lease);
       break;
     case Effect::pause:
-      tell(Notice::Level::warning,
-           "this node's lease has run out; pausing its workers until it knows whether the job goes on without them");
+      actions_.emplace_back(Notice::warning(
+          "this node's lease has run out; pausing its workers until it knows whether the job goes on without them"));
       actions_.emplace_back(Paused{});
       begin_waiting();
       break;
@@ -497,7 +496,7 @@ void Member::warn_of_silence(const std::string& what_happened) {
   const auto limit = attempt_->assignment.leased
                          ? fmt::format(", and pause unless it is back within {}", format_duration(*lease_end_ - now_))
                          : "";
-  tell(Notice::Level::warning, fmt::format("{}; the workers go on{}", what_happened, limit));
+  actions_.emplace_back(Notice::warning("{}; the workers go on{}", what_happened, limit));
 }
 
 void Member::begin_waiting() { reminder_ = {now_ + kFirstReport, kFirstReport}; }
@@ -514,7 +513,7 @@ void Member::report_waiting() {
   const auto why = is_linked() ? fmt::format("no word from the coordinator at {} for {}", leader_.place,
                                              format_duration(now_ - heartbeat_.heard_at()))
                                : problem_;
-  tell(Notice::Level::waiting, fmt::format("waiting for {}{}: {}", wanted, limit, why));
+  actions_.emplace_back(Notice::waiting("waiting for {}{}: {}", wanted, limit, why));
 }
 
 }  // namespace ddp::protocol

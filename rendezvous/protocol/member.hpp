@@ -158,7 +158,6 @@ class Member {
   void warn_of_silence(const std::string& what_happened);
   void begin_waiting();
   void report_waiting();
-  void tell(Notice::Level level, std::string text) { actions_.emplace_back(Notice{level, std::move(text)}); }
 
   bool is_alone() const { return settings_.rules.max_nodes == 1; }
   bool is_linked() const { return heartbeat_.state() != Heartbeat::State::unlinked; }

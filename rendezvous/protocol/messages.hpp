@@ -6,6 +6,7 @@
 #include <map>
 #include <variant>
 
+#include "base/text.hpp"
 #include "rendezvous/protocol/configuration.hpp"
 
 namespace ddp::protocol {
@@ -13,7 +14,7 @@ namespace ddp::protocol {
 inline constexpr int kProtocolVersion = 2;
 
 /// How long a new coordinator allows for a call from an older run of its job, which calls twice a second.
-inline constexpr Duration kTimeToHearFromPast = std::chrono::milliseconds(1500);
+inline constexpr Duration kTimeToHearFromPast = 1500ms;
 
 // The handshake. Hello, OtherJob and Refusal keep their form in every version, so that a mismatch can be explained.
 
@@ -161,6 +162,20 @@ struct Admit {
 };
 struct Notice {
   enum class Level { info, waiting, warning };
+
+  template <class... Args>
+  static Notice info(fmt::format_string<Args...> format, Args&&... args) {
+    return {Level::info, fmt::format(format, std::forward<Args>(args)...)};
+  }
+  template <class... Args>
+  static Notice waiting(fmt::format_string<Args...> format, Args&&... args) {
+    return {Level::waiting, fmt::format(format, std::forward<Args>(args)...)};
+  }
+  template <class... Args>
+  static Notice warning(fmt::format_string<Args...> format, Args&&... args) {
+    return {Level::warning, fmt::format(format, std::forward<Args>(args)...)};
+  }
+
   Level level = Level::info;
   std::string text;
 };

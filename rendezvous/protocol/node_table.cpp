@@ -171,7 +171,8 @@ Pong NodeTable::grant(NodeId id, TimePoint limit, TimePoint now) {
 }
 
 void NodeTable::check_at(NodeId id, TimePoint when) {
-  checks_.erase({std::exchange(nodes_.at(id).next_check, when), id});
+  checks_.erase({nodes_.at(id).next_check, id});
+  nodes_.at(id).next_check = when;
   if (when != kNever) checks_.emplace(when, id);
 }
 

@@ -8,7 +8,7 @@ namespace ddp::protocol {
 namespace {
 
 /// Members notice a silence up to one ping apart, and then take up to this long to call again.
-constexpr Duration kCallSpread = std::chrono::milliseconds(500);
+constexpr Duration kCallSpread = 500ms;
 
 Configuration vote_in(const Configuration& configuration, int votes) {
   return {.incarnation = configuration.incarnation,

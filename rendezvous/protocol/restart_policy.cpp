@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kImmediateRestarts = 2;
 constexpr int kMostDoublings = 20;
-constexpr Duration kFirstDelay = std::chrono::milliseconds(500);
-constexpr Duration kHealthyAttempt = std::chrono::minutes(1);
+constexpr Duration kFirstDelay = 500ms;
+constexpr Duration kHealthyAttempt = 1min;
 
 }  // namespace
 

@@ -5,8 +5,6 @@
 namespace ddp::protocol {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kFirstPause = 2ms;
 constexpr Duration kLongestPause = 500ms;
 /// Bounds what callers can make this node remember.

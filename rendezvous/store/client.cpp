@@ -13,7 +13,6 @@
 
 namespace ddp {
 
-using namespace std::chrono_literals;
 using store::encode;
 using store::Opcode;
 

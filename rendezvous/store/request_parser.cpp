@@ -130,11 +130,12 @@ bool RequestParser::read_fields(std::string_view& input) {
     fields_.remove_prefix(1);
 
     // 1.13 now waits for its reply, whereas 2.1 has sent the value in the same write.
-    if (std::exchange(maybe_append_, false) && !input.empty()) {
+    if (maybe_append_ && !input.empty()) {
       dialect_ = Dialect::pytorch_2_1;
       request_->opcode = Opcode::append;
       fields_ = "v";
     }
+    maybe_append_ = false;
   }
   return true;
 }

@@ -10,7 +10,6 @@ namespace ddp::transport {
 namespace {
 
 using namespace protocol;
-using namespace std::chrono_literals;
 
 constexpr Duration kStagger = 250ms;
 /// Short enough that the first "waiting" line, at 3 s, can say that the endpoint is silent.

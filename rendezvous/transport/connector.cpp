@@ -13,7 +13,7 @@ using Hosting = Endpoint::Hosting;
 
 namespace {
 
-constexpr Duration kLookUpTimeout = std::chrono::minutes(1);  // Longer than the resolver tries its servers for.
+constexpr Duration kLookUpTimeout = 1min;  // Longer than the resolver tries its servers for.
 
 /// Calls back at once for a numeric host.
 void look_up(io::Background& background, const std::string& host, std::function<void(const net::Resolution&)> done) {

@@ -27,7 +27,7 @@ struct Endpoint : HostPorts {
   std::optional<Secret> secret;
   bool launcher_hosts_store = true;
   std::optional<std::size_t> store_memory_limit;
-  Duration close_timeout = std::chrono::seconds(2);  ///< How long the host waits for the others to hear the verdict.
+  Duration close_timeout = 2s;  ///< How long the host waits for the others to hear the verdict.
 };
 
 }  // namespace ddp::transport

@@ -9,7 +9,8 @@ constexpr std::size_t kMostQueuedPosts = std::size_t{128} << 20;
 constexpr std::size_t kMostQueuedEssentials = std::size_t{4} << 20;
 
 void notify_closed(Link::Handlers& handlers) {
-  if (const auto on_closed = std::exchange(handlers, {}).on_closed) on_closed();
+  const auto taken = std::exchange(handlers, {});
+  if (taken.on_closed) taken.on_closed();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace ddp::transport {
 
 /// The size of a message from a caller that has not been let in.
 inline constexpr std::size_t kLongestGreeting = 4096;
-inline constexpr Duration kGreetingTimeout = std::chrono::seconds(30);
+inline constexpr Duration kGreetingTimeout = 30s;
 
 /// So many eighths of the limit on descriptors.
 std::size_t share_of_descriptors(std::size_t eighths);

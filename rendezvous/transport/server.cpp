@@ -43,7 +43,8 @@ Server::Server(io::EventLoop& loop, UniqueFd listening, const Settings& settings
 
 void Server::on_store_client(UniqueFd client) {
   if (store_ && store_->service().clients() < most_store_clients_) return store_->adopt(std::move(client));
-  if (std::exchange(told_of_store_, true)) return;
+  if (told_of_store_) return;
+  told_of_store_ = true;
   warn_(store_ ? fmt::format("the store refuses clients beyond {}, to keep descriptors for jobs; raise `ulimit -n`",
                              most_store_clients_)
                : "refused a caller that is not ddplaunch; to serve c10d clients, add --store");

@@ -81,7 +81,7 @@ void ServerHandshake::admit(std::unique_ptr<Link> link, const Hello& hello, std:
 void ServerHandshake::refuse(Link& link, const std::string& reason) {
   link.send(Refusal{reason});
   if (const auto now = Clock::now(); now >= minute_ends_) {
-    minute_ends_ = now + std::chrono::minutes(1);
+    minute_ends_ = now + 1min;
     refusals_ = 0;
   }
   if (refusals_ == kRefusalsToldPerMinute) return;

@@ -16,7 +16,7 @@ namespace {
 using namespace protocol;
 using net::AbstractName;
 
-constexpr Duration kTakeOverRetry = std::chrono::milliseconds(200);
+constexpr Duration kTakeOverRetry = 200ms;
 constexpr const char* kEverywhere = "*";
 
 std::string port_lock_name(const std::string& address, std::uint16_t port) {

@@ -22,7 +22,8 @@ void StoreHost::adopt(UniqueFd client) {
     const auto peer = net::peer_address(client.get());
     if (!peer) return;
     if (!members_->contains(peer->host()) && !net::is_local(*peer)) {
-      if (std::exchange(told_of_stranger_, true)) return;
+      if (told_of_stranger_) return;
+      told_of_stranger_ = true;
       on_trouble_(fmt::format("the store refused {}, which is not an address of one of the job's nodes", peer->host()));
       return;
     }

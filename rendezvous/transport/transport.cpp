@@ -233,7 +233,10 @@ class Transport::Impl {
     node.listen_port = may_succeed ? listeners_.open_own(own_address_) : 0;
     participant_.roles().opened_listener(own_address_ ? own_address_->host() : own_host, node.listen_port,
                                          node.addresses);
-    if (may_succeed && !std::exchange(claimed_alternative_, true)) connector_.claim_alternative();
+    if (may_succeed && !claimed_alternative_) {
+      claimed_alternative_ = true;
+      connector_.claim_alternative();
+    }
     return join;
   }
 

@@ -132,7 +132,8 @@ std::vector<LinkId> Network::links_of(const Process& process) const {
 
 void Network::push(const std::shared_ptr<Pipe>& pipe, Item item) {
   pipe->items.push_back(std::move(item));
-  if (!std::exchange(pipe->is_moving, true)) timeline_.after(delay(), [this, pipe] { move(pipe); });
+  if (!pipe->is_moving) timeline_.after(delay(), [this, pipe] { move(pipe); });
+  pipe->is_moving = true;
 }
 
 void Network::deliver(Process& to, LinkId link, Item item) {

@@ -328,7 +328,8 @@ void SimulatedJob::finish(Node& node) {
 }
 
 void SimulatedJob::kill(Program& program) {
-  if (std::exchange(program.dead, true)) return;
+  if (program.dead) return;
+  program.dead = true;
   tell(program, "is killed");
   auto* node = dynamic_cast<Node*>(&program);
   const auto held = node != nullptr ? node->participant.roles().member_links(kHeldLinks) : std::vector<LinkId>();
@@ -346,7 +347,8 @@ void SimulatedJob::kill(Program& program) {
 }
 
 void SimulatedJob::power_off(Machine& machine, Duration until_reboot) {
-  if (!std::exchange(machine.is_up, false)) return;
+  if (!machine.is_up) return;
+  machine.is_up = false;
   std::vector<Program*> lost;
   lost.reserve(servers_.size() + nodes_.size());
   for (const auto& server : servers_) lost.push_back(server.get());

@@ -20,7 +20,6 @@ namespace ddp::cli {
 namespace {
 
 using namespace launcher;
-using namespace std::chrono_literals;
 
 constexpr const char* kAsGpuCheck = "--as-gpu-check";
 constexpr const char* kAsWorker = "--as-worker";
@@ -80,7 +79,7 @@ class CheckFolder {
     try {
       folder_.make();
     } catch (const std::system_error& error) {
-      throw LaunchError(fmt::format("cannot create {}: {}; set TMPDIR", path(), error.code().message()), 1);
+      throw LaunchError(1, "cannot create {}: {}; set TMPDIR", path(), error.code().message());
     }
   }
   CheckFolder(const CheckFolder&) = delete;
@@ -98,7 +97,7 @@ Checks check_job(JobSpec spec, const Checks& own, bool collectives, const Enviro
   const CheckFolder folder(environment);
   const auto file = folder.path() + "/checks";
   if (!(std::ofstream(file) << encode_checks(own) << std::flush))
-    throw LaunchError(fmt::format("cannot write {}; set TMPDIR", file), 1);
+    throw LaunchError(1, "cannot write {}; set TMPDIR", file);
   spec.program = {.name = "doctor", .executable = own_binary(), .command = {"ddplaunch", "doctor", kAsWorker, file}};
   if (collectives) spec.program.command.emplace_back(kCollectives);
   spec.workers = {WorkerCount::Rule::fixed};
@@ -110,7 +109,7 @@ Checks check_job(JobSpec spec, const Checks& own, bool collectives, const Enviro
   spec.output.verbosity = Verbosity::warning;
   spec.stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
   const int status = run_job(std::move(spec), environment, argv);
-  if (status > 128) throw LaunchError("the checks were interrupted", status);
+  if (status > 128) throw LaunchError(status, "the checks were interrupted");
   if (status == 0) return decode_checks(read_file(file));
   return {{Check::Level::problem, "Rendezvous", "the nodes did not meet, for the reason above",
            "run the same line on every node, and open the endpoint's port between them"}};

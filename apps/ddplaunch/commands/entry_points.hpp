@@ -58,7 +58,7 @@ int run_as_relay(const Environment& login, std::string_view version, std::span<c
 /// To stdout, at once. Returns the exit status 0, or throws LaunchError.
 inline int print(std::string_view text) {
   if ((!text.empty() && std::fwrite(&text.front(), text.size(), 1, stdout) != 1) || std::fflush(stdout) != 0)
-    throw launcher::LaunchError(fmt::format("cannot write to stdout: {}", error_text(errno)), 1);
+    throw launcher::LaunchError(1, "cannot write to stdout: {}", error_text(errno));
   return 0;
 }
 

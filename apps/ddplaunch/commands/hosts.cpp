@@ -3,10 +3,10 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "apps/ddplaunch/flags/job_options.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "base/unique_fd.hpp"
 #include "launcher/ssh/forwarding.hpp"
@@ -24,20 +24,18 @@ namespace fs = std::filesystem;
 constexpr std::size_t kLongestHostfile = std::size_t{16} * 1024 * 1024;
 constexpr std::size_t kSecretDigits = 64;
 /// Beyond --shutdown-timeout, a launcher needs time to kill its workers and to hear from the other nodes.
-constexpr Duration kTimeToEnd = std::chrono::seconds(15);
+constexpr Duration kTimeToEnd = 15s;
 
 /// It may be a pipe, as from `--hostfile <(...)`.
 std::string read_hostfile(const Setting& path) {
   const UniqueFd file(::open(path.text.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) path.reject(fmt::format("cannot be opened: {}", error_text(errno)));
-  std::string text;
-  std::array<char, 4096> buffer;
-  for (ssize_t size = 0; (size = ::read(file.get(), buffer.data(), buffer.size())) != 0;) {
-    if (size < 0) path.reject(fmt::format("cannot be read: {}", error_text(errno)));
-    text.append(buffer.data(), static_cast<std::size_t>(size));
-    if (text.size() > kLongestHostfile) path.reject("is too long to be a hostfile");
+  if (!file) path.reject("cannot be opened: {}", error_text(errno));
+  try {
+    return read_all(file.get(), kLongestHostfile);
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::file_too_large) path.reject("is too long to be a hostfile");
+    path.reject("cannot be read: {}", error.code().message());
   }
-  return text;
 }
 
 bool is_flag(const std::optional<Setting>& setting) { return setting && setting->source.starts_with("--"); }
@@ -46,7 +44,7 @@ std::vector<Host> read_hosts(const Options& options) {
   const auto list = options.get("hosts");
   const auto file = options.get("hostfile");
   if (list && file && is_flag(list) == is_flag(file))
-    throw LaunchError(fmt::format("{} and {} both name the hosts; give one of them", list->source, file->source));
+    throw LaunchError("{} and {} both name the hosts; give one of them", list->source, file->source);
   if (list && !is_flag(file)) return parse_host_list(list->text, list->source);
   return parse_hostfile(read_hostfile(*file), file->text);
 }
@@ -58,16 +56,15 @@ void reject_contradictions(const Options& options, std::size_t hosts) {
                                   {"requeue-on", "it needs srun"}}) {
     const auto setting = options.get(flag);
     if (setting && (!find_flag(flag)->is_switch() || setting->boolean()))
-      throw LaunchError(fmt::format("{} cannot go with a list of hosts: {}", setting->source, why));
+      throw LaunchError("{} cannot go with a list of hosts: {}", setting->source, why);
   }
   if (const auto conf = options.get("rdzv-conf"); conf && contains(conf->text, "is_host"))
     conf->reject("cannot go with a list of hosts: the first in the list is the host");
   if (const auto nnodes = options.get("nnodes")) {
     for (const auto& bound : split(nnodes->text, ':')) {
       if (parse_integer<std::size_t>(trim(bound)) == hosts) continue;
-      nnodes->reject(
-          fmt::format("does not match the {} in the list; leave it out, since a job over ssh runs on exactly those",
-                      count_of(static_cast<long long>(hosts), "host")));
+      nnodes->reject("does not match the {} in the list; leave it out, since a job over ssh runs on exactly those",
+                     count_of(static_cast<long long>(hosts), "host"));
     }
   }
 }
@@ -120,11 +117,10 @@ std::vector<int> count_workers(const Options& options, const std::vector<Host>& 
   for (const Host& host : hosts) {
     counts.push_back(overridden ? common : host.slots.value_or(common));
     if (host.max_slots && counts.back() > *host.max_slots)
-      options.get("nproc-per-node")
-          ->reject(fmt::format("is above the max_slots={} of {}", *host.max_slots, host.destination));
+      options.get("nproc-per-node")->reject("is above the max_slots={} of {}", *host.max_slots, host.destination);
   }
   if (overridden && std::ranges::any_of(hosts, [&](const Host& host) { return host.slots && host.slots != common; }))
-    spec.notices.push_back({Notice::Level::info, "--nproc-per-node replaces the counts in the list of hosts"});
+    spec.notices.push_back(Notice::info("--nproc-per-node replaces the counts in the list of hosts"));
   return counts;
 }
 
@@ -148,18 +144,17 @@ Environment::Variables read_variables(const Options& options, const Environment&
   std::vector<std::string> chosen;
   for (const auto& item : options.get("forward-env").value_or(Setting{}).items()) {
     // The value is not repeated, since it may be a token.
-    if (contains(item.text, "="))
-      throw LaunchError(fmt::format("{} takes names only; export the values first", item.source));
+    if (contains(item.text, "=")) throw LaunchError("{} takes names only; export the values first", item.source);
     if (item.text.find('*') < item.text.size() - 1) item.reject("may have a * only at its end");
     if (item.text == "DDP_SECRET") item.reject("is never sent: the job gets a fresh secret");
     if (std::ranges::none_of(environment.variables(), [&](const auto& each) { return matches(item.text, each.first); }))
-      spec.notices.push_back({Notice::Level::warning, fmt::format("{}: {} is not set here", item.source, item.text)});
+      spec.notices.push_back(Notice::warning("{}: {} is not set here", item.source, item.text));
     chosen.push_back(item.text);
   }
   auto variables = variables_to_forward(environment, chosen);
   if (environment.non_empty("CUDA_VISIBLE_DEVICES") && !variables.contains("CUDA_VISIBLE_DEVICES")) {
     spec.notices.push_back(
-        {Notice::Level::warning, "CUDA_VISIBLE_DEVICES is not sent to the hosts; use --gpus, or --forward-env"});
+        Notice::warning("CUDA_VISIBLE_DEVICES is not sent to the hosts; use --gpus, or --forward-env"));
   }
   return variables;
 }
@@ -170,7 +165,7 @@ std::string current_folder(const Environment& environment) {
   if (const auto named = environment.get("PWD"); named && named->starts_with('/') && fs::equivalent(*named, ".", error))
     return *named;
   const auto path = fs::current_path(error);
-  if (error) throw LaunchError(fmt::format("cannot tell the current folder: {}", error.message()), 1);
+  if (error) throw LaunchError(1, "cannot tell the current folder: {}", error.message());
   return path;
 }
 

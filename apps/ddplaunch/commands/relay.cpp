@@ -44,10 +44,10 @@ void require_python_environment(const Environment& environment) {
   const char* variable = environment.non_empty("VIRTUAL_ENV") ? "VIRTUAL_ENV" : "CONDA_PREFIX";
   std::error_code ignored;
   if (const auto folder = environment.non_empty(variable); folder && !std::filesystem::is_directory(*folder, ignored)) {
-    throw LaunchError(fmt::format("the Python environment {} ({}) is not there. Put it at the same path on every host, "
-                                  "or name the hosts' interpreter in PYTHON_EXEC.",
-                                  *folder, variable),
-                      kExitNotFound);
+    throw LaunchError(kExitNotFound,
+                      "the Python environment {} ({}) is not there. Put it at the same path on every host, "
+                      "or name the hosts' interpreter in PYTHON_EXEC.",
+                      *folder, variable);
   }
 }
 
@@ -56,9 +56,8 @@ void require_python_environment(const Environment& environment) {
 int run_as_relay(const Environment& login, std::string_view version, std::span<char*> argv) {
   return run_relay(login, version, [&](const Request& request, int final_message_fd) {
     if (::chdir(request.folder.c_str()) != 0) {
-      throw LaunchError(fmt::format("cannot enter {}: {}. Start from a folder that has the same path on every host.",
-                                    request.folder, error_text(errno)),
-                        1);
+      throw LaunchError(1, "cannot enter {}: {}. Start from a folder that has the same path on every host.",
+                        request.folder, error_text(errno));
     }
     auto forwarded = request.variables;
     forwarded["PWD"] = request.folder;

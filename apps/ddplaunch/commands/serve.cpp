@@ -25,9 +25,8 @@ UniqueFd listen_or_explain(const ListenPort& place) {
     return net::listen_at(place.address, place.port);
   } catch (const std::system_error& error) {
     const bool busy = error.code() == std::errc::address_in_use;
-    throw LaunchError(fmt::format("cannot serve on port {}: {}. Choose another address or port.", place.port,
-                                  busy ? "it is in use by " + net::port_holder(place.port) : error.code().message()),
-                      1);
+    throw LaunchError(1, "cannot serve on port {}: {}. Choose another address or port.", place.port,
+                      busy ? "it is in use by " + net::port_holder(place.port) : error.code().message());
   }
 }
 
@@ -62,7 +61,7 @@ int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_
       log({.text = "--max-store-memory has no effect without --store: each job's store is on one of its nodes"});
     loop.run();
   }
-  outputs.flush(std::chrono::seconds(1), [&] { loop.stop(); });
+  outputs.flush(1s, [&] { loop.stop(); });
   loop.run();
   return 0;
 }

@@ -22,7 +22,7 @@ namespace {
 using namespace launcher;
 using MaybeSecret = std::optional<transport::Secret>;
 
-constexpr Duration kWatchInterval = std::chrono::seconds(2);
+constexpr Duration kWatchInterval = 2s;
 constexpr std::size_t kDefaultWidth = 80;
 constexpr std::size_t kPrintSize = std::size_t{64} * 1024;
 
@@ -119,10 +119,10 @@ int run_status(const StatusFlags& flags, const std::optional<std::string>& secre
   }
   auto text = snapshot(launchers, flags, secret);
   if (!text) {
-    throw LaunchError(fmt::format("no job of yours{} runs on this node. Run this on one of the job's nodes, or name a "
-                                  "finished job's log folder.",
-                                  flags.job.empty() ? "" : fmt::format(" matches '{}' and", printable(flags.job))),
-                      1);
+    throw LaunchError(1,
+                      "no job of yours{} runs on this node. Run this on one of the job's nodes, or name a "
+                      "finished job's log folder.",
+                      flags.job.empty() ? "" : fmt::format(" matches '{}' and", printable(flags.job)));
   }
   const bool redraws = flags.watch && !flags.json && ::isatty(STDOUT_FILENO) != 0;
   for (; text; text = snapshot(launchers, flags, secret)) {

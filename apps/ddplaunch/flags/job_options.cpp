@@ -120,8 +120,7 @@ void read_failure_handling(const Options& options, const Environment& environmen
   if (const auto requeue = options.get("requeue-on")) {
     const int signal = read_stop_signal(*requeue);
     const auto job = environment.non_empty("SLURM_JOB_ID");
-    if (!job)
-      throw LaunchError(fmt::format("{} works only inside a SLURM job, and SLURM_JOB_ID is not set", requeue->source));
+    if (!job) throw LaunchError("{} works only inside a SLURM job, and SLURM_JOB_ID is not set", requeue->source);
     spec.requeue = {signal, *job};
     spec.stop_signals.insert(signal);
   }
@@ -145,14 +144,14 @@ StreamChoice read_streams(const Setting& setting) {
       "is not 0 (none), 1 (stdout), 2 (stderr), 3 (both), or a list by local rank such as 0:1,1:3";
   const auto streams = [&](std::string_view digit) {
     const auto value = parse_integer<unsigned>(trim(digit));
-    if (!value || *value > 3) setting.reject(kForm);
+    if (!value || *value > 3) setting.reject("{}", kForm);
     return static_cast<int>(*value);
   };
   if (setting.text.find(':') == std::string::npos) return {.for_all = streams(setting.text)};
   StreamChoice choice;
   for (const auto& item : setting.items()) {
     const auto parts = split(item.text, ':');
-    if (parts.size() != 2) setting.reject(kForm);
+    if (parts.size() != 2) setting.reject("{}", kForm);
     choice.by_local_rank[item.part(parts[0]).integer(0, kLastLocalRank)] = streams(parts[1]);
   }
   return choice;
@@ -215,8 +214,7 @@ void read_output(const Options& options, const Environment& environment, JobSpec
     if (!filters) continue;
     output.duplicate_filters[stream] = read_filters(filters->text);
     if (output.tee.by_local_rank.empty() && !output.tee.has(0, stream)) {
-      spec.notices.push_back(
-          {Notice::Level::warning, fmt::format("{} has no effect without --tee for that stream", filters->source)});
+      spec.notices.push_back(Notice::warning("{} has no effect without --tee for that stream", filters->source));
     }
   }
 }

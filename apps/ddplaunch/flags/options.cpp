@@ -23,10 +23,6 @@ bool may_be_empty(const Flag& flag) {
 
 }  // namespace
 
-void Setting::reject(std::string_view why) const {
-  throw launcher::LaunchError(fmt::format("{}: '{}' {}", source, text, why));
-}
-
 Setting Setting::part(std::string_view piece) const { return {std::string(trim(piece)), source}; }
 
 std::vector<Setting> Setting::items() const {
@@ -41,8 +37,8 @@ int Setting::integer(int least, int most) const {
   const auto number = parse_integer<int>(trim(text));
   if (!number || *number < least || *number > most) {
     const bool bounded = most < std::numeric_limits<int>::max();
-    reject(fmt::format("is not a whole number {}",
-                       bounded ? fmt::format("from {} to {}", least, most) : fmt::format("of at least {}", least)));
+    reject("is not a whole number {}",
+           bounded ? fmt::format("from {} to {}", least, most) : fmt::format("of at least {}", least));
   }
   return *number;
 }
@@ -108,10 +104,10 @@ Options::Options(const std::map<std::string, std::string>& given, std::vector<st
     }
     if (setting.text.empty()) {
       if (!setting.source.starts_with("--") || may_be_empty(flag)) continue;
-      throw launcher::LaunchError(flag.explain_empty());
+      throw launcher::LaunchError("{}", flag.explain_empty());
     }
     if (const auto choices = flag.choices(); !choices.empty() && std::ranges::count(choices, setting.text) == 0) {
-      setting.reject(fmt::format("is not one of {}", join(choices, ", ")));
+      setting.reject("is not one of {}", join(choices, ", "));
     }
     settings_.emplace(flag.name, std::move(setting));
   }

@@ -6,6 +6,7 @@
 #include "apps/ddplaunch/flags/flags.hpp"
 #include "base/environment.hpp"
 #include "launcher/spec/job_spec.hpp"
+#include "launcher/spec/launch_error.hpp"
 
 namespace ddp::cli {
 
@@ -14,7 +15,10 @@ struct Setting {
   std::string text;
   std::string source;  ///< "--nnodes", or "PET_NNODES".
 
-  [[noreturn]] void reject(std::string_view why) const;
+  template <class... Args>
+  [[noreturn]] void reject(fmt::format_string<Args...> why, Args&&... args) const {
+    throw launcher::LaunchError("{}: '{}' {}", source, text, fmt::format(why, std::forward<Args>(args)...));
+  }
 
   /// Part of the text, as a setting of its own.
   Setting part(std::string_view piece) const;

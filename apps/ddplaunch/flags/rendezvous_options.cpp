@@ -17,7 +17,7 @@ using Hosting = transport::Endpoint::Hosting;
 constexpr std::uint16_t kMasterPort = 29500;
 constexpr std::size_t kLongestJobId = 256;
 constexpr std::size_t kMostAlternatives = 16;
-constexpr Duration kStaticJoinTimeout = std::chrono::seconds(900);
+constexpr Duration kStaticJoinTimeout = 900s;
 
 enum class Backend { unspecified, fixed_ranks, c10d };
 
@@ -92,17 +92,17 @@ class RendezvousReader {
     spec_.scheduler = step_->scheduler;
     if (nnodes && step_->task_count < rules.min_nodes) {  // The job spans several steps.
       if (!options_.get("rdzv-endpoint") && !options_.get("master-addr")) {
-        nnodes->reject(fmt::format("is more than this step's {}; leave the flag out, or give --rdzv-endpoint",
-                                   count_of(step_->task_count, "task")));
+        nnodes->reject("is more than this step's {}; leave the flag out, or give --rdzv-endpoint",
+                       count_of(step_->task_count, "task"));
       }
       step_.reset();
       return;
     }
     if (step_->task_count > nodes) {
       if (nnodes && spec_.workers.fixed > 1 && rules.max_nodes < step_->task_count) {
-        throw LaunchError(fmt::format(
+        throw LaunchError(
             "srun started {} launchers on {}, and each would start {} workers. Add --ntasks-per-node=1 to srun.",
-            step_->task_count, count_of(nodes, "node"), spec_.workers.fixed));
+            step_->task_count, count_of(nodes, "node"), spec_.workers.fixed);
       }
       spec_.scheduler->placement = step_->placement;
     }
@@ -131,8 +131,7 @@ class RendezvousReader {
       // place, as the only one left.
       if (rank != 0) spec_.node.node_rank = rank;
     } else {
-      if (rank >= rules.max_nodes)
-        setting->reject(fmt::format("is too high for --nnodes {}; ranks count from 0", rules.max_nodes));
+      if (rank >= rules.max_nodes) setting->reject("is too high for --nnodes {}; ranks count from 0", rules.max_nodes);
       spec_.node.node_rank = rank;
       spec_.endpoint.hosting = rank == 0 ? Hosting::always : Hosting::never;
     }
@@ -145,7 +144,7 @@ class RendezvousReader {
     for (const auto& item : setting->items()) listed.push_back(read_host_and_port(item));
     if (listed.empty()) setting->reject("names no host");
     if (listed.size() > kMostAlternatives + 1)
-      setting->reject(fmt::format("lists more than {} hosts; a few are enough", kMostAlternatives + 1));
+      setting->reject("lists more than {} hosts; a few are enough", kMostAlternatives + 1);
     return listed;
   }
 
@@ -178,8 +177,7 @@ class RendezvousReader {
     // With these, torchrun's workers do not meet at the named port either, so many jobs can name the same one.
     if ((options_.is_on("standalone") || backend_ == Backend::c10d) && !options_.get("local-addr")) named.host.clear();
     if ((options_.is_on("standalone") || backend_ == Backend::c10d) && named.port.value_or(0) != 0) {
-      spec_.notices.push_back(
-          {Notice::Level::info, fmt::format("port {} is not used: a job of one node takes a free one", *named.port)});
+      spec_.notices.push_back(Notice::info("port {} is not used: a job of one node takes a free one", *named.port));
       named.port.reset();
     }
     spec_.endpoint.host = named.host.empty() ? "127.0.0.1" : named.host;
@@ -228,7 +226,7 @@ class RendezvousReader {
   void read_job_id() {
     const auto id = options_.get("rdzv-id");
     const bool endpoint_named = options_.get("rdzv-endpoint") || options_.get("master-addr");
-    if (id && id->text.size() > kLongestJobId) id->reject(fmt::format("is longer than {} bytes", kLongestJobId));
+    if (id && id->text.size() > kLongestJobId) id->reject("is longer than {} bytes", kLongestJobId);
     if (id && !protocol::survives_encoding(id->text)) id->reject("is not valid UTF-8");
     if (id) {
       spec_.endpoint.job = id->text;
@@ -269,9 +267,8 @@ class RendezvousReader {
     } else {
       const auto guess = closest_match(key, {"join_timeout", "last_call_timeout", "close_timeout",
                                              "keep_alive_interval", "keep_alive_max_attempt", "is_host"});
-      spec_.notices.push_back(
-          {Notice::Level::warning, fmt::format("{} is unknown and has no effect{}", value.source,
-                                               guess.empty() ? "" : fmt::format("; did you mean {}?", guess))});
+      spec_.notices.push_back(Notice::warning("{} is unknown and has no effect{}", value.source,
+                                              guess.empty() ? "" : fmt::format("; did you mean {}?", guess)));
     }
   }
 
@@ -302,8 +299,7 @@ HostAndPort read_host_and_port(const Setting& setting) {
 void read_rendezvous(const Options& options, const Environment& environment, JobSpec& spec) {
   for (const auto* flag : {"hosts", "hostfile"}) {
     if (const auto hosts = options.get(flag))
-      throw LaunchError(
-          fmt::format("{} only starts jobs; run this command on each host, as with `ssh HOST`", hosts->source));
+      throw LaunchError("{} only starts jobs; run this command on each host, as with `ssh HOST`", hosts->source);
   }
   RendezvousReader(options, environment, spec).read();
 }
@@ -312,13 +308,12 @@ void adopt_secret(const Options& options, const std::optional<std::string>& vari
   const auto file = options.get("secret-file");
   spec.endpoint.secret = read_secret(file ? std::optional(file->text) : std::nullopt, variable);
   if (!spec.endpoint.secret || spec.endpoint.launcher_hosts_store) return;
-  spec.notices.push_back(
-      {Notice::Level::warning,
-       "the secret does not guard the store, since rank 0 hosts it; unset TORCH_DISABLE_SHARE_RDZV_TCP_STORE"});
+  spec.notices.push_back(Notice::warning(
+      "the secret does not guard the store, since rank 0 hosts it; unset TORCH_DISABLE_SHARE_RDZV_TCP_STORE"));
 }
 
 void note_no_effect(JobSpec& spec, const Setting& setting, std::string_view because) {
-  spec.notices.push_back({Notice::Level::info, fmt::format("{} has no effect: {}", setting.source, because)});
+  spec.notices.push_back(Notice::info("{} has no effect: {}", setting.source, because));
 }
 
 }  // namespace ddp::cli

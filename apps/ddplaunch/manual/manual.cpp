@@ -77,7 +77,10 @@ std::string roff(std::string_view text) {
   bool in_code = false;
   for (const char letter : text) {
     switch (letter) {
-      case '`': out += (in_code = !in_code) ? "\\fB" : "\\fR"; break;
+      case '`':
+        in_code = !in_code;
+        out += in_code ? "\\fB" : "\\fR";
+        break;
       case '\\': out += "\\e"; break;
       case '-': out += "\\-"; break;  // A plain one may be set as a hyphen, which no shell takes.
       case '\'': out += "\\(aq"; break;

@@ -76,12 +76,12 @@ bool Admission::add(LinkId link, const Join& join) {
   auto refusal = job_.nodes.objection(join, job_.now);
   if (!refusal && mismatch && mismatch->is_refused) refusal = {mismatch->text, 1};
   if (refusal) {
-    job_.tell_host(Notice::Level::warning, fmt::format("refused a node: {}", refusal->reason));
+    job_.tell_host(Notice::warning("refused a node: {}", refusal->reason));
     job_.outbox.push_back({link, std::move(*refusal)});
     return false;
   }
   if (mismatch) {
-    job_.tell_host(Notice::Level::warning, mismatch->text);
+    job_.tell_host(Notice::warning("{}", mismatch->text));
     job_.outbox.push_back({link, Notice{Notice::Level::warning, mismatch->text}});
   }
   job_.nodes.add(link, join.node, job_.now);

@@ -168,7 +168,7 @@ void Attempts::replace_with_spare(NodeId id) {
   const auto until = job_.nodes.add_fault(id, job_.attempt, job_.now);
   if (until <= job_.now) return;
   const auto text = fmt::format("{} keeps failing first, so a spare takes its place", describe(job_.nodes.info(id)));
-  job_.tell_host(Notice::Level::warning, text);
+  job_.tell_host(Notice::warning("{}", text));
   if (id == job_.host) return;  // It must stay to coordinate, even when it is barred for good.
   if (until == kNever) {
     job_.dismiss(id, Verdict::abandoned(fmt::format("{}, and it is excluded from the job", text)));

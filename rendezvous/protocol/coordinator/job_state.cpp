@@ -60,11 +60,11 @@ void JobState::send(NodeId to, Message message) {
 }
 
 /// Where no node hosts, the oldest that is not silent stands in.
-void JobState::tell_host(Notice::Level level, std::string text) {
+void JobState::tell_host(Notice notice) {
   const auto& candidates = nodes.available();
   const auto oldest = std::ranges::find_if(candidates, [this](NodeId id) { return !reported_silent.contains(id); });
   if (!host && oldest == candidates.end()) return;
-  send(host ? *host : *oldest, Notice{level, std::move(text)});
+  send(host ? *host : *oldest, std::move(notice));
 }
 
 }  // namespace ddp::protocol

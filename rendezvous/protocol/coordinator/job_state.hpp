@@ -67,7 +67,7 @@ struct JobState : CoordinatorSettings {
   TimePoint first_ahead(std::initializer_list<TimePoint> times) const;
 
   void send(NodeId to, Message message);
-  void tell_host(Notice::Level level, std::string text);
+  void tell_host(Notice notice);
   void grant(NodeId id);
   void dismiss(NodeId id, Verdict dismissal);
   void dismiss_leavers();

@@ -9,7 +9,7 @@ namespace ddp::protocol {
 namespace {
 
 /// When a network heals, a call that was under way must time out before the next gets through.
-constexpr Duration kTimeToRedial = std::chrono::seconds(4);
+constexpr Duration kTimeToRedial = 4s;
 
 }  // namespace
 
@@ -37,7 +37,7 @@ void Liveness::on_heard(NodeId id, bool is_new_link) {
       job_.nodes.size() > 1 && job_.nodes.lapsed().size() + 1 == job_.nodes.size() && is_new_link;
   if (job_.nodes.lapsed().contains(id) || was_cut_off || all_others_lapsed) redials_end_ = job_.now + kTimeToRedial;
   if (job_.reported_silent.erase(id) == 0) return;
-  job_.tell_host(Notice::Level::info, fmt::format("{} is back", describe(job_.nodes.info(id))));
+  job_.tell_host(Notice::info("{} is back", describe(job_.nodes.info(id))));
 }
 
 void Liveness::on_ping(NodeId id, const Ping& ping) {
@@ -142,9 +142,8 @@ bool Liveness::responsive_node_is_busy() const {
 
 void Liveness::report_silence(NodeId id) {
   if (!job_.nodes.contains(id) || !job_.round.busy.contains(id) || !job_.reported_silent.insert(id).second) return;
-  job_.tell_host(Notice::Level::warning,
-                 fmt::format("{} has been silent for {}; the job waits for it, and stops no worker",
-                             describe(job_.nodes.info(id)), format_duration(job_.nodes.silence_of(id, job_.now))));
+  job_.tell_host(Notice::warning("{} has been silent for {}; the job waits for it, and stops no worker",
+                                 describe(job_.nodes.info(id)), format_duration(job_.nodes.silence_of(id, job_.now))));
 }
 
 void Liveness::finish_resuming() {

@@ -79,7 +79,8 @@ void die_mid_message(Setup& setup) {
     ::kill(victim[0], SIGKILL);
   });
   expect_blame<PeerLostError>(world, 0, [&] {
-    while (true) sends ? world.send(data, 1 - world.rank()) : world.recv(data, 1 - world.rank());
+    while (sends) world.send(data, 1 - world.rank());
+    while (true) world.recv(data, 1 - world.rank());
   });
 }
 
