@@ -26,6 +26,13 @@ std::optional<std::string> Environment::non_empty(std::string_view name) const {
   return value == "" ? std::nullopt : value;
 }
 
+std::vector<std::string> Environment::entries(Variables changes) const {
+  changes.insert(variables_.begin(), variables_.end());
+  std::vector<std::string> all;
+  for (const auto& [name, value] : changes) all.push_back(fmt::format("{}={}", name, value));
+  return all;
+}
+
 std::optional<int> Environment::integer(std::string_view name) const {
   return parse_integer<int>(get(name).value_or(""));
 }

@@ -21,6 +21,8 @@ class Environment {
   std::optional<int> integer(std::string_view name) const;
 
   const Variables& variables() const { return variables_; }
+  /// Each as "NAME=value", with `changes` on top.
+  std::vector<std::string> entries(Variables changes = {}) const;
 
  private:
   Variables variables_;

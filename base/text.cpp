@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include <system_error>
-
 namespace ddp {
 namespace {
 

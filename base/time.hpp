@@ -25,4 +25,19 @@ constexpr Duration from_seconds(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds > 0 ? std::min(seconds, kLongest) : 0));
 }
 
+/// When to say that a wait goes on: after a few seconds, and then at doubling intervals.
+class Reminder {
+ public:
+  TimePoint next() const { return next_; }
+  void start(TimePoint now, Duration first = 3s) {
+    interval_ = first;
+    next_ = now + first;
+  }
+  void said(TimePoint now) { start(now, std::min<Duration>(2 * interval_, 30min)); }
+
+ private:
+  TimePoint next_ = kNever;
+  Duration interval_{};
+};
+
 }  // namespace ddp

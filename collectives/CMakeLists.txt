@@ -17,7 +17,7 @@ ddp_library(
   data_parallel/report.cpp
   data_parallel/sampler.cpp
   group/call.cpp
-  group/formation.cpp
+  group/factory.cpp
   group/group.cpp
   group/init.cpp
   group/settings.cpp

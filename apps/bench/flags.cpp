@@ -85,7 +85,10 @@ Flags parse_flags(int argc, char** argv) {
   Flags flags;
   std::optional<std::size_t> min_bytes;
   std::optional<std::size_t> max_bytes;
-  for (int code = 0, index = 0; (code = ::getopt_long(argc, argv, ":h", options, &index)) != -1;) {
+  while (true) {
+    int index = 0;
+    const int code = ::getopt_long(argc, argv, ":h", options, &index);
+    if (code == -1) break;
     const std::string_view flag = options[index].name;
     switch (code) {
       case 'c':

@@ -4,7 +4,6 @@
 #include <sys/ioctl.h>
 
 #include <mutex>
-#include <utility>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>

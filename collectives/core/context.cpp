@@ -1,6 +1,5 @@
 #include "collectives/core/context.hpp"
 
-#include <algorithm>
 #include <cstdio>
 #include <thread>
 

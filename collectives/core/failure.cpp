@@ -29,7 +29,7 @@ std::optional<Failure> find_mismatch(const std::vector<FailureNote>& notes, cons
   return std::nullopt;
 }
 
-/// The ranks without a notice that this rank waits for, directly or through others.
+/// The ranks without a note that this rank waits for, directly or through others.
 std::vector<int> silent_ranks(const NoteByRank& posted, const RankTable& rank_table) {
   std::set<int> reached{rank_table.rank};
   for (std::vector<int> open{rank_table.rank}; !open.empty();) {

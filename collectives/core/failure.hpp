@@ -67,12 +67,12 @@ struct FailureNote {
 
 struct RootCause {
   Failure failure;
-  /// If not, notices that have yet to come could change it.
+  /// If not, notes that have yet to come could change it.
   bool settled = false;
 };
 
-/// Finds the first cause. A rank posts its notice before it hangs up, so the loss of a rank that has posted is
-/// only a consequence. A chain of timeouts leads to the ranks that are silent. `notices` are in order of
+/// Finds the first cause. A rank posts its note before it hangs up, so the loss of a rank that has posted is
+/// only a consequence. A chain of timeouts leads to the ranks that are silent. `notes` are in order of
 /// posting and include this rank's.
 RootCause find_root_cause(const std::vector<FailureNote>& notes, const RankTable& rank_table);
 

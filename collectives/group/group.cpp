@@ -169,6 +169,6 @@ std::vector<std::string> Group::gather_bytes(std::string_view bytes, int root, W
   return collect_bytes(*state_, Kind::gather_bytes, bytes, root, where);
 }
 
-Group Group::split(int color, int key, Where where) { return state_->split(color, key, where); }
+Group Group::split(int color, int key, Where where) { return detail::GroupFactory::split(*state_, color, key, where); }
 
 }  // namespace ddp

@@ -107,7 +107,7 @@ Group join(const std::optional<Rendezvous>& rendezvous, const Options& options, 
     if (!rendezvous || *rendezvous == known) return world;
   }
   const auto settings = detail::read_settings(variable, rendezvous, options);
-  auto world = detail::GroupState::join(settings, describe_self(settings), where);
+  auto world = detail::GroupFactory::join(settings, describe_self(settings), where);
   worlds().joined.emplace_back(settings.rendezvous, world);
   worlds().owner = ::getpid();
   // Registered after CUDA and NCCL have started, so it runs before their own exit handlers.

@@ -88,10 +88,6 @@ std::vector<int> ranks_where(const RankTable& rank_table, const auto& holds) {
   return ranks;
 }
 
-std::string name_ranks(const std::vector<int>& ranks) {
-  return fmt::format("{}{}", ranks.size() == 1 ? "rank " : "ranks ", format_ranges(ranks));
-}
-
 std::string find_missing_gpu(const RankTable& rank_table) {
   for (const auto& member : rank_table.members) {
     if (member.gpu_problem.empty()) continue;

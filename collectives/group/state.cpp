@@ -4,6 +4,7 @@
 
 #include "base/call_page.hpp"
 #include "base/text.hpp"
+#include "collectives/bootstrap/session.hpp"
 #include "gpu/runtime/runtime.hpp"
 
 namespace ddp::detail {
@@ -25,6 +26,10 @@ void GroupState::leave() {
   for (const auto& known : parts_) {
     if (const auto part = known.lock()) part->leave();
   }
+}
+
+void GroupState::leave_store() {
+  if (session_) session_->leave();
 }
 
 void GroupState::run(const Call& call) {

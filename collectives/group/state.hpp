@@ -16,17 +16,6 @@ class Session;
 /// the back end for its memory. All functions throw the public errors.
 class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
-  // Forming groups, in formation.cpp.
-
-  static Group join(const Settings& settings, const RankInfo& self, std::source_location where);
-  Group split(int color, int key, std::source_location where);
-
-  /// A group whose host back end the caller makes, for ranks that are threads of one process.
-  static Group assemble(RankTable rank_table,
-                        const std::function<std::unique_ptr<HostBackend>(GroupContext&)>& make_host);
-
-  // Running operations, in state.cpp.
-
   ~GroupState();
 
   void run(const Call& call);
@@ -48,9 +37,9 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void set_timeout(Duration timeout) { timeout_ = timeout; }
 
  private:
-  /// Runs set-up steps, and turns whatever stops them into a public error of `request`.
-  void set_up(const Request& request, const std::function<void()>& steps);
-  void open_backends(Bootstrap& bootstrap);
+  friend class GroupFactory;
+
+  Group handle() { return Group(shared_from_this()); }
 
   Request admit(const Call& call);
   [[noreturn]] void refuse(const Request& request, const std::string& why) const;
@@ -83,6 +72,19 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   /// a send and then a recv would wait for each other.
   WorkQueue collective_queue_;
   std::map<std::pair<Kind, int>, WorkQueue> message_lanes_;
+};
+
+/// Forms groups: the ranks exchange what they are, choose back ends from that, and open them.
+class GroupFactory {
+ public:
+  static Group join(const Settings& settings, const RankInfo& self, std::source_location where);
+  static Group split(GroupState& parent, int color, int key, std::source_location where);
+  /// A group whose host back end the caller makes, for ranks that are threads of one process.
+  static Group assemble(RankTable rank_table,
+                        const std::function<std::unique_ptr<HostBackend>(GroupContext&)>& make_host);
+
+ private:
+  static void open_backends(GroupState& group, Bootstrap& bootstrap);
 };
 
 }  // namespace ddp::detail

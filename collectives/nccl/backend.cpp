@@ -199,9 +199,7 @@ class NcclBackend final : public DeviceBackend {
   }
 
   void await_nccl(const Operation& operation) {
-    for (const auto since = Clock::now(); communicator_->in_progress(); back_off(since)) {
-      look_for_trouble(operation);
-    }
+    for (const auto since = Clock::now(); communicator_->in_progress(); back_off(since)) look_for_trouble(operation);
   }
 
   void poll() {

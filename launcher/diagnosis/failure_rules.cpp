@@ -4,8 +4,6 @@
 #include <array>
 #include <csignal>
 
-#include "base/text.hpp"
-
 namespace ddp::launcher {
 namespace {
 

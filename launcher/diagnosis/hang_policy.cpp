@@ -1,7 +1,6 @@
 #include "launcher/diagnosis/hang_policy.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace ddp::launcher {
 namespace {

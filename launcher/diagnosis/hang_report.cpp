@@ -1,7 +1,6 @@
 #include "launcher/diagnosis/hang_report.hpp"
 
 #include <algorithm>
-#include <functional>
 
 #include "base/text.hpp"
 #include "launcher/diagnosis/rank_groups.hpp"
@@ -128,27 +127,27 @@ Finding guess_from_places(const JobView& job) {
           fmt::format("every rank waits in {}", call), "run `ddplaunch doctor --collectives` on the same nodes", true};
 }
 
-std::string headline(const JobView& job, const HangKind& concern) {
-  const auto ending = concern.fatal ? "; stopping the workers (--hang-timeout)." : ".";
+std::string headline(const JobView& job, const HangKind& hang) {
+  const auto ending = hang.fatal ? "; stopping the workers (--hang-timeout)." : ".";
   const auto subject = [](const Ranks& ranks) {
     return fmt::format("{}{}", name_ranks(ranks), ranks.size() == 1 ? " has" : " have");
   };
-  switch (concern.kind) {
+  switch (hang.kind) {
     case HangKind::Kind::absent:
       return fmt::format("{} waited for others for about {}{}", subject(select(job, waits)),
-                         format_duration(concern.after), ending);
+                         format_duration(hang.after), ending);
     case HangKind::Kind::halted:
       return fmt::format("{} been out of action for {}{}", subject(select(job, &RankView::halted)),
-                         format_duration(concern.after), ending);
+                         format_duration(hang.after), ending);
     case HangKind::Kind::quiet: break;
   }
-  return fmt::format("No progress for {}{}", format_duration(concern.after), ending);
+  return fmt::format("No progress for {}{}", format_duration(hang.after), ending);
 }
 
 }  // namespace
 
-HangReport explain_hang(const JobView& job, const HangKind& concern) {
-  HangReport report{headline(job, concern), place_lines(job), detail_lines(job), find_obstacles(job), concern.fatal};
+HangReport explain_hang(const JobView& job, const HangKind& hang) {
+  HangReport report{headline(job, hang), place_lines(job), detail_lines(job), find_obstacles(job), hang.fatal};
   for (auto& finding : find_absentees(job, {})) report.findings.push_back(std::move(finding));
   if (report.findings.empty() && job.missing_nodes().empty()) {
     report.findings.push_back(guess_from_places(job));
@@ -158,7 +157,7 @@ HangReport explain_hang(const JobView& job, const HangKind& concern) {
   return report;
 }
 
-const RankView* odd_one_out(const JobView& job) {
+const RankView* most_suspect_rank(const JobView& job) {
   const auto groups = group_by_place(job);
   return groups.empty() ? nullptr : groups.front().ranks.front();
 }

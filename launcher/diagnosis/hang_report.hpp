@@ -26,7 +26,7 @@ struct HangKind {
 
 struct HangReport {
   std::string headline;
-  std::vector<std::string> places;   ///< A line for each group of ranks that are alike, the odd one out first.
+  std::vector<std::string> places;   ///< A line for each group of ranks that are alike, the most suspect first.
   std::vector<std::string> details;  ///< From the flight recorder and from RAS.
   std::vector<Finding> findings;
   bool fatal = false;
@@ -38,10 +38,10 @@ std::vector<Finding> find_absentees(const JobView& job, Duration waited);
 /// Whether a rank waits in a process that its worker started, on a node with several workers.
 std::optional<Finding> find_own_workers(const JobView& job);
 
-HangReport explain_hang(const JobView& job, const HangKind& concern);
+HangReport explain_hang(const JobView& job, const HangKind& hang);
 
 /// The rank that a hang is held against, or null if no node answered.
-const RankView* odd_one_out(const JobView& job);
+const RankView* most_suspect_rank(const JobView& job);
 
 /// Every rank's whole stack, once for those that have the same.
 std::string stacks_text(const JobView& job);

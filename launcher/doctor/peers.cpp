@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <set>
 #include <system_error>
 
 #include "base/net/socket.hpp"

@@ -1,6 +1,5 @@
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <filesystem>
 
 #include "base/net/resolve.hpp"

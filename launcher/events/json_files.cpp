@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/text.hpp"
-#include "launcher/events/events.hpp"
 #include "rendezvous/protocol/finding_json.hpp"
 
 namespace ddp::launcher {

@@ -5,7 +5,6 @@
 #include <spdlog/sinks/base_sink.h>
 
 #include "base/text.hpp"
-#include "launcher/events/events.hpp"
 #include "launcher/events/json_files.hpp"
 
 namespace ddp::launcher {

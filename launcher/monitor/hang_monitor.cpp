@@ -55,16 +55,16 @@ class HangMonitor::Detector {
     attempt_.peers.send(PeerChannel::To::all, report);
     if (const auto file = context_.logs.open(fmt::format("attempt_{}/stacks.txt", attempt_.assignment.attempt)))
       context_.outputs.files().write(file, fmt::format("{}\n{}\n", report.headline, stacks_text(job)));
-    const RankView* odd = odd_one_out(job);
-    if (!report.fatal || odd == nullptr) return;
+    const RankView* suspect = most_suspect_rank(job);
+    if (!report.fatal || suspect == nullptr) return;
     const auto node = std::ranges::find_if(job.nodes, [&](const NodeView& each) {
-      return !each.ranks.empty() && each.ranks.front().rank <= odd->rank && odd->rank <= each.ranks.back().rank;
+      return !each.ranks.empty() && each.ranks.front().rank <= suspect->rank && suspect->rank <= each.ranks.back().rank;
     });
-    attempt_.abort(*odd, node->node_rank,
+    attempt_.abort(*suspect, node->node_rank,
                    {.status = {.code = kExitHung},
-                    .charge = odd->state == RankState::exited ? "exited while others waited for it" : "hung",
-                    .error = odd->error.empty() ? join(report.places, "\n") : odd->error,
-                    .error_source = odd->error.empty() ? "Where the ranks were" : "Its last stderr",
+                    .charge = suspect->state == RankState::exited ? "exited while others waited for it" : "hung",
+                    .error = suspect->error.empty() ? join(report.places, "\n") : suspect->error,
+                    .error_source = suspect->error.empty() ? "Where the ranks were" : "Its last stderr",
                     .findings = report.findings});
   }
 

@@ -3,7 +3,7 @@
 namespace ddp::launcher {
 namespace {
 
-// Beyond what an NodeSampler may take.
+// Beyond what a NodeSampler may take.
 constexpr Duration kTimeout = 8s;
 constexpr Duration kFullTimeout = 15s;
 

@@ -6,23 +6,23 @@ namespace ddp::launcher {
 namespace {
 
 constexpr std::size_t kPieceSize = protocol::kMaxMessageSize / 4;  // Escaping can double it.
-constexpr std::size_t kLongestNote = std::size_t{64} << 20;
+constexpr std::size_t kLongestMessage = std::size_t{64} << 20;
 
 }  // namespace
 
-void PeerChannel::send(To to, const PeerMessage& note, protocol::NodeId node) const {
-  const auto text = encode_peer_message(note);
+void PeerChannel::send(To to, const PeerMessage& message, protocol::NodeId node) const {
+  const auto text = encode_peer_message(message);
   for (std::size_t start = 0; start < text.size(); start += kPieceSize)
     send_(protocol::Post{to, node, text.substr(start, kPieceSize), static_cast<int>(start / kPieceSize),
                          start + kPieceSize < text.size()});
 }
 
 std::optional<PeerMessage> PeerChannel::receive(const protocol::Post& post) {
-  Unfinished& note = unfinished_[post.node];
-  if (post.piece == 0) note = {};
-  if (post.piece != note.pieces) return std::nullopt;
-  ++note.pieces;
-  if (note.text.size() < kLongestNote) note.text += post.text;
+  Unfinished& message = unfinished_[post.node];
+  if (post.piece == 0) message = {};
+  if (post.piece != message.pieces) return std::nullopt;
+  ++message.pieces;
+  if (message.text.size() < kLongestMessage) message.text += post.text;
   return post.continues ? std::nullopt : decode_peer_message(unfinished_.extract(post.node).mapped().text);
 }
 

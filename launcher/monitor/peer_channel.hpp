@@ -7,16 +7,16 @@
 
 namespace ddp::launcher {
 
-/// Carries Notes in Posts, in as many pieces as the limit on a message's size calls for.
+/// Carries PeerMessages in Posts, in as many pieces as the limit on a message's size calls for.
 class PeerChannel {
  public:
   using To = protocol::Post::To;
 
   explicit PeerChannel(std::function<void(protocol::Message)> send) : send_(std::move(send)) {}
 
-  void send(To to, const PeerMessage& note, protocol::NodeId node = 0) const;
+  void send(To to, const PeerMessage& message, protocol::NodeId node = 0) const;
 
-  /// The note, once its last piece has come. One that has lost a piece is dropped.
+  /// The message, once its last piece has come. One that has lost a piece is dropped.
   std::optional<PeerMessage> receive(const protocol::Post& post);
 
  private:

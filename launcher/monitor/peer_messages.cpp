@@ -22,7 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankView, rank, local_rank, host
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreWait, client, key, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, quiet_for, output_blocked, nccl_ras,
                                                 store_waits, ranks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, message, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
@@ -37,8 +37,8 @@ std::string dump(const json& value) { return value.dump(-1, ' ', true, json::err
 
 }  // namespace
 
-std::string encode_peer_message(const PeerMessage& note) {
-  return dump(variant_to_json(note, {{"kind", note.index()}}));
+std::string encode_peer_message(const PeerMessage& message) {
+  return dump(variant_to_json(message, {{"kind", message.index()}}));
 }
 
 std::optional<PeerMessage> decode_peer_message(std::string_view text) {

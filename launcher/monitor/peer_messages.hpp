@@ -41,7 +41,7 @@ using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, Hang
 inline constexpr int kStatusVersion = 1;
 
 /// Both are one line of ASCII. Their readers give nothing for text that they do not understand.
-std::string encode_peer_message(const PeerMessage& note);
+std::string encode_peer_message(const PeerMessage& message);
 std::optional<PeerMessage> decode_peer_message(std::string_view text);
 std::string encode_view(const JobView& job);
 std::optional<JobView> decode_view(std::string_view text);

@@ -25,9 +25,9 @@ Duration cpu_time(const ProcessInfo& process) {
 }
 
 /// One process, from the start of a look to its end.
-class Subject {
+class ProcessSampler {
  public:
-  Subject(ProcessInfo process, Depth depth) : process_(std::move(process)), cpu_at_start_(cpu_time(process_)) {
+  ProcessSampler(ProcessInfo process, Depth depth) : process_(std::move(process)), cpu_at_start_(cpu_time(process_)) {
     for (const int fd : numbered_entries(path("fd"))) {
       const auto file = path(fmt::format("fd/{}", fd));
       auto link = read_link(file);
@@ -50,7 +50,7 @@ class Subject {
   const std::set<std::string>& sockets() const { return sockets_; }
 
   /// How likely it is to be the one that does the rank's work. Among equals, that is the ancestor.
-  int standing() const {
+  int likelihood() const {
     if (call_ || (python_ && (python_->in_group || !python_->joining.empty()))) return 3;
     if (halted()) return 2;
     if (!python_) return process_.is_shell ? 0 : 1;
@@ -124,7 +124,7 @@ SocketsByLink store_and_ras_sockets(const ProbeOrder& order) {
 
 ProbeResult probe(const ProbeOrder& order) {
   const auto tree = ProcessTree::below(order.keeper);
-  std::vector<std::vector<Subject>> ranks;
+  std::vector<std::vector<ProcessSampler>> ranks;
   bool has_sockets = false;
   for (const int pid : order.ranks) {
     auto& subjects = ranks.emplace_back();
@@ -142,7 +142,7 @@ ProbeResult probe(const ProbeOrder& order) {
   std::optional<net::Address> ras;  // Only if it is the job's own: another job's may have the port.
   for (auto& subjects : ranks) {
     RankSample& sample = result.ranks.emplace_back();
-    for (Subject& subject : subjects) {
+    for (ProcessSampler& subject : subjects) {
       subject.finish();
       subject.add_to(sample);
       for (const auto& link : subject.sockets()) {
@@ -155,7 +155,8 @@ ProbeResult probe(const ProbeOrder& order) {
         }
       }
     }
-    if (!subjects.empty()) std::ranges::max_element(subjects, {}, &Subject::standing)->describe_as_main(sample);
+    if (!subjects.empty())
+      std::ranges::max_element(subjects, {}, &ProcessSampler::likelihood)->describe_as_main(sample);
   }
   if (ras) result.ras = ask_nccl_ras(*ras);
   return result;

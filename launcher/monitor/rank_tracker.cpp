@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "launcher/diagnosis/view.hpp"
-
 namespace ddp::launcher {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "launcher/output/line_mux.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace ddp::launcher {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "launcher/output/terminal.hpp"
 
 namespace ddp::launcher {

@@ -65,16 +65,12 @@ WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const pro
 }
 
 Command make_command(const Program& program, const WorkerSpec& worker, const Environment& inherited) {
-  Command command{.executable = program.executable,
-                  .arguments = worker.arguments,
-                  .cpus = {worker.cpus.begin(), worker.cpus.end()}};
-  for (const auto& [name, value] : inherited.variables()) {
-    // An outer launcher's DDP_DEVICE would send every unbound worker to one GPU.
-    if (!worker.variables.contains(name) && name != "DDP_DEVICE")
-      command.environment.push_back(fmt::format("{}={}", name, value));
-  }
-  for (const auto& [name, value] : worker.variables) command.environment.push_back(fmt::format("{}={}", name, value));
-  return command;
+  auto variables = inherited.variables();
+  variables.erase("DDP_DEVICE");  // An outer launcher's would send every unbound worker to one GPU.
+  return {program.executable,
+          worker.arguments,
+          Environment(variables).entries(worker.variables),
+          {worker.cpus.begin(), worker.cpus.end()}};
 }
 
 }  // namespace ddp::launcher

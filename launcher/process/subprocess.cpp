@@ -25,9 +25,7 @@ Subprocess::Subprocess(const std::vector<std::string>& command, const Environmen
     : out_(::memfd_create("stdout", MFD_CLOEXEC)), err_(::memfd_create("stderr", MFD_CLOEXEC)) {
   ::signal(SIGCHLD, SIG_DFL);  // An inherited ignore would throw the status away.
   block_signals({SIGCHLD});
-  changes.insert(environment.variables().begin(), environment.variables().end());
-  Command child{.executable = command.front(), .arguments = command};
-  for (const auto& [name, value] : changes) child.environment.push_back(fmt::format("{}={}", name, value));
+  const Command child{command.front(), command, environment.entries(std::move(changes))};
   try {
     const UniqueFd nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
     pid_ = spawn(child, {nothing.get(), out_.get(), err_.get()});

@@ -6,8 +6,6 @@
 #include <array>
 #include <system_error>
 
-#include "base/text.hpp"
-
 namespace ddp::launcher {
 namespace {
 

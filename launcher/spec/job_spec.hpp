@@ -59,7 +59,7 @@ struct OutputSpec {
   std::map<Stream, std::vector<std::string>> duplicate_filters;
   Verbosity verbosity = Verbosity::info;
   std::optional<std::string> termination_log;
-  /// Under --hosts, where one terminal shows all nodes: the file, not ours to close, that takes the closing words.
+  /// Under --hosts, where one terminal shows all nodes: the file, not ours to close, that takes the final message.
   std::optional<int> final_message_fd;
 };
 

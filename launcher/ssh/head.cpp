@@ -271,9 +271,7 @@ class Head {
 int run_head(const JobSpec& spec, JobController::Settings settings, const Environment& environment) {
   const auto path = find_on_path("ssh", environment);
   if (!path) throw LaunchError(kExitNotFound, "ssh is not on PATH; install OpenSSH's client");
-  Command ssh{.executable = *path};
-  for (const auto& [name, value] : environment.variables())
-    ssh.environment.push_back(fmt::format("{}={}", name, value));
+  Command ssh{.executable = *path, .environment = environment.entries()};
 
   prepare_process();
   raise_descriptor_limit();

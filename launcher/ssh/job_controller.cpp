@@ -14,8 +14,6 @@ using Type = Frame::Type;
 /// By default, the sshd of a jump host turns callers away once ten are logging in.
 constexpr std::size_t kMostLogins = 8;
 constexpr std::size_t kMostNames = 8;
-constexpr Duration kFirstReport = 3s;
-constexpr Duration kLongestReportInterval = 30min;
 constexpr Duration kTimeForHostsToKill = 7s;
 
 /// Of equals, the first to arrive speaks for the job. Of successes that is the first host, whose logs have the metrics.
@@ -29,7 +27,7 @@ JobController::JobController(Settings settings, TimePoint now)
     : settings_(std::move(settings)),
       hosts_(settings_.request.hosts.size()),
       next_ping_(now + settings_.ping_interval) {
-  begin_waiting(now);
+  reminder_.start(now);
   prepare(now);
 }
 
@@ -105,7 +103,7 @@ void JobController::start() {
     actions_.emplace_back(Send{request.index, start_frame(request)});
   }
   started_ = true;
-  next_report_ = kNever;
+  reminder_ = {};
   actions_.emplace_back(Started{});
 }
 
@@ -133,7 +131,7 @@ void JobController::end(std::size_t host, Ending ending, bool in_good_order, Tim
   if (!failed || winding_up_) return;
   winding_up_ = true;
   send_to_running({Type::wind_up});
-  if (!stop_signal_) begin_waiting(now);
+  if (!stop_signal_) reminder_.start(now);
 }
 
 void JobController::stop(int signal, TimePoint now) {
@@ -153,7 +151,7 @@ void JobController::stop(int signal, TimePoint now) {
     give_up_at_ = std::min(give_up_at_, now + kTimeForHostsToKill);
   } else {
     stop_signal_ = signal;
-    begin_waiting(now);
+    reminder_.start(now);
   }
 }
 
@@ -171,7 +169,7 @@ void JobController::advance(TimePoint now) {
     }
   }
   check_silence(now);
-  if (!finished_ && now >= next_report_) report_waiting(now);
+  if (!finished_ && now >= reminder_.next()) report_waiting(now);
 }
 
 void JobController::check_silence(TimePoint now) {
@@ -205,7 +203,7 @@ void JobController::on_silence(std::size_t host, TimePoint now) {
 
 /// Silence is checked with each ping, which is often enough.
 TimePoint JobController::next_deadline() const {
-  return finished_ ? kNever : std::min({next_ping_, next_report_, give_up_at_, login_deadline()});
+  return finished_ ? kNever : std::min({next_ping_, reminder_.next(), give_up_at_, login_deadline()});
 }
 
 TimePoint JobController::login_deadline() const {
@@ -226,25 +224,17 @@ void JobController::finish() {
   actions_.emplace_back(*result_);
 }
 
-void JobController::begin_waiting(TimePoint now) {
-  report_interval_ = kFirstReport;
-  next_report_ = now + report_interval_;
-}
-
 void JobController::report_waiting(TimePoint now) {
-  report_interval_ = std::min(report_interval_ * 2, kLongestReportInterval);
-  next_report_ = now + report_interval_;
+  reminder_.said(now);
   const State awaited = started_ ? State::running : count(State::logging_in) > 0 ? State::logging_in : State::asked;
   std::vector<std::string> names;
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     if (hosts_[host].state == awaited) names.push_back(name(host));
   }
   const auto who = list_some(names, kMostNames);
-  actions_.emplace_back(Notice{Notice::Level::waiting, awaited == State::running
-                                                           ? fmt::format("waiting for {} to stop", who)
-                                                       : awaited == State::logging_in
-                                                           ? fmt::format("waiting for ssh to log in to {}", who)
-                                                           : fmt::format("waiting for {} to reach {}", who, name(0))});
+  actions_.emplace_back(awaited == State::running      ? Notice::waiting("waiting for {} to stop", who)
+                        : awaited == State::logging_in ? Notice::waiting("waiting for ssh to log in to {}", who)
+                                                       : Notice::waiting("waiting for {} to reach {}", who, name(0)));
 }
 
 void JobController::send_to_running(const Frame& frame) {

@@ -74,7 +74,6 @@ class JobController {
   void on_silence(std::size_t host, TimePoint now);
   TimePoint login_deadline() const;
   void finish();
-  void begin_waiting(TimePoint now);
   void report_waiting(TimePoint now);
   void send_to_running(const Frame& frame);
   Frame ping() const;
@@ -91,8 +90,7 @@ class JobController {
   bool winding_up_ = false;
   bool finished_ = false;
   TimePoint next_ping_;
-  TimePoint next_report_ = kNever;
-  Duration report_interval_{};
+  Reminder reminder_;
   TimePoint give_up_at_ = kNever;
   TimePoint others_end_by_ = kNever;  // Once the job has succeeded on one host.
   std::vector<Action> actions_;

@@ -189,7 +189,7 @@ class Relay {
   void start(const Launch& launch) {
     token_server_.reset();  // The launcher takes its port.
     probe_.reset();
-    final_message_.reset(::memfd_create("ddp-closing", MFD_CLOEXEC));
+    final_message_.reset(::memfd_create("ddp-final-message", MFD_CLOEXEC));
     if (!final_message_) throw_errno();
     auto [reading, writing] = open_pipe();
     auto err = open_stream(request_->err_is_terminal);

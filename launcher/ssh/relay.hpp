@@ -6,7 +6,7 @@
 
 namespace ddp::launcher::ssh {
 
-/// Runs a host's launcher and returns its exit status. Its closing words belong in `final_message_fd`. It may throw.
+/// Runs a host's launcher and returns its exit status. Its final message belongs in `final_message_fd`. It may throw.
 using Launch = std::function<int(const Request& request, int final_message_fd)>;
 
 /// The ddplaunch that ssh starts on a host. It speaks with the head on stdin and stdout, and calls `launch` in a child

@@ -1,7 +1,6 @@
 #include "rendezvous/protocol/fault_history.hpp"
 
 #include <array>
-#include <utility>
 
 namespace ddp::protocol {
 namespace {

@@ -9,10 +9,8 @@
 namespace ddp::protocol {
 namespace {
 
-constexpr Duration kFirstReport = 3s;
 /// After a suspension a lease comes back within two round trips, once the other nodes have woken too.
 constexpr Duration kTimeToRegainLease = 3s;
-constexpr Duration kLongestReportInterval = 30min;
 
 }  // namespace
 
@@ -23,7 +21,7 @@ Member::Member(Settings settings, std::string endpoint, TimePoint now)
       now_(now),
       suspension_(settings_.rules.ping_interval(), now),
       give_up_at_(now + settings_.rules.join_timeout) {
-  begin_waiting();
+  reminder_.start(now_);
 }
 
 const JobRules& Member::rules() const {
@@ -235,7 +233,7 @@ void Member::lose_link(std::string why) {
   problem_ = std::move(why);
   hang_up();
   begin_giving_up();
-  if (!workers_run()) begin_waiting();
+  if (!workers_run()) reminder_.start(now_);
 }
 
 /// Comes first in every call, since what waited through a long pause must not act on a lease that is over.
@@ -276,7 +274,7 @@ void Member::change(Event event, Stop stop) {
       actions_.emplace_back(Notice::warning(
           "this node's lease has run out; pausing its workers until it knows whether the job goes on without them"));
       actions_.emplace_back(Paused{});
-      begin_waiting();
+      reminder_.start(now_);
       break;
     case Effect::hold_stop:
       attempt_->held_stop = stop;
@@ -331,7 +329,7 @@ void Member::workers_ended(Outcome outcome, TimePoint now) {
 void Member::report_done(Outcome outcome) {
   attempt_->done = {attempt_->assignment.attempt, std::move(outcome)};
   if (!attempt_->over) send(*attempt_->done);
-  begin_waiting();
+  reminder_.start(now_);
 }
 
 void Member::end_attempt(std::string reason) {
@@ -344,7 +342,7 @@ void Member::end_attempt(std::string reason) {
 }
 
 void Member::end_attempt(AttemptOver over) {
-  begin_waiting();
+  reminder_.start(now_);
   if (!attempt_) return close_store();
   if (attempt_->over) return;
   if (last_) last_->restarts = std::max(last_->restarts, over.restarts);
@@ -440,7 +438,7 @@ void Member::advance(TimePoint now) {
   if (now_ >= exit_barrier_due()) {
     decide({.reason = "the other nodes were still running when --exit-barrier-timeout passed"});
   }
-  if (now_ >= reminder_.next) report_waiting();
+  if (now_ >= reminder_.next()) report_waiting();
   settle();
 }
 
@@ -449,7 +447,7 @@ TimePoint Member::next_deadline() const {
   const auto next = is_alone() ? kNever : std::min(suspension_.next_check(), lease_end_.value_or(kNever));
   if (stage_ == Stage::ending) return next;
   return std::min({next, is_alone() ? kNever : heartbeat_.next_deadline(), silence_warning_due(), give_up_at_,
-                   exit_barrier_due(), held_stop_due(), reminder_.next, bound_until_ > now_ ? bound_until_ : kNever});
+                   exit_barrier_due(), held_stop_due(), reminder_.next(), bound_until_ > now_ ? bound_until_ : kNever});
 }
 
 /// Workers that still run are never ended for silence: they either pause with their lease, or need none.
@@ -492,18 +490,15 @@ TimePoint Member::silence_warning_due() const {
 void Member::warn_of_silence(const std::string& what_happened) {
   if (!workers_run() || warned_of_silence_) return;
   warned_of_silence_ = true;
-  reminder_ = {now_ + rules().keep_alive_time(), rules().keep_alive_time()};
+  reminder_.start(now_, rules().keep_alive_time());
   const auto limit = attempt_->assignment.leased
                          ? fmt::format(", and pause unless it is back within {}", format_duration(*lease_end_ - now_))
                          : "";
   actions_.emplace_back(Notice::warning("{}; the workers go on{}", what_happened, limit));
 }
 
-void Member::begin_waiting() { reminder_ = {now_ + kFirstReport, kFirstReport}; }
-
 void Member::report_waiting() {
-  reminder_.interval = std::min(reminder_.interval * 2, kLongestReportInterval);
-  reminder_.next = now_ + reminder_.interval;
+  reminder_.said(now_);
   if (has_working_link()) return send(Inquire{});
   const auto* latest = configurations_.latest();
   const auto wanted =

@@ -130,12 +130,6 @@ class Member {
   };
   using Event = LocalAttempt::Event;
 
-  /// A wait is told after some seconds, and then at doubling intervals.
-  struct Reminder {
-    TimePoint next = kNever;
-    Duration interval{};
-  };
-
   void on_pong(const Pong& pong);
   void on_configuration(const Configuration& configuration);
   void on_start(const Start& start);
@@ -156,7 +150,6 @@ class Member {
   void begin_giving_up();
   Verdict reason_to_give_up() const;
   void warn_of_silence(const std::string& what_happened);
-  void begin_waiting();
   void report_waiting();
 
   bool is_alone() const { return settings_.rules.max_nodes == 1; }

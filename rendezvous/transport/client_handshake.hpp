@@ -15,7 +15,7 @@ class ClientHandshake {
   /// In rising order of how much each tells the user.
   enum class Problem { unroutable, refused, silent, mute, foreign, other_job };
 
-  /// Exactly one handler is called, never from the constructor, and it may destroy the dialer.
+  /// Exactly one handler is called, never from the constructor, and it may destroy this object.
   struct Handlers {
     std::function<void(std::unique_ptr<Link>, const protocol::Welcome&)> on_welcome;
     std::function<void(const protocol::Refusal&)> on_refusal;

@@ -1,7 +1,5 @@
 #include "rendezvous/transport/link.hpp"
 
-#include "rendezvous/protocol/codec.hpp"
-
 namespace ddp::transport {
 namespace {
 

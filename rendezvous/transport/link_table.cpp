@@ -22,12 +22,12 @@ LinkId LinkTable::accept(std::unique_ptr<Link> link) {
 
 void LinkTable::on_message(LinkId id, const Message& message) {
   if (std::holds_alternative<Join>(message)) unjoined_.erase(id);
-  const auto* standing = std::get_if<PeerStatus>(&message);
-  const auto claimed = net::Address::parse(standing != nullptr ? standing->self.address : "");
+  const auto* status = std::get_if<PeerStatus>(&message);
+  const auto claimed = net::Address::parse(status != nullptr ? status->self.address : "");
   const auto peer = claimed && claimed->is_loopback() ? net::peer_address(fd(id)) : std::nullopt;
   if (!peer) return handlers_.on_message(id, message);
   // A launcher that knows only its loopback address listens on all.
-  PeerStatus located = *standing;
+  PeerStatus located = *status;
   located.self.address = peer->host();
   handlers_.on_message(id, located);
 }

@@ -23,7 +23,7 @@ TEST_CASE("a hang report groups ranks, with the odd one out first") {
   CHECK(report.places ==
         std::vector<std::string>{"rank 2 (node0, pid 4411)   train.py:88 in save_model",
                                  "ranks 0-1, 3-7             train.py:91 in main, waiting in barrier"});
-  CHECK(odd_one_out(job)->rank == 2);
+  CHECK(most_suspect_rank(job)->rank == 2);
   CHECK(report.findings.at(0).likely);
 }
 

@@ -8,7 +8,6 @@
 
 #include "base/exit_status.hpp"
 #include "base/text.hpp"
-#include "launcher/spec/launch_error.hpp"
 
 namespace ddp::cli {
 

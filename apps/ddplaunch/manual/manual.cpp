@@ -1,7 +1,5 @@
 #include "apps/ddplaunch/manual/manual.hpp"
 
-#include <algorithm>
-
 #include "apps/ddplaunch/flags/commands.hpp"
 #include "base/text.hpp"
 

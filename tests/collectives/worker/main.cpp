@@ -111,7 +111,7 @@ void conformance_on_threads(const std::vector<std::string>& arguments) {
   for (; rank_table.rank < rank_table.size(); ++rank_table.rank) {
     ranks.push_back(std::async(std::launch::async, [&, rank_table] {
       const auto make = [&](detail::GroupContext& context) { return detail::shm::make_backend(context, segment); };
-      Setup setup{detail::GroupState::assemble(rank_table, make),
+      Setup setup{detail::GroupFactory::assemble(rank_table, make),
                   Memory::host,
                   {arguments.at(1), arguments.at(2), "without-subgroups"}};
       conformance(setup);
