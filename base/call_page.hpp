@@ -40,8 +40,7 @@ class CallPage {
   class Wait {
    public:
     Wait() { own().waiting_.store(1, std::memory_order_relaxed); }
-    Wait(const Wait&) = delete;
-    Wait& operator=(const Wait&) = delete;
+    Wait(Wait&&) = delete;
     ~Wait() { own().waiting_.store(0, std::memory_order_relaxed); }
   };
 

@@ -20,8 +20,7 @@ class Thread {
  public:
   /// Throws ThreadError.
   explicit Thread(std::function<void()> work);
-  Thread(const Thread&) = delete;
-  Thread& operator=(const Thread&) = delete;
+  Thread(Thread&&) = delete;
   ~Thread();
 
   /// Whether it has ended by the deadline. Not for the thread of a running event loop.

@@ -17,7 +17,6 @@ ddp_library(
   diagnosis/hang_report.cpp
   diagnosis/locate.cpp
   diagnosis/memory.cpp
-  diagnosis/rank_groups.cpp
   diagnosis/stderr_tail.cpp
   diagnosis/view.cpp
   doctor/check.cpp
@@ -40,7 +39,6 @@ ddp_library(
   monitor/job_poll.cpp
   monitor/nccl_ras.cpp
   monitor/node_sampler.cpp
-  monitor/peer_channel.cpp
   monitor/peer_messages.cpp
   monitor/probe.cpp
   monitor/python_probe.cpp
@@ -53,7 +51,6 @@ ddp_library(
   output/console.cpp
   output/line_mux.cpp
   output/log_folder.cpp
-  output/open_file.cpp
   output/outputs.cpp
   output/private_folder.cpp
   output/routing.cpp
@@ -61,7 +58,6 @@ ddp_library(
   output/worker_stream.cpp
   plan/interfaces.cpp
   plan/macros.cpp
-  plan/network_survey.cpp
   plan/node_plan.cpp
   plan/resources.cpp
   plan/survey.cpp

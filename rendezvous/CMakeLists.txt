@@ -16,7 +16,6 @@ target_link_libraries(ddp_store PUBLIC Threads::Threads $<BUILD_INTERFACE:ddp_ba
 # Membership: the pure state machines, and the I/O that lets agents meet.
 ddp_library(
   ddp_rendezvous STATIC
-  protocol/ballot.cpp
   protocol/codec.cpp
   protocol/configuration.cpp
   protocol/coordinator/admission.cpp

@@ -22,8 +22,7 @@ class Communicator final : public BareNccl {
     group.all_gather_bytes({id.internal, sizeof id.internal}).front().copy(id.internal, sizeof id.internal);
     check(ncclCommInitRank(&handle_, group.size(), id, group.rank()));
   }
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
+  Communicator(Communicator&&) = delete;
   ~Communicator() override { ncclCommAbort(handle_); }
 
   Call counterpart(const Collective& collective, ddp::Buffer input, ddp::Buffer output) override {

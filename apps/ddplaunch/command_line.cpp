@@ -5,8 +5,6 @@
 #include <CLI/CLI.hpp>
 
 #include "apps/ddplaunch/flags/commands.hpp"
-#include "base/text.hpp"
-#include "launcher/spec/launch_error.hpp"
 
 namespace ddp::cli {
 namespace {

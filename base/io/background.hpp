@@ -18,8 +18,7 @@ class Background {
  public:
   /// The first one in a process starts a thread, and may throw ThreadError.
   explicit Background(EventLoop& loop);
-  Background(const Background&) = delete;
-  Background& operator=(const Background&) = delete;
+  Background(Background&&) = delete;
   ~Background();
 
   /// Calls `done` once, with an optional of what `work` returns. That is empty if the work throws or takes longer than
@@ -61,8 +60,7 @@ inline Callback after_calls(int count, Callback done) {
 class Lifetime {
  public:
   Lifetime() = default;
-  Lifetime(const Lifetime&) = delete;
-  Lifetime& operator=(const Lifetime&) = delete;
+  Lifetime(Lifetime&&) = delete;
 
   /// The callback, except that it does nothing once this is destroyed. To be called on the owner's thread.
   template <class Function>

@@ -7,14 +7,11 @@
 #include <tuple>
 
 namespace ddp::io {
-namespace {
 
 constexpr std::size_t kReadSize = 64 * 1024;
 constexpr std::size_t kCongestedBacklog = 256 * 1024;
 constexpr std::size_t kLargestCopy = 128;
 constexpr std::size_t kPieceOverhead = 96;
-
-}  // namespace
 
 std::shared_ptr<Connection> Connection::open(EventLoop& loop, UniqueFd socket, Handlers handlers) {
   auto connection = std::make_shared<Connection>(loop, std::move(socket), std::move(handlers));
@@ -41,10 +38,7 @@ void Connection::write(std::string_view bytes) {
 }
 
 void Connection::write(std::shared_ptr<const std::string> bytes) {
-  if (unwritable_ || bytes->size() <= kLargestCopy) {
-    write(*bytes);
-    return;
-  }
+  if (unwritable_ || bytes->size() <= kLargestCopy) return write(*bytes);
   if (!tail_.empty()) seal_tail();
   backlog_ += bytes->size();
   seal(std::move(bytes), 0);

@@ -25,8 +25,7 @@ struct EventLoop::Impl {
   };
 
   Impl() { await_descriptors(); }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
+  Impl(Impl&&) = delete;
   ~Impl() { poller_watch.release(); }
 
   void await_descriptors() {

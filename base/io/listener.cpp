@@ -7,12 +7,9 @@
 #include "base/text.hpp"
 
 namespace ddp::io {
-namespace {
 
 constexpr int kAcceptsPerTurn = 256;
 constexpr auto kRetryDelay = 50ms;
-
-}  // namespace
 
 Listener::Listener(EventLoop& loop, UniqueFd listening, std::function<void(UniqueFd)> on_accept,
                    std::function<void(const std::string&)> on_trouble)

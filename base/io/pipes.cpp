@@ -4,13 +4,10 @@
 #include <cerrno>
 
 namespace ddp::io {
-namespace {
 
 constexpr std::size_t kReadSize = std::size_t{64} * 1024;
 /// More than any pipe holds. Beyond it, we would be chasing a writer.
 constexpr std::size_t kLongestCatchUp = std::size_t{1024} * 1024;
-
-}  // namespace
 
 PipeReader::PipeReader(EventLoop& loop, UniqueFd fd, Handlers handlers)
     : fd_(std::in_place, loop, std::move(fd)), handlers_(std::move(handlers)) {

@@ -8,11 +8,8 @@
 #include "base/text.hpp"
 
 namespace ddp::io {
-namespace {
 
 constexpr int kBatchSize = 256;
-
-}  // namespace
 
 Poller::Poller() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
   if (!epoll_) throw_errno("cannot make an event loop");

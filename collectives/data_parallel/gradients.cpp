@@ -64,8 +64,7 @@ class GradientBuckets::Impl {
     }
   }
 
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
+  Impl(Impl&&) = delete;
 
   /// An abandoned step still has operations on our staging memory. Under an exception, Work stops them itself.
   ~Impl() {

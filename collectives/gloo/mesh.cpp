@@ -103,8 +103,7 @@ class SigpipeDiscarded {
     ::sigaddset(&sigpipe_, SIGPIPE);
     ::pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
   }
-  SigpipeDiscarded(const SigpipeDiscarded&) = delete;
-  SigpipeDiscarded& operator=(const SigpipeDiscarded&) = delete;
+  SigpipeDiscarded(SigpipeDiscarded&&) = delete;
 
   ~SigpipeDiscarded() {
     if (::sigismember(&before_, SIGPIPE) == 1) return;

@@ -15,8 +15,7 @@ class Communicator {
 
   /// Starts to connect.
   Communicator(const std::string& id, int rank, int size);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
+  Communicator(Communicator&&) = delete;
   ~Communicator() { abort(); }
 
   /// Whether NCCL is still working on the last call. Until it has finished, no other may be made, and the

@@ -5,12 +5,9 @@
 #include "collectives/core/reduce.hpp"
 
 namespace ddp::detail::shm {
-namespace {
 
 /// Up to this many bytes read from other ranks, it pays to have each rank reduce everything and save a step.
 constexpr std::size_t kReduceWholeLimit = std::size_t{16} << 10;
-
-}  // namespace
 
 void Collectives::run(const Request& request) {
   const std::size_t total = request.bytes();

@@ -61,8 +61,7 @@ class Segment {
  public:
   /// Makes a new segment, or maps the one that `file` holds.
   explicit Segment(int ranks, UniqueFd file = {});
-  Segment(const Segment&) = delete;
-  Segment& operator=(const Segment&) = delete;
+  Segment(Segment&&) = delete;
   ~Segment();
 
   int descriptor() const { return file_.get(); }

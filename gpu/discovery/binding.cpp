@@ -10,12 +10,7 @@ WorkerGpu bind_worker(BindMode mode, const std::vector<Gpu>& job_gpus, std::size
 }
 
 std::string to_string(BindMode mode) {
-  switch (mode) {
-    case BindMode::single: return "single";
-    case BindMode::all: return "all";
-    case BindMode::none: break;
-  }
-  return "none";
+  return mode == BindMode::single ? "single" : mode == BindMode::all ? "all" : "none";
 }
 
 }  // namespace ddp::gpu

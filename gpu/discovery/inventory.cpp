@@ -1,9 +1,8 @@
 #include "gpu/discovery/inventory.hpp"
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/text.hpp"
 #include "gpu/discovery/health.hpp"
 #include "gpu/discovery/nvml.hpp"
 
@@ -19,8 +18,7 @@ struct PciInfo {
 /// NVML prints "00000000:3B:00.0" where sysfs has "0000:3b:00.0".
 std::string sysfs_spelling(std::string bus_id) {
   while (bus_id.starts_with('0') && bus_id.find(':') > 4) bus_id.erase(0, 1);
-  std::ranges::transform(bus_id, bus_id.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return bus_id;
+  return to_lower(bus_id);
 }
 
 template <class... Handle>

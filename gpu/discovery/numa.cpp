@@ -6,6 +6,8 @@
 #include <map>
 #include <sstream>
 
+#include "base/text.hpp"
+
 namespace ddp::gpu {
 namespace {
 
@@ -39,7 +41,7 @@ class Topology {
   }
 
   CpuSet cpus_of(int node) const {
-    auto cpus = parse_list(require("devices/system/node/node" + std::to_string(node) + "/cpulist"));
+    auto cpus = parse_list(require(fmt::format("devices/system/node/node{}/cpulist", node)));
     std::erase_if(cpus, [this](int cpu) { return !allowed_.contains(cpu); });
     return cpus;
   }
@@ -58,7 +60,7 @@ class Topology {
     std::string sharers;
     int deepest = 0;
     for (int index = 0;; ++index) {
-      const auto folder = cpu_file(cpu, "cache/index" + std::to_string(index) + "/");
+      const auto folder = cpu_file(cpu, fmt::format("cache/index{}/", index));
       const auto level = read(folder + "level");
       if (!level) return sharers;
       if (read(folder + "type") == "Instruction" || leading_number(*level) <= deepest) continue;
@@ -69,7 +71,7 @@ class Topology {
 
  private:
   static std::string cpu_file(int cpu, const std::string& name) {
-    return "devices/system/cpu/cpu" + std::to_string(cpu) + "/" + name;
+    return fmt::format("devices/system/cpu/cpu{}/{}", cpu, name);
   }
 
   std::optional<std::string> read(const std::string& path) const {

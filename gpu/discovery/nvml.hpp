@@ -26,8 +26,7 @@ class Nvml {
   Nvml() : library_(::dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL)) {
     if (library_ != nullptr) status_ = invoke("nvmlInit_v2");
   }
-  Nvml(const Nvml&) = delete;
-  Nvml& operator=(const Nvml&) = delete;
+  Nvml(Nvml&&) = delete;
   ~Nvml() { call("nvmlShutdown"); }
 
   /// The function's result, or why NVML could not be started.

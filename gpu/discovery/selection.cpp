@@ -1,7 +1,6 @@
 #include "gpu/discovery/selection.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "base/text.hpp"
@@ -14,15 +13,6 @@ std::vector<std::string> split_list(const std::string& list) {
   if (list.ends_with(',')) entries.pop_back();
   for (auto& entry : entries) entry = std::string(trim(entry));
   return entries;
-}
-
-/// Removes a leading number from `text`.
-std::optional<std::size_t> take_number(std::string_view& text) {
-  std::size_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{}) return std::nullopt;
-  text = {end, text.end()};
-  return number;
 }
 
 bool is_uuid(std::string_view entry) { return entry.starts_with("GPU-") || entry.starts_with("MIG-"); }
@@ -50,8 +40,7 @@ std::optional<Gpu> read_entry(const std::string& entry, const Inventory& invento
     if (std::ranges::count_if(inventory.devices, matches) != 1) return std::nullopt;
     return Gpu{entry, *std::ranges::find_if(inventory.devices, matches)};
   }
-  std::string_view rest = entry;
-  const auto number = take_number(rest);
+  const auto number = parse_integer<std::size_t>(entry.substr(0, entry.find_first_not_of("0123456789")));
   if (!number || (inventory.has_driver && *number >= inventory.devices.size())) return std::nullopt;
   return Gpu{std::to_string(*number), numbers_known ? std::optional(inventory.devices[*number]) : std::nullopt};
 }
@@ -92,14 +81,10 @@ std::vector<std::size_t> positions_of(const std::string& item, const std::vector
     if (positions.empty()) throw BindingError("--gpus: no GPU is known as '" + item + "': " + choices);
     return positions;
   }
-  std::string_view rest = item;
-  const auto first = take_number(rest);
-  auto last = first;
-  if (rest.starts_with('-')) {
-    rest.remove_prefix(1);
-    last = take_number(rest);
-  }
-  if (!first || !last || !rest.empty() || *last < *first) {
+  const auto dash = item.find('-');
+  const auto first = parse_integer<std::size_t>(item.substr(0, dash));
+  const auto last = parse_integer<std::size_t>(item.substr(dash + 1));
+  if (!first || !last || *last < *first) {
     throw BindingError("--gpus: '" + item + "' is not a number, a range such as 0-3, or a UUID");
   }
   if (*last >= visible.size()) throw BindingError("--gpus: there is no GPU " + std::to_string(*last) + ": " + choices);

@@ -7,10 +7,6 @@
 
 #include "base/net/tcp_table.hpp"
 #include "base/overloaded.hpp"
-#include "base/text.hpp"
-#include "launcher/process/process_table.hpp"
-#include "launcher/spec/job_spec.hpp"
-#include "launcher/status/servers.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/agent/attempt.hpp"
-#include "launcher/plan/network_survey.hpp"
+#include "launcher/plan/survey.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/status/status_socket.hpp"
 #include "rendezvous/transport/transport.hpp"

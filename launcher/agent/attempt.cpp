@@ -5,11 +5,8 @@
 #include <system_error>
 
 #include "base/overloaded.hpp"
-#include "base/text.hpp"
-#include "launcher/process/process_table.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 using protocol::Outcome;
 using Type = Packet::Type;
@@ -17,8 +14,6 @@ using Type = Packet::Type;
 /// How far apart a signal that is sent to every process may reach them.
 constexpr Duration kSignalSpread = 300ms;
 constexpr Duration kProcessListTimeout = 2s;
-
-}  // namespace
 
 Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptMonitor& monitor,
                  const protocol::Assignment& assignment, const FindVariables& find_variables, Handlers handlers)

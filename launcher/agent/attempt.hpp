@@ -27,8 +27,7 @@ class Attempt {
   /// The workers start when their files and variables are there, or have been waited for long enough.
   Attempt(const Context& context, KeeperChannel& keeper, Preloader& preloader, AttemptMonitor& monitor,
           const protocol::Assignment& assignment, const FindVariables& find_variables, Handlers handlers);
-  Attempt(const Attempt&) = delete;
-  Attempt& operator=(const Attempt&) = delete;
+  Attempt(Attempt&&) = delete;
   ~Attempt();
 
   void on_packet(const Packet& packet);

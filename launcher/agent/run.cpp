@@ -2,7 +2,6 @@
 
 #include <fstream>
 
-#include "base/text.hpp"
 #include "launcher/agent/agent.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/output/terminal.hpp"

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "base/text.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/spec/launch_error.hpp"
 
@@ -15,10 +14,9 @@ std::string explain_start_error(const std::string& executable, int error_number)
   auto text = fmt::format("{}: {}", executable, error_text(error_number));
   switch (error_number) {
     case ENOENT:
-      return fmt::format(
-          "{}\n"
-          "If the file is there, its interpreter or loader is not: check its #! line, also for a CRLF ending.",
-          text);
+      return text +
+             "\nIf the file is there, its interpreter or loader is not: check its #! line, "
+             "also for a CRLF ending.";
     case ENOEXEC:
       return fmt::format("{}\nA script needs a #! line, and a binary must be built for this machine.", text);
     case EMFILE: return fmt::format("{}\nRaise the limit with `ulimit -n`.", text);

@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "launcher/diagnosis/failure_rules.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
-#include "launcher/diagnosis/rank_groups.hpp"
+#include "launcher/diagnosis/view.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace ddp::launcher {
-namespace {
 
 using Kind = HangKind::Kind;
 
@@ -14,8 +13,6 @@ constexpr Duration kLongestInterval = 10s;
 constexpr Duration kShortestInterval = 100ms;
 constexpr Duration kIntervalPerNode = 20ms;
 constexpr Duration kLateness = 2s;
-
-}  // namespace
 
 HangPolicy::HangPolicy(HangLimits limits, int nodes, TimePoint now)
     : limits_(limits), nodes_(nodes), started_(now), quiet_since_(now), paused_at_(now), warn_after_(limits.warning) {

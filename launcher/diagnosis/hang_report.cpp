@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
-#include "launcher/diagnosis/rank_groups.hpp"
-
 namespace ddp::launcher {
 namespace {
 

@@ -4,11 +4,13 @@
 // this. Times are ages in seconds, so they need no common clock.
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/text.hpp"
 #include "launcher/diagnosis/rank_sample.hpp"
 
 namespace ddp::launcher {
@@ -110,5 +112,26 @@ std::string whereabouts(const RankView& rank);
 
 /// Reads a sample as a person would, and sets the view's state, place, waiting_in, inside and stack.
 void locate(const RankSample& sample, RankView& view);
+
+using Ranks = std::vector<const RankView*>;
+
+struct RankGroup {
+  std::string text;
+  Ranks ranks;
+};
+
+/// Puts together the ranks that have the same text. Small groups come first.
+std::vector<RankGroup> group_ranks(const Ranks& ranks, const std::function<std::string(const RankView&)>& text_of);
+
+Ranks select(const JobView& job, const std::function<bool(const RankView&)>& wanted);
+
+/// Whether it is held up by other ranks, and by nothing of its own.
+bool waits(const RankView& rank);
+
+using ddp::name_ranks;
+std::string name_ranks(const Ranks& ranks);
+
+/// The same, but a single rank with its host and pid.
+std::string label(const Ranks& ranks);
 
 }  // namespace ddp::launcher

@@ -6,7 +6,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "gpu/discovery/selection.hpp"
-#include "launcher/doctor/node_checks.hpp"
+#include "launcher/doctor/check.hpp"
 
 namespace ddp::launcher {
 namespace {

@@ -1,6 +1,6 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "launcher/doctor/node_checks.hpp"
+#include "launcher/doctor/check.hpp"
 #include "launcher/python/sources.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/program.hpp"

@@ -5,7 +5,7 @@
 #include "base/net/resolve.hpp"
 #include "base/text.hpp"
 #include "launcher/diagnosis/memory.hpp"
-#include "launcher/doctor/node_checks.hpp"
+#include "launcher/doctor/check.hpp"
 #include "launcher/plan/interfaces.hpp"
 
 namespace ddp::launcher {

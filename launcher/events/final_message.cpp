@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "base/text.hpp"
 #include "base/unique_fd.hpp"
 
 namespace ddp::launcher {

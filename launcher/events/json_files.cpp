@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/text.hpp"
 #include "rendezvous/protocol/finding_json.hpp"
 
 namespace ddp::launcher {

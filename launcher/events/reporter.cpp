@@ -4,7 +4,8 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 
-#include "base/text.hpp"
+#include <array>
+
 #include "launcher/events/json_files.hpp"
 
 namespace ddp::launcher {
@@ -29,13 +30,8 @@ class ConsoleSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex>
 };
 
 spdlog::level::level_enum level_of(Verbosity verbosity) {
-  switch (verbosity) {
-    case Verbosity::debug: return spdlog::level::debug;
-    case Verbosity::info: return spdlog::level::info;
-    case Verbosity::warning: return spdlog::level::warn;
-    case Verbosity::error: break;
-  }
-  return spdlog::level::err;
+  using namespace spdlog::level;
+  return std::array{debug, info, warn, err}.at(static_cast<std::size_t>(verbosity));
 }
 
 }  // namespace

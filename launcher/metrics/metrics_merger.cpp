@@ -4,14 +4,11 @@
 #include <cmath>
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kTimeToLearn = 1s;
 constexpr Duration kLongestWait = 5s;
 constexpr std::size_t kMostOpenRows = 10'000;
 constexpr std::size_t kMostSeries = 1000;
-
-}  // namespace
 
 void MetricsMerger::add(const Report& report, TimePoint now) {
   if (report.rank < 0 || report.rank >= world_size_) return;

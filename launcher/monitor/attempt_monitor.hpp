@@ -14,8 +14,7 @@ class AttemptMonitor {
   AttemptMonitor(const Context& context, const protocol::Assignment& assignment, GpuMonitor& gpus,
                  std::function<void(protocol::Message)> send, NodeSampler::FindStore store,
                  std::function<JobView()> outline);
-  AttemptMonitor(const AttemptMonitor&) = delete;
-  AttemptMonitor& operator=(const AttemptMonitor&) = delete;
+  AttemptMonitor(AttemptMonitor&&) = delete;
   ~AttemptMonitor();
 
   const AttemptState& state() const { return attempt_; }

@@ -5,14 +5,11 @@
 #include "base/net/tcp_table.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 using protocol::Outcome;
 
 constexpr Duration kKernelTimeout = 3s;
 constexpr Duration kAtOnce = 20s;  // Enough to import PyTorch.
-
-}  // namespace
 
 void FailureAnalyzer::take_baseline(io::Callback done) {
   evidence_.run(read_memory_evidence, kKernelTimeout, [this, done = std::move(done)](const auto& memory) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
 #include "base/thread.hpp"
 #include "launcher/process/process_table.hpp"
 

@@ -2,17 +2,13 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "launcher/diagnosis/hang_policy.hpp"
 #include "launcher/process/process_table.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kTimeToExit = 1s;  // So that an ordinary failure raises no alert.
 constexpr Duration kScanInterval = 10s;
-
-}  // namespace
 
 class HangMonitor::Detector {
  public:

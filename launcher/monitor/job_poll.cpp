@@ -1,13 +1,10 @@
 #include "launcher/monitor/job_poll.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 // Beyond what a NodeSampler may take.
 constexpr Duration kTimeout = 8s;
 constexpr Duration kFullTimeout = 15s;
-
-}  // namespace
 
 void JobPoll::take(Depth depth, const Done& done) {
   const int number = next_number_++;

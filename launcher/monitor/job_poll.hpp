@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/io/event_loop.hpp"
-#include "launcher/monitor/peer_channel.hpp"
+#include "launcher/monitor/peer_messages.hpp"
 
 namespace ddp::launcher {
 

@@ -6,15 +6,12 @@
 #include "base/text.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr std::uint16_t kDefaultPort = 28028;
 constexpr Duration kRasTimeout = 4s;
 constexpr std::string_view kRequest = "timeout 1\nstatus\n";  // RAS allows a few seconds on top of its timeout.
 constexpr std::size_t kLongestReport = std::size_t{64} * 1024;
 constexpr std::size_t kMostLines = 8;
-
-}  // namespace
 
 std::uint16_t nccl_ras_port(const Environment& environment) {
   const auto address = environment.get("NCCL_RAS_ADDR").value_or("");

@@ -6,13 +6,10 @@
 #include "launcher/monitor/nccl_ras.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kGpuTimeout = 2s;
 constexpr Duration kProbeTimeout = 4s;
 constexpr Duration kFullProbeTimeout = 8s;
-
-}  // namespace
 
 NodeSampler::NodeSampler(const Context& context, const protocol::Assignment& assignment, FindStore store)
     : context_(context), assignment_(assignment), store_(std::move(store)) {

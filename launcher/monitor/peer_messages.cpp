@@ -1,8 +1,17 @@
 #include "launcher/monitor/peer_messages.hpp"
 
+#include "rendezvous/protocol/codec.hpp"
 #include "rendezvous/protocol/finding_json.hpp"
 
 namespace ddp::launcher {
+namespace {
+
+std::string dump(const json& value) { return value.dump(-1, ' ', true, json::error_handler_t::replace); }
+
+constexpr std::size_t kPieceSize = protocol::kMaxMessageSize / 4;  // Escaping can double it.
+constexpr std::size_t kLongestMessage = std::size_t{64} << 20;
+
+}  // namespace
 
 using nlohmann::json;
 
@@ -31,12 +40,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReportsTaken, count)
 
-namespace {
-
-std::string dump(const json& value) { return value.dump(-1, ' ', true, json::error_handler_t::replace); }
-
-}  // namespace
-
 std::string encode_peer_message(const PeerMessage& message) {
   return dump(variant_to_json(message, {{"kind", message.index()}}));
 }
@@ -62,6 +65,22 @@ std::optional<JobView> decode_view(std::string_view text) {
   } catch (const json::exception&) {
     return std::nullopt;
   }
+}
+
+void PeerChannel::send(To to, const PeerMessage& message, protocol::NodeId node) const {
+  const auto text = encode_peer_message(message);
+  for (std::size_t start = 0; start < text.size(); start += kPieceSize)
+    send_(protocol::Post{to, node, text.substr(start, kPieceSize), static_cast<int>(start / kPieceSize),
+                         start + kPieceSize < text.size()});
+}
+
+std::optional<PeerMessage> PeerChannel::receive(const protocol::Post& post) {
+  Unfinished& message = unfinished_[post.node];
+  if (post.piece == 0) message = {};
+  if (post.piece != message.pieces) return std::nullopt;
+  ++message.pieces;
+  if (message.text.size() < kLongestMessage) message.text += post.text;
+  return post.continues ? std::nullopt : decode_peer_message(unfinished_.extract(post.node).mapped().text);
 }
 
 }  // namespace ddp::launcher

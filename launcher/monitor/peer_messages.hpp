@@ -2,11 +2,13 @@
 
 // What the launchers of one attempt tell each other about their workers, as the text of Posts.
 
+#include <functional>
 #include <variant>
 
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/metrics/metrics_merger.hpp"
 #include "launcher/monitor/probe.hpp"
+#include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::launcher {
 
@@ -45,5 +47,27 @@ std::string encode_peer_message(const PeerMessage& message);
 std::optional<PeerMessage> decode_peer_message(std::string_view text);
 std::string encode_view(const JobView& job);
 std::optional<JobView> decode_view(std::string_view text);
+
+/// Carries PeerMessages in Posts, in as many pieces as the limit on a message's size calls for.
+class PeerChannel {
+ public:
+  using To = protocol::Post::To;
+
+  explicit PeerChannel(std::function<void(protocol::Message)> send) : send_(std::move(send)) {}
+
+  void send(To to, const PeerMessage& message, protocol::NodeId node = 0) const;
+
+  /// The message, once its last piece has come. One that has lost a piece is dropped.
+  std::optional<PeerMessage> receive(const protocol::Post& post);
+
+ private:
+  struct Unfinished {
+    std::string text;
+    int pieces = 0;
+  };
+
+  std::function<void(protocol::Message)> send_;
+  std::map<protocol::NodeId, Unfinished> unfinished_;
+};
 
 }  // namespace ddp::launcher

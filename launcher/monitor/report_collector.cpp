@@ -1,10 +1,8 @@
 #include "launcher/monitor/report_collector.hpp"
 
-#include "base/text.hpp"
 #include "launcher/metrics/lines.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kBatchInterval = 50ms;
 constexpr Duration kFirstResend = 2s;
@@ -12,8 +10,6 @@ constexpr Duration kLongestResend = 30s;
 constexpr std::size_t kAllBatches = std::size_t{2} << 20;  // Bytes of reports, over all nodes.
 constexpr std::size_t kSmallestBatch = std::size_t{64} << 10;
 constexpr std::size_t kLargestBacklog = std::size_t{16} << 20;  // Well above what workers' output can fill.
-
-}  // namespace
 
 ReportCollector::ReportCollector(AttemptState& attempt) : attempt_(attempt) {
   for (int worker = 0; worker < context_.plan.workers(); ++worker) {

@@ -10,8 +10,7 @@ namespace ddp::launcher {
 class ReportCollector {
  public:
   explicit ReportCollector(AttemptState& attempt);
-  ReportCollector(const ReportCollector&) = delete;
-  ReportCollector& operator=(const ReportCollector&) = delete;
+  ReportCollector(ReportCollector&&) = delete;
   /// Writes the rows that are still open.
   ~ReportCollector() { write_rows(kNever); }
 

@@ -5,12 +5,9 @@
 #include <algorithm>
 
 namespace ddp::launcher {
-namespace {
 
 constexpr std::size_t kMostTimers = 10'000;
 constexpr Duration kScanTimeout = 10s;
-
-}  // namespace
 
 WorkerTimers::WorkerTimers(AttemptState& attempt, std::string path)
     : attempt_(attempt),

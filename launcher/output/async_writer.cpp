@@ -1,22 +1,66 @@
 #include "launcher/output/async_writer.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <string_view>
 #include <system_error>
 
 #include "base/net/socket.hpp"
+#include "base/text.hpp"
 #include "base/thread.hpp"
-#include "launcher/output/open_file.hpp"
 
 namespace ddp::launcher {
 namespace {
 
 /// Small enough that a slow reader shows as progress, and that memory goes back as it is written.
 constexpr std::size_t kChunkSize = std::size_t{64} * 1024;
+
+/// A log file as its writer's thread holds it. Every call may block, and so may its destruction.
+class OpenFile {
+ public:
+  /// Where to append. Uses `open` unless the file is open and still has a name. Throws std::system_error.
+  int descriptor(const std::function<UniqueFd()>& open);
+
+  /// After a write that failed behind these bytes, which began a line: cuts off what follows their last newline.
+  void take_back_torn_line(std::string_view written);
+
+  /// For the end of the process to close.
+  void leave_open() { fd_.release(); }
+
+ private:
+  UniqueFd fd_;
+  bool ends_in_torn_line_ = false;
+};
+
+/// fstat would make NFS send all that is buffered to the server.
+bool is_deleted(const UniqueFd& file) {
+  struct statx status{};
+  return ::statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK, &status) == 0 &&
+         (status.stx_mask & STATX_NLINK) != 0 && status.stx_nlink == 0;
+}
+
+int OpenFile::descriptor(const std::function<UniqueFd()>& open) {
+  if (!fd_ || is_deleted(fd_)) {
+    fd_ = open();
+    ends_in_torn_line_ = false;
+  }
+  // A file system that copies on write may have had no room even for the cut. The next line must not join the rest.
+  if (ends_in_torn_line_ && ::write(fd_.get(), "\n", 1) != 1) throw_errno();
+  ends_in_torn_line_ = false;
+  return fd_.get();
+}
+
+void OpenFile::take_back_torn_line(std::string_view written) {
+  const auto torn = std::ssize(written.substr(written.rfind('\n') + 1));
+  if (torn > 0) ends_in_torn_line_ = ::ftruncate(fd_.get(), ::lseek(fd_.get(), 0, SEEK_END) - torn) != 0;
+}
 
 /// At least one byte. Throws std::system_error.
 std::size_t write_some(int fd, std::string_view bytes) {

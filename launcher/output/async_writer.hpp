@@ -26,8 +26,7 @@ class AsyncWriter {
  public:
   /// `on_error` runs on the loop, for the first error only. Throws ThreadError.
   AsyncWriter(io::EventLoop& loop, std::function<void(const std::string& name, int error_number)> on_error);
-  AsyncWriter(const AsyncWriter&) = delete;
-  AsyncWriter& operator=(const AsyncWriter&) = delete;
+  AsyncWriter(AsyncWriter&&) = delete;
   ~AsyncWriter();
 
   void write(std::shared_ptr<const Destination> destination, std::string bytes);

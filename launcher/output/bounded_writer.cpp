@@ -5,7 +5,6 @@
 #include "base/text.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kFirstWaitReport = 3s;
 constexpr std::size_t kKiB = 1024;
@@ -14,8 +13,6 @@ constexpr std::size_t kRoomBelow = 512 * kKiB;
 constexpr std::size_t kBaseLimit = 4096 * kKiB;
 constexpr std::size_t kLimitPerWorker = 512 * kKiB;
 constexpr std::size_t kSmallWrite = 4 * kKiB;  // Such as the failure report, for which some room is kept.
-
-}  // namespace
 
 BoundedWriter::BoundedWriter(io::EventLoop& loop, Handlers handlers)
     : handlers_(std::move(handlers)),
@@ -43,10 +40,8 @@ void BoundedWriter::write(const std::shared_ptr<const Destination>& destination,
   if (bytes.empty()) return;
   name_ = destination->name;
   const auto backlog = writer_.backlog() + bytes.size();
-  if (limit_ && backlog > *limit_ + (bytes.size() <= kSmallWrite ? kCongestedAbove : 0)) {
-    dropped_ += bytes.size();
-    return;
-  }
+  if (limit_ && backlog > *limit_ + (bytes.size() <= kSmallWrite ? kCongestedAbove : 0))
+    return dropped_ += bytes.size();
   writer_.write(destination, std::move(bytes));
   if (congested_ || backlog <= kCongestedAbove || on_flushed_) return;
   congested_ = true;

@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <mutex>
 
-#include "base/text.hpp"
 #include "base/thread.hpp"
 #include "launcher/output/private_folder.hpp"
 #include "launcher/spec/launch_error.hpp"

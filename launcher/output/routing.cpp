@@ -1,6 +1,5 @@
 #include "launcher/output/routing.hpp"
 
-#include "base/text.hpp"
 #include "launcher/plan/macros.hpp"
 
 namespace ddp::launcher {

@@ -27,8 +27,7 @@ void copy_window_size(int from, int to);
 class TerminalModes {
  public:
   TerminalModes();
-  TerminalModes(const TerminalModes&) = delete;
-  TerminalModes& operator=(const TerminalModes&) = delete;
+  TerminalModes(TerminalModes&&) = delete;
   ~TerminalModes();
 
  private:

@@ -5,11 +5,8 @@
 #include "launcher/output/terminal.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr std::size_t kLongestFilteredLine = std::size_t{64} * 1024;
-
-}  // namespace
 
 WorkerStream::WorkerStream(io::EventLoop& loop, Outputs& outputs, Stream stream, Route route, Files files,
                            std::function<void(std::string_view)> on_bytes)

@@ -19,8 +19,7 @@ class WorkerStream {
   /// `on_bytes` sees all that is read. Throws std::system_error.
   WorkerStream(io::EventLoop& loop, Outputs& outputs, Stream stream, Route route, Files files,
                std::function<void(std::string_view)> on_bytes);
-  WorkerStream(const WorkerStream&) = delete;
-  WorkerStream& operator=(const WorkerStream&) = delete;
+  WorkerStream(WorkerStream&&) = delete;
   /// Passes on what is still to be read.
   ~WorkerStream();
 

@@ -8,7 +8,6 @@
 
 #include "base/net/resolve.hpp"
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 
 namespace ddp::launcher {
 namespace {

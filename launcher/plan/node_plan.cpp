@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/text.hpp"
 #include "launcher/spec/launch_error.hpp"
 
 namespace ddp::launcher {

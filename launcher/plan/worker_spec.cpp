@@ -1,6 +1,5 @@
 #include "launcher/plan/worker_spec.hpp"
 
-#include "base/text.hpp"
 #include "launcher/plan/macros.hpp"
 
 namespace ddp::launcher {

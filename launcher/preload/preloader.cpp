@@ -7,7 +7,6 @@
 #include <system_error>
 
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 #include "launcher/monitor/python_probe.hpp"
 #include "launcher/python/sources.hpp"
 

@@ -22,8 +22,7 @@ class Keeper {
   /// killing the launcher by its command line spares it. Its last act is to remove `scratch_folder`. Throws
   /// std::system_error.
   Keeper(std::span<char*> argv, const std::string& scratch_folder);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
+  Keeper(Keeper&&) = delete;
   /// Waits briefly for the keeper's exit. The socket must be closed by then.
   ~Keeper();
 

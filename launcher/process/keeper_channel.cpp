@@ -6,7 +6,6 @@
 #include "base/text.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr Duration kRetryDelay = 5ms;
 
@@ -15,8 +14,6 @@ constexpr char kExecutable = 'x';
 constexpr char kArgument = 'a';
 constexpr char kVariable = 'e';
 constexpr char kCpu = 'c';
-
-}  // namespace
 
 KeeperChannel::KeeperChannel(io::EventLoop& loop, UniqueFd socket, Handlers handlers)
     : socket_(loop, std::move(socket)), retry_(loop), handlers_(std::move(handlers)) {
@@ -37,10 +34,7 @@ void KeeperChannel::write() {
     if (net::send_with_descriptors(socket_.fd(), {reinterpret_cast<const char*>(&packet), sizeof packet},
                                    descriptors) >= 0)
       continue;
-    if (errno == EAGAIN) {
-      socket_.when_writable([this] { write(); });
-      return;
-    }
+    if (errno == EAGAIN) return socket_.when_writable([this] { write(); });
     if (errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM) {  // No event tells when these pass.
       retry_.after(kRetryDelay, [this] { write(); });
       return;

@@ -21,8 +21,7 @@ class Subprocess {
   /// started counts as having failed.
   Subprocess(const std::vector<std::string>& command, const Environment& environment,
              Environment::Variables changes = {});
-  Subprocess(const Subprocess&) = delete;
-  Subprocess& operator=(const Subprocess&) = delete;
+  Subprocess(Subprocess&&) = delete;
   ~Subprocess();
 
   /// May be called again after a deadline has passed.

@@ -10,11 +10,8 @@
 #include "launcher/process/keeper_channel.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr std::size_t kLongestPid = 10;
-
-}  // namespace
 
 WarmProcess::WarmProcess(const Command& command, std::array<int, 3> stdio, UniqueFd control)
     : pid_(spawn(command, stdio)), environment_(command.environment), control_(std::move(control)) {}

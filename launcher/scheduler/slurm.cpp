@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "base/text.hpp"
 #include "launcher/scheduler/host_list.hpp"
 #include "launcher/spec/launch_error.hpp"
 

@@ -14,8 +14,7 @@ class LinePipe {
   /// The folder's next make() makes it. That replaces an old pipe at `path`, but no other kind of file. A line of over
   /// 64 KiB is cut short.
   LinePipe(io::EventLoop& loop, ScratchFolder& folder, std::string path, std::function<void(std::string_view)> on_line);
-  LinePipe(const LinePipe&) = delete;
-  LinePipe& operator=(const LinePipe&) = delete;
+  LinePipe(LinePipe&&) = delete;
   ~LinePipe() { folder_.drop(path_); }
 
   const std::string& path() const { return path_; }

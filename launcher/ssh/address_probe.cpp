@@ -8,14 +8,11 @@
 #include "base/text.hpp"
 
 namespace ddp::launcher::ssh {
-namespace {
 
 constexpr std::size_t kMostAddresses = 32;
 /// How long an address that has answered waits for a better one: enough for one lost packet.
 constexpr Duration kTimeoutForBetter = 1500ms;
 constexpr Duration kTimeout = 15s;
-
-}  // namespace
 
 std::vector<std::string> addresses_to_offer(const std::vector<net::InterfaceAddress>& own,
                                             std::string_view ssh_connection) {

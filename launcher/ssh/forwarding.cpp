@@ -6,7 +6,6 @@
 #include "base/text.hpp"
 
 namespace ddp::launcher::ssh {
-namespace {
 
 constexpr auto kForwarded =
     std::to_array<std::string_view>({"PATH",    "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV",
@@ -17,8 +16,6 @@ constexpr auto kForwarded =
 
 /// It tells of the terminal's machine, where a site often sets it to nothing.
 constexpr std::string_view kOnlyIfChosen = "CUDA_VISIBLE_DEVICES";
-
-}  // namespace
 
 bool matches(std::string_view pattern, std::string_view name) {
   return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;

@@ -12,7 +12,6 @@
 #include "base/io/background.hpp"
 #include "base/net/socket.hpp"
 #include "base/overloaded.hpp"
-#include "base/text.hpp"
 #include "launcher/agent/agent.hpp"
 #include "launcher/events/reporter.hpp"
 #include "launcher/process/own_process.hpp"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
 #include "launcher/events/events.hpp"
 
 namespace ddp::launcher::ssh {

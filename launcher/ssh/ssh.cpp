@@ -1,6 +1,5 @@
 #include "launcher/ssh/ssh.hpp"
 
-#include "base/text.hpp"
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/spec/launch_error.hpp"
 

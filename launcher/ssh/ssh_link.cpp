@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "base/text.hpp"
 #include "launcher/output/terminal.hpp"
 
 namespace ddp::launcher::ssh {

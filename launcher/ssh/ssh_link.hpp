@@ -21,8 +21,7 @@ class SshLink {
 
   /// `ssh` needs no arguments. `program` is the path at which to look for ddplaunch. Throws std::system_error.
   SshLink(io::EventLoop& loop, Command ssh, std::string destination, std::string program, Handlers handlers);
-  SshLink(const SshLink&) = delete;
-  SshLink& operator=(const SshLink&) = delete;
+  SshLink(SshLink&&) = delete;
   /// Kills ssh if it is still there.
   ~SshLink();
 

@@ -1,13 +1,10 @@
 #include "launcher/status/request_server.hpp"
 
 namespace ddp::launcher {
-namespace {
 
 constexpr std::size_t kMostClients = 64;
 constexpr std::size_t kLongestRequest = 8192;
 constexpr Duration kLifetime = 30s;
-
-}  // namespace
 
 RequestServer::RequestServer(io::EventLoop& loop, UniqueFd listening, Admit admit)
     : loop_(loop),

@@ -4,7 +4,6 @@
 
 #include "base/net/abstract_name.hpp"
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 #include "launcher/monitor/peer_messages.hpp"
 
 namespace ddp::launcher {

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.hpp"
-#include "launcher/diagnosis/rank_groups.hpp"
-
 namespace ddp::launcher {
 namespace {
 

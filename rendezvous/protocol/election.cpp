@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/net/address.hpp"
-#include "base/text.hpp"
 
 namespace ddp::protocol {
 namespace {

@@ -3,12 +3,9 @@
 #include <array>
 
 namespace ddp::protocol {
-namespace {
 
 constexpr std::array<Duration, 3> kPenalties = {0s, 5s, 20s};
 constexpr Duration kMemory = 30min;
-
-}  // namespace
 
 void FaultHistory::add(const std::string& machine, int attempt, TimePoint now) {
   if (barred_until(machine) == kNever) return;

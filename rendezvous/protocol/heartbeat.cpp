@@ -3,11 +3,8 @@
 #include "rendezvous/protocol/suspension.hpp"
 
 namespace ddp::protocol {
-namespace {
 
 constexpr int kMissedPongs = 3;
-
-}  // namespace
 
 void Heartbeat::open(Duration interval, TimePoint now) {
   *this = {};

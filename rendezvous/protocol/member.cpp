@@ -4,15 +4,11 @@
 #include <csignal>
 
 #include "base/overloaded.hpp"
-#include "base/text.hpp"
 
 namespace ddp::protocol {
-namespace {
 
 /// After a suspension a lease comes back within two round trips, once the other nodes have woken too.
 constexpr Duration kTimeToRegainLease = 3s;
-
-}  // namespace
 
 Member::Member(Settings settings, std::string endpoint, TimePoint now)
     : settings_(std::move(settings)),

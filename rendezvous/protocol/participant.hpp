@@ -13,8 +13,7 @@ class Participant {
   using Finished = LocalRoles::Finished;
 
   Participant(Settings settings, TimePoint now) : roles_(std::move(settings), now) { settle(now); }
-  Participant(const Participant&) = delete;
-  Participant& operator=(const Participant&) = delete;
+  Participant(Participant&&) = delete;
 
   /// After a change to either, settle() must come before take_actions().
   LocalRoles& roles() { return roles_; }

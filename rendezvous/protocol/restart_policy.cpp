@@ -3,14 +3,11 @@
 #include <algorithm>
 
 namespace ddp::protocol {
-namespace {
 
 constexpr int kImmediateRestarts = 2;
 constexpr int kMostDoublings = 20;
 constexpr Duration kFirstDelay = 500ms;
 constexpr Duration kHealthyAttempt = 1min;
-
-}  // namespace
 
 std::optional<Duration> RestartPolicy::spend(Duration attempt_lasted) {
   if (used_ >= max_restarts_) return std::nullopt;

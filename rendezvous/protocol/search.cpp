@@ -3,14 +3,11 @@
 #include <algorithm>
 
 namespace ddp::protocol {
-namespace {
 
 constexpr Duration kFirstPause = 2ms;
 constexpr Duration kLongestPause = 500ms;
 /// Bounds what callers can make this node remember.
 constexpr std::size_t kMostReferrals = 128;
-
-}  // namespace
 
 Search::Target* Search::add(std::size_t endpoint, TimePoint first_call) {
   return &targets_.emplace_back(Target{.where = endpoint, .due = first_call});

@@ -39,8 +39,7 @@ class MemoryBudget {
   };
 
   explicit MemoryBudget(std::size_t limit) : limit_(limit) {}
-  MemoryBudget(const MemoryBudget&) = delete;
-  MemoryBudget& operator=(const MemoryBudget&) = delete;
+  MemoryBudget(MemoryBudget&&) = delete;
 
   std::size_t limit() const { return limit_; }
   std::size_t used() const { return used_; }

@@ -195,10 +195,7 @@ void State::barrier(ClientId client, const std::string& key, std::int64_t size) 
 }
 
 void State::wait_for(ClientId client, const std::vector<std::string>& missing) {
-  if (missing.empty()) {
-    replies_.send(client, encode(kWaitOver));
-    return;
-  }
+  if (missing.empty()) return replies_.send(client, encode(kWaitOver));
   std::size_t cost = 0;
   for (const auto& key : missing) cost += cost_of_waiting(key);
   budget_.require_for_write(cost);

@@ -3,7 +3,6 @@
 #include <system_error>
 
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 #include "rendezvous/transport/protocol_sniffer.hpp"
 
 namespace ddp::transport {
@@ -41,8 +40,7 @@ ClientHandshake::ClientHandshake(io::EventLoop& loop, std::vector<net::Address> 
       addresses_(std::move(addresses)),
       hello_(std::move(hello)),
       secret_(secret),
-      handlers_(std::move(handlers)),
-      stagger_(loop) {
+      handlers_(std::move(handlers)) {
   stagger_.after(0s, [this] { start_next(); });
 }
 
@@ -69,10 +67,8 @@ void ClientHandshake::start_next() {
 
 void ClientHandshake::on_connected(std::size_t index) {
   Call& call = calls_.at(index);
-  if (const int error = net::connect_error(call.connecting->fd()); error != 0) {
-    fail(index, error == ECONNREFUSED ? Problem::refused : Problem::unroutable, error_text(error));
-    return;
-  }
+  if (const int error = net::connect_error(call.connecting->fd()); error != 0)
+    return fail(index, error == ECONNREFUSED ? Problem::refused : Problem::unroutable, error_text(error));
   call.link = std::make_unique<Link>(
       loop_, call.connecting->release(),
       Link::Handlers{.on_message = [this, index](const Message& answer) { on_answer(index, answer); },

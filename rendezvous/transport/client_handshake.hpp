@@ -44,7 +44,7 @@ class ClientHandshake {
   protocol::Hello hello_;
   std::optional<Secret> secret_;
   Handlers handlers_;
-  io::Timer stagger_;
+  io::Timer stagger_{loop_};
   std::size_t next_ = 0;
   std::map<std::size_t, Call> calls_;
   std::optional<std::pair<Problem, std::string>> worst_;

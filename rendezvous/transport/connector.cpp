@@ -4,7 +4,6 @@
 #include <system_error>
 
 #include "base/net/tcp_table.hpp"
-#include "base/text.hpp"
 
 namespace ddp::transport {
 

@@ -18,8 +18,7 @@ class Link {
 
   /// Until trust(), the peer may send nothing larger than `size_limit`.
   Link(io::EventLoop& loop, UniqueFd socket, Handlers handlers, std::size_t size_limit);
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
+  Link(Link&&) = delete;
   /// Resets the connection if a message is unsent, since a bare close would say that this launcher has ended.
   ~Link();
 

@@ -56,10 +56,7 @@ void ProtocolSniffer::on_readable(std::uint64_t id) {
   std::array<char, kLongestGreeting> buffer;
 
   if (connection.greeting.empty()) {
-    if (speaks_c10d(connection.socket.fd())) {
-      handlers_.on_store_client(leave());
-      return;
-    }
+    if (speaks_c10d(connection.socket.fd())) return handlers_.on_store_client(leave());
     connection.deadline.after(kGreetingTimeout, [this, id] { pending_.erase(id); });
   }
   const ssize_t received = ::recv(connection.socket.fd(), buffer.data(), buffer.size(), 0);

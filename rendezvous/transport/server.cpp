@@ -2,7 +2,6 @@
 
 #include "base/net/socket.hpp"
 #include "base/overloaded.hpp"
-#include "base/text.hpp"
 
 namespace ddp::transport {
 

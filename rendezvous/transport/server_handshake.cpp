@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
-#include "rendezvous/protocol/codec.hpp"
 
 namespace ddp::transport {
 namespace {

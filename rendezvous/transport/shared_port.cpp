@@ -6,7 +6,6 @@
 
 #include "base/net/abstract_name.hpp"
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 #include "rendezvous/protocol/codec.hpp"
 #include "rendezvous/transport/server_handshake.hpp"
 

@@ -6,20 +6,16 @@
 #include <system_error>
 
 #include "base/net/socket.hpp"
-#include "base/text.hpp"
 #include "rendezvous/transport/connector.hpp"
 #include "rendezvous/transport/link_table.hpp"
 #include "rendezvous/transport/server_handshake.hpp"
 #include "rendezvous/transport/store_host.hpp"
 
 namespace ddp::transport {
-namespace {
 
 using namespace protocol;
 
 constexpr std::size_t kMostOwnAddresses = 64;
-
-}  // namespace
 
 class Transport::Impl {
  public:

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/metrics/metrics_merger.hpp"
-#include "launcher/monitor/peer_channel.hpp"
+#include "launcher/monitor/peer_messages.hpp"
 #include "launcher/status/status_text.hpp"
 #include "rendezvous/protocol/codec.hpp"
 

@@ -11,7 +11,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "launcher/agent/run.hpp"
-#include "launcher/doctor/node_checks.hpp"
+#include "launcher/doctor/check.hpp"
 #include "launcher/doctor/peers.hpp"
 #include "launcher/scratch/scratch_folder.hpp"
 #include "launcher/spec/launch_error.hpp"
@@ -82,8 +82,7 @@ class CheckFolder {
       throw LaunchError(1, "cannot create {}: {}; set TMPDIR", path(), error.code().message());
     }
   }
-  CheckFolder(const CheckFolder&) = delete;
-  CheckFolder& operator=(const CheckFolder&) = delete;
+  CheckFolder(CheckFolder&&) = delete;
   ~CheckFolder() { folder_.remove(); }
 
   const std::string& path() const { return folder_.path(); }

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
-#include "launcher/spec/launch_error.hpp"
-
 namespace ddp::cli {
 namespace {
 

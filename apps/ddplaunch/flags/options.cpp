@@ -6,9 +6,6 @@
 #include <csignal>
 #include <numeric>
 
-#include "base/exit_status.hpp"
-#include "base/text.hpp"
-
 namespace ddp::cli {
 
 namespace {

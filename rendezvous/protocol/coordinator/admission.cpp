@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
-
 namespace ddp::protocol {
 namespace {
 
@@ -57,10 +55,9 @@ void Admission::on_join(LinkId link, const Join& join) {
   if (known) return;
 
   if (join.rules.max_restarts != job_.rules.max_restarts && !has_past) {
-    const auto text = fmt::format(
-        "the job has one restart budget, the coordinator's {}; this node's --max-restarts {} does not apply",
-        job_.rules.max_restarts, join.rules.max_restarts);
-    job_.send(id, Notice{Notice::Level::warning, text});
+    job_.send(id, Notice::warning("the job has one restart budget, the coordinator's {}; this node's "
+                                  "--max-restarts {} does not apply",
+                                  job_.rules.max_restarts, join.rules.max_restarts));
   }
   if (!job_.round.members.contains(id) && (job_.attempt_live() || !job_.nodes.available().contains(id))) {
     job_.send(id, Notice{Notice::Level::waiting, gathering_.describe_wait(id)});

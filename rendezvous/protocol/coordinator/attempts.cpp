@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.hpp"
 #include "rendezvous/protocol/ranking.hpp"
 
 namespace ddp::protocol {

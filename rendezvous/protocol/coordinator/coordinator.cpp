@@ -6,11 +6,8 @@
 #include "base/overloaded.hpp"
 
 namespace ddp::protocol {
-namespace {
 
 constexpr int kMostSeniority = 1 << 29;
-
-}  // namespace
 
 Coordinator::Coordinator(const Settings& settings, TimePoint now) : job_{settings, now} { settle(); }
 

@@ -19,8 +19,7 @@ class Coordinator {
   using Settings = CoordinatorSettings;
 
   Coordinator(const Settings& settings, TimePoint now);
-  Coordinator(const Coordinator&) = delete;
-  Coordinator& operator=(const Coordinator&) = delete;
+  Coordinator(Coordinator&&) = delete;
 
   /// Messages that are out of place are ignored.
   void receive(LinkId link, const Message& message, TimePoint now);

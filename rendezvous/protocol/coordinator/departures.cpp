@@ -2,8 +2,6 @@
 
 #include <csignal>
 
-#include "base/text.hpp"
-
 namespace ddp::protocol {
 
 void Departures::on_leave(NodeId id, const Leave& leave) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
 #include "rendezvous/protocol/ranking.hpp"
 
 namespace ddp::protocol {
@@ -22,10 +21,8 @@ void Gathering::gather() {
   }
   const bool has_run = !job_.group.empty() || job_.configurations().enacted() != nullptr;
   // While the job waits, a majority of those that are here must be enough to carry it on.
-  if (job_.hand_over || (here < job_.rules.min_nodes && has_run && voting_.is_stale() && job_.is_elective())) {
-    voting_.open({available.begin(), available.end()}, false);
-    return;
-  }
+  if (job_.hand_over || (here < job_.rules.min_nodes && has_run && voting_.is_stale() && job_.is_elective()))
+    return voting_.open({available.begin(), available.end()}, false);
   if (here < job_.rules.min_nodes) {
     last_call_ends_ = kNever;
     if (give_up_at_ == kNever) give_up_at_ = job_.now + job_.rules.join_timeout;

@@ -3,15 +3,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.hpp"
-
 namespace ddp::protocol {
-namespace {
 
 /// When a network heals, a call that was under way must time out before the next gets through.
 constexpr Duration kTimeToRedial = 4s;
-
-}  // namespace
 
 Duration Liveness::excuse_suspension() {
   const Duration suspension = suspension_.wake(job_.now);

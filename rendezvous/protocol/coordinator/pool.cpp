@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
-
 namespace ddp::protocol {
 
 void CoordinatorPool::receive(LinkId link, const std::string& job, const Message& message, TimePoint now) {

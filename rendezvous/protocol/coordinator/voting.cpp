@@ -2,7 +2,49 @@
 
 #include <algorithm>
 
+#include "rendezvous/protocol/ranking.hpp"
+
 namespace ddp::protocol {
+namespace {
+
+struct BallotMember {
+  NodeId id;
+  NodeInfo node;
+  bool leaves = false;  ///< Only the coordinator's node is listed while it leaves, so that its end can be noted.
+};
+
+/// Gives `voters` their votes in the ballot, and picks its contacts among them. They must be in rank order.
+void assign_votes(Ballot& ballot, const std::vector<BallotMember>& voters) {
+  std::vector<NodeInfo> nodes;
+  std::vector<const BallotMember*> successors;
+  const BallotMember* host = nullptr;
+  for (const BallotMember& member : voters) {
+    nodes.push_back(member.node);
+    if (!member.leaves) ballot.votes[member.id] = kVotes;
+    if (member.node.hosts_coordinator()) {
+      host = &member;
+    } else if (member.node.listen_port != 0 && ballot.configuration.elective) {
+      successors.push_back(&member);
+    }
+  }
+  if (ballot.votes.empty()) return;
+  (host != nullptr && !host->leaves ? ballot.votes[host->id] : ballot.votes.begin()->second) = kCastingVotes;
+  ballot.configuration.total_votes = kVotes * static_cast<int>(ballot.votes.size() - 1) + kCastingVotes;
+
+  const auto shared_address = coordinators_address(nodes);
+  const auto list = [&](const BallotMember& member) {
+    const NodeInfo& node = member.node;
+    ballot.configuration.contacts.push_back({node.identity, node.name,
+                                             on_coordinators_machine(node) ? shared_address : node.own_address,
+                                             node.listen_port, member.leaves ? 0 : ballot.votes.at(member.id)});
+  };
+  if (host != nullptr) list(*host);
+  // Spread over the ranks, since neighbours tend to share a rack and its fate.
+  const auto count = std::min(successors.size(), kMostSuccessors);
+  for (std::size_t index = 0; index < count; ++index) list(*successors[index * successors.size() / count]);
+}
+
+}  // namespace
 
 /// With a verdict, the configuration carries that and has no members.
 void Voting::open(const std::vector<NodeId>& members, bool starts_attempt) {
@@ -76,10 +118,7 @@ void Voting::advance() {
 
   const Ballot ballot = std::move(*ballot_);
   ballot_.reset();
-  if (ballot.configuration.verdict) {
-    announce_verdict();
-    return;
-  }
+  if (ballot.configuration.verdict) return announce_verdict();
   job_.quorum.record(ballot.configuration, ballot.votes);
   is_stale_ = false;
   for (const NodeId id : job_.nodes.all()) job_.send(id, ballot.copy_for(id));
@@ -115,6 +154,15 @@ void Voting::close_job() {
 void Voting::announce_verdict() {
   for (const NodeId id : job_.nodes.all()) job_.send(id, End{*job_.verdict});
   job_.phase = Phase::ended;
+}
+
+/// Every member is told of these, so their number must not grow with the job's.
+constexpr std::size_t kMostSuccessors = 8;
+
+Configuration Ballot::copy_for(NodeId id) const {
+  Configuration copy = configuration;
+  if (const auto own = votes.find(id); own != votes.end()) copy.own_votes = own->second;
+  return copy;
 }
 
 }  // namespace ddp::protocol

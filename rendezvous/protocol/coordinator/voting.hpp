@@ -1,9 +1,22 @@
 #pragma once
 
-#include "rendezvous/protocol/ballot.hpp"
+#include <map>
+
+#include "rendezvous/protocol/configuration.hpp"
 #include "rendezvous/protocol/coordinator/attempts.hpp"
 
 namespace ddp::protocol {
+
+/// One configuration on its way to being enacted.
+struct Ballot {
+  Configuration configuration;
+  std::map<NodeId, int> votes;  ///< Of its members.
+  std::set<NodeId> asked;       ///< Those, and the members of the configurations before it.
+  std::set<NodeId> awaited;     ///< Have yet to confirm this stage.
+  bool starts_attempt = false;
+
+  Configuration copy_for(NodeId id) const;
+};
 
 /// Has the nodes store each new group, and the verdict, before the coordinator acts on it.
 class Voting {
