@@ -23,7 +23,7 @@ const Flag& long_flag(const std::string& typed) {
     if (flag.origin == Flag::Origin::torchrun && flag.name.starts_with(name)) completions.emplace_back(flag.name);
   }
   if (completions.size() == 1) return *find_flag(completions.front());
-  if (!completions.empty()) throw LaunchError("{} could be --{}", typed, join(completions, " or --"));
+  if (!completions.empty()) throw LaunchError("{} is ambiguous: it could be --{}", typed, join(completions, " or --"));
   const auto guess = closest_match(name, all);
   throw LaunchError(
       "unknown flag {}{}", typed,

@@ -206,7 +206,8 @@ void Attempt::name_survivors() {
   ++unanswered_;
   describe_processes([this](const std::string& left) {
     context_.reporter.warn(
-        "still there {} after SIGKILL: {}. A driver or file system may be stuck, and GPU memory may still be held.",
+        "processes still running {} after SIGKILL: {}. A driver or file system may be stuck, and GPU memory may still "
+        "be held.",
         format_duration(kKillTimeout), left.empty() ? "unknown processes" : left);
     --unanswered_;
     schedule();

@@ -60,7 +60,7 @@ std::optional<Finding> find_own_address(const JobView& job, const Ranks& waiting
     if (rank_0_listens && rank->spawned && job.node_count == 1) continue;  // A sibling may only be late.
     return Finding{
         "own_address",
-        fmt::format("the script meets at an address of its own, {}{}", dialled,
+        fmt::format("the script uses its own rendezvous address, {}{}", dialled,
                     rank_0_listens ? ", at which not every rank reaches rank 0" : ", where nothing listens"),
         fmt::format("{} waits there, and has not connected to the job's store at {}", identify(*rank), store),
         remedy_for_own_address(job, *rank, rank_0_listens), !all_wait};

@@ -122,7 +122,7 @@ Match shared_memory_full(const Evidence& seen) {
   const bool full = memory.shm_free <= memory.shm_size / 20;
   // Files that had no name are freed with the process, so a small one may have been full a moment ago.
   if (!full && !names_it && memory.shm_size > kSmallSharedMemory) return std::nullopt;
-  return Finding{"shm_full", "/dev/shm ran full",
+  return Finding{"shm_full", "/dev/shm ran out of space",
                  fmt::format("it holds {}, of which {} was free after the exit", format_bytes(memory.shm_size),
                              format_bytes(memory.shm_free)),
                  "enlarge it (docker --shm-size, or a Memory emptyDir in Kubernetes), or use fewer DataLoader workers",
@@ -238,7 +238,7 @@ Match ascii_locale(const Evidence& seen) {
     if (const auto value = seen.environment.non_empty(name)) locale = fmt::format("{}={}", name, *value);
   }
   if (contains(to_lower(locale), "utf")) locale += ", which may not be installed";
-  return Finding{"ascii_locale", "the locale makes Python take text for ASCII", fmt::format("{}; {}", sign, locale),
+  return Finding{"ascii_locale", "the locale makes Python read text as ASCII", fmt::format("{}; {}", sign, locale),
                  "set LC_ALL=C.UTF-8 or PYTHONUTF8=1, or pass encoding=\"utf-8\" to open()", true};
 }
 
@@ -246,7 +246,7 @@ Match ascii_locale(const Evidence& seen) {
 Match abort_at_exit(const Evidence& seen) {
   const auto sign = says(seen, {"terminate called without an active exception"});
   if (sign.empty() || seen.failure.status.signal != SIGABRT || !seen.spec.program.is_python()) return std::nullopt;
-  return Finding{"abort_at_exit", "a native thread was still at work as Python exited", sign,
+  return Finding{"abort_at_exit", "a native thread was still running when Python exited", sign,
                  "end the script with torch.distributed.barrier() and destroy_process_group()", true};
 }
 
@@ -305,7 +305,7 @@ Finding did_nothing(const Program& program, Duration lasted) {
   return {"did_nothing", fmt::format("{} may have run nothing", program.name),
           fmt::format("it exited with status 0 after {}, printed nothing and never connected to the store",
                       format_duration(lasted)),
-          "see that it calls its main function under `if __name__ == \"__main__\":`", true};
+          "check that it calls its main function under `if __name__ == \"__main__\":`", true};
 }
 
 }  // namespace ddp::launcher

@@ -82,12 +82,12 @@ std::vector<Finding> find_obstacles(const JobView& job) {
     found.push_back(
         {"raised", fmt::format("{} raised an exception, but a thread or an exit handler keeps it alive", label(ranks)),
          error.empty() ? "Python has left the program's code" : error.substr(error.rfind('\n') + 1),
-         "mend that error, and start background threads with daemon=True"});
+         "fix that error, and start background threads with daemon=True"});
   }
   if (const auto node = std::ranges::find_if(job.nodes, &NodeView::output_blocked); node != job.nodes.end()) {
-    found.push_back({"output_blocked", fmt::format("nothing takes the output of {}", node->name),
+    found.push_back({"output_blocked", fmt::format("nothing is reading the output of {}", node->name),
                      "the launcher's buffer for its console or its log files is full",
-                     "read on in the pager or pipe, or press Ctrl-Q; --hang-timeout is paused until then"});
+                     "scroll on in the pager, unblock the pipe, or press Ctrl-Q; --hang-timeout is paused until then"});
   }
   return found;
 }
@@ -134,7 +134,7 @@ std::string headline(const JobView& job, const HangKind& hang) {
       return fmt::format("{} waited for others for about {}{}", subject(select(job, waits)),
                          format_duration(hang.after), ending);
     case HangKind::Kind::halted:
-      return fmt::format("{} been out of action for {}{}", subject(select(job, &RankView::halted)),
+      return fmt::format("{} been stopped or failing to exit for {}{}", subject(select(job, &RankView::halted)),
                          format_duration(hang.after), ending);
     case HangKind::Kind::quiet: break;
   }

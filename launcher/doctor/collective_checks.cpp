@@ -32,7 +32,7 @@ class Trials {
     }
     Subprocess subprocess(command, environment_, variables);
     return peers_.merge(judge("Shared memory", {subprocess.await(Clock::now() + kTimeout)}, "",
-                              "see that the nodes have free memory, and allow memfd_create"));
+                              "check that the nodes have free memory, and allow memfd_create"));
   }
 
   /// One worker on each node.

@@ -57,7 +57,7 @@ Checks check_python(const Environment& environment, bool has_gpus) {
              fmt::format("{} does not run: {}", python, why_it_failed(result, kImportTimeout)), std::string(kChoose)}};
   Checks checks = {{Level::ok, "Python", fmt::format("{} at {}", version, python)}, {Level::fact, "Python", version}};
   if (value_after(result.out, "encoding:") == "ascii") {
-    checks.push_back({Level::warning, "Locale", "Python takes text for ASCII, and fails on any other",
+    checks.push_back({Level::warning, "Locale", "Python reads text as ASCII, and fails on other characters",
                       "set LC_ALL=C.UTF-8 or PYTHONUTF8=1"});
   }
   if (!result.success()) {

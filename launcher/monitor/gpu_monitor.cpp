@@ -120,10 +120,10 @@ void GpuMonitor::warn_of_wrong_gpu(const Sample& sample) {
     warned_ = true;
     context_.reporter.report(Finding{
         "foreign_gpu",
-        fmt::format("{}{} another GPU than the launcher assigned", name_ranks(ranks),
+        fmt::format("{}{} a GPU other than the one that the launcher assigned", name_ranks(ranks),
                     ranks.size() == 1 ? " uses" : " use"),
         fmt::format("NVML lists {} held on GPU {}", format_bytes(total), index),
-        "unless that is meant, call torch.cuda.set_device(LOCAL_RANK) first, and give torch.load a map_location"});
+        "unless that is intended, call torch.cuda.set_device(LOCAL_RANK) first, and give torch.load a map_location"});
   }
 }
 

@@ -69,10 +69,10 @@ void BoundedWriter::watch_progress(Duration timeout, Duration stalled_for) {
     if (writer_.progress() != before) {
       watch_progress(timeout, {});
     } else if (stalled < timeout) {
-      handlers_.on_trouble(fmt::format("waiting for {} to take its last {} bytes", name_, writer_.backlog()));
+      handlers_.on_trouble(fmt::format("waiting for {} to accept the last {} bytes", name_, writer_.backlog()));
       watch_progress(timeout, stalled);
     } else {
-      handlers_.on_trouble(fmt::format("{} took nothing for {}; its last {} bytes are lost", name_,
+      handlers_.on_trouble(fmt::format("{} accepted no output for {}; the last {} bytes are lost", name_,
                                        format_duration(timeout), writer_.backlog()));
       io::call_once(on_flushed_);
     }

@@ -61,7 +61,7 @@ std::string prometheus_text(const JobView& job) {
   out.of_job("uptime_seconds", "Time since this launcher started.", job.uptime);
   out.of_job("running", "Whether the workers run.", running ? 1 : 0);
   out.of_job("stalled", "Whether a hang has been reported and is not over.", running && !job.note.empty() ? 1 : 0);
-  out.of_job("attempt", "How often the workers have been started before.", job.attempt);
+  out.of_job("attempt", "How many times the workers were started before this attempt.", job.attempt);
   out.of_job("restarts_total", "Restarts that failures have caused.", job.restarts);
   out.of_job("nodes", "Nodes in the attempt.", job.node_count);
   out.of_job("world_size", "Ranks in the attempt.", job.world_size);

@@ -209,7 +209,7 @@ void Member::on_start(const Start& start) {
 }
 
 void Member::on_dropped() {
-  const auto why = fmt::format("the coordinator at {} gave this node up, or stepped down", leader_.place);
+  const auto why = fmt::format("the coordinator at {} dropped this node, or stepped down", leader_.place);
   lose_link(why);
   release();
   if (!attempt_ || was_served() || attempt_->term == leader_.term) end_attempt(why);
@@ -501,7 +501,7 @@ void Member::report_waiting() {
       latest != nullptr && latest->elective ? "the job's other nodes" : "the coordinator at " + endpoint_;
   const auto limit =
       give_up_at_ == kNever ? "" : fmt::format(" (giving up in {})", format_duration(give_up_at_ - now_));
-  const auto why = is_linked() ? fmt::format("no word from the coordinator at {} for {}", leader_.place,
+  const auto why = is_linked() ? fmt::format("no message from the coordinator at {} for {}", leader_.place,
                                              format_duration(now_ - heartbeat_.heard_at()))
                                : problem_;
   actions_.emplace_back(Notice::waiting("waiting for {}{}: {}", wanted, limit, why));

@@ -45,12 +45,13 @@ std::optional<Workloads::Mismatch> Workloads::compare(const NodeInfo& newcomer, 
                     may_be_refused);
   }
   if (!scripts_.contains(script_key(workload)) && !workload.names_job && !newcomer.node_rank && scripts_.size() == 1) {
-    return mismatch(fmt::format("gives {} another script than the job's other nodes do", workload.program),
+    return mismatch(fmt::format("gives {} a different script from the job's other nodes", workload.program),
                     is_odd_spare);
   }
   if (!commands_.contains(command_key(workload)) && is_odd_spare) {
-    return mismatch(fmt::format("gives {} other arguments than the job, which has all its nodes", workload.program),
-                    true);
+    return mismatch(
+        fmt::format("gives {} different arguments from the running job, which has all its nodes", workload.program),
+        true);
   }
   return std::nullopt;
 }

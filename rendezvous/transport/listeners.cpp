@@ -65,7 +65,8 @@ std::uint16_t Listeners::open_own(const std::optional<net::Address>& address) {
     }
     return own_.at(name).port();
   } catch (const std::system_error& error) {
-    handlers_.on_trouble("this node cannot succeed the coordinator, as it cannot listen: " + error.code().message());
+    handlers_.on_trouble("this node cannot take over as coordinator, because it cannot listen: " +
+                         error.code().message());
     return 0;
   }
 }

@@ -37,7 +37,7 @@ def test_variables_give_defaults_and_flags_win(shell):
         ("--nproc-per-nod3 2", "did you mean --nproc-per-node?"),
         ("--max-retsarts 2", "did you mean --max-restarts?"),
         ("-nnodes 2", "did you mean --nnodes?"),
-        ("--rdzv x", "could be --rdzv-endpoint or --rdzv-id"),
+        ("--rdzv x", "is ambiguous: it could be --rdzv-endpoint or --rdzv-id"),
         ("--nproc-per-node 0", "from 1 to 4096"),
         ("--nproc-per-node xpu", "NVIDIA GPUs only"),
         ("--nproc-per-node --standalone", "needs a value"),
@@ -65,7 +65,7 @@ def test_variables_give_defaults_and_flags_win(shell):
         ("--no-restart-on 0", "from 1 to 255"),
         ("--requeue-on USR1", "only inside a SLURM job"),
         ("--log-dir /proc/nowhere", "--log-dir: cannot make a folder"),
-        ("-m --no-python", "cannot go with"),
+        ("-m --no-python", "cannot be combined with"),
     ],
 )
 def test_bad_usage_names_the_cause(shell, flags, message):

@@ -193,7 +193,7 @@ def test_a_second_job_without_an_id_is_refused_and_does_not_disturb_the_first(cl
     a, b = cluster.start_all("ab", "2")
     other_script = cluster.start("c", "2", worker="echo other")
     other_program = cluster.hosts["c"].start("--nnodes=2", "--rdzv-endpoint=a", "echo", "other")
-    assert "another script" in other_script.finish(1).err and "its own --rdzv-id" in other_script.err
+    assert "a different script" in other_script.finish(1).err and "its own --rdzv-id" in other_script.err
     assert "runs echo, but the job runs sh" in other_program.finish(1).err
     a.expect("refused a node", 2)
     assert_ran_once(cluster, a, b)

@@ -33,7 +33,7 @@ def test_an_ascii_locale(shell, script):
     (shell.folder / "names.txt").write_text("Zoë", encoding="utf-8")
     env = {"LC_ALL": "C", "PYTHONUTF8": 0}
     shell.run(script("open('names.txt').read()"), env=env, status=1).expect(
-        r"take text for ASCII.*\n.*LC_ALL=C\.\n.*C.UTF-8"
+        r"read text as ASCII.*\n.*LC_ALL=C\.\n.*C.UTF-8"
     )
 
 
@@ -66,7 +66,7 @@ def test_sigbus_with_a_full_dev_shm(host, script):
     assert "ause:" not in host.run("worker.py", "elsewhere", status=135).err
     host.configure("mount -t tmpfs -o size=1m tmpfs /dev/shm")
     job = host.run("worker.py", "/dev/shm/batch", status=135)
-    job.expect(r"  Cause: /dev/shm ran full\.\n    Evidence: it holds 1 MiB, of which 0 B was free")
+    job.expect(r"  Cause: /dev/shm ran out of space\.\n    Evidence: it holds 1 MiB, of which 0 B was free")
 
 
 def test_a_real_kill_for_memory_in_a_version_1_cgroup(shell, root, script):

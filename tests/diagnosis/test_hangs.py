@@ -211,7 +211,7 @@ def test_a_rank_that_raised_but_never_exits_is_caught_although_the_others_print(
     """)
     env = {"PYTHON_EXEC": python} if python else {}
     job = shell.run("--hang-timeout=1", "--nproc-per-node=2", "worker.py", env=env, status=124)
-    job.expect(r"rank 1 has been out of action for 1 s.*\n  rank 1 .* raised, but has not exited")
+    job.expect(r"rank 1 has been stopped or failing to exit for 1 s.*\n  rank 1 .* raised, but has not exited")
     assert re.search(
         r"job failed: rank 1 .* hung\n  Its last stderr:.*ValueError: a bad batch.*daemon=True", job.err, re.S
     )

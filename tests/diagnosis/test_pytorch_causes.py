@@ -42,4 +42,4 @@ def test_a_data_loader_that_fills_dev_shm(torch_shell, script):
         data = torch.utils.data.DataLoader([torch.ones(1 << 20)], num_workers=1, multiprocessing_context="fork")
         next(iter(data))
     """)
-    torch_shell.run("worker.py", status=1).expect(r"ause: /dev/shm ran full\.\n    Evidence: it holds 1 MiB")
+    torch_shell.run("worker.py", status=1).expect(r"ause: /dev/shm ran out of space\.\n    Evidence: it holds 1 MiB")

@@ -77,7 +77,7 @@ OWN_ADDRESS = """
 def test_an_own_address_that_another_node_cannot_reach(lab, torch_python, script):
     line = ["--hang-warning=3", "--nnodes=2", "--rdzv-endpoint=a", script(OWN_ADDRESS)]
     first, _ = [host.start(*line, env={"PYTHON_EXEC": torch_python}) for host in lab.add_hosts("a", "b")]
-    first.expect(r"ause: the script meets at an address of its own, 127\.0\.0\.1:23456")
+    first.expect(r"ause: the script uses its own rendezvous address, 127\.0\.0\.1:23456")
 
 
 def test_an_own_address_at_which_an_older_pytorch_starts_no_server(torch_shell, script):

@@ -64,7 +64,7 @@ def test_an_xid_is_told_at_once_and_in_the_report(shell, code, cause):
 def test_memory_on_another_ranks_gpu_gets_a_warning(shell):
     holds = f"sleep 1000 & echo $! {GIB // 2} >> gpu0.holders; wait"
     job = shell.start("--gpu-bind=all", "sh", "-c", holds, env=TWO)
-    job.expect(r"note: rank 1 uses another GPU .*\n  Evidence: NVML lists 512 MiB held on GPU 0")
+    job.expect(r"note: rank 1 uses a GPU other than .*\n  Evidence: NVML lists 512 MiB held on GPU 0")
 
 
 def test_a_restart_waits_for_the_memory_to_be_freed(shell):

@@ -188,6 +188,6 @@ def test_a_job_that_succeeded_waits_for_a_reader_that_is_late(shell, unread_pipe
     reading, writing = unread_pipe
     job = shell.start("--shutdown-timeout=0", "seq", "100000", stdout=writing)
     writing.close()
-    job.expect(r"waiting for stdout to take its last \d+ bytes", 2)  # The second comes after 9 s.
+    job.expect(r"waiting for stdout to accept the last \d+ bytes", 2)  # The second comes after 9 s.
     assert len(reading.read().split()) == 100000
     job.finish()

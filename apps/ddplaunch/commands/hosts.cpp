@@ -56,10 +56,10 @@ void reject_contradictions(const Options& options, std::size_t hosts) {
                                   {"requeue-on", "it needs srun"}}) {
     const auto setting = options.get(flag);
     if (setting && (!find_flag(flag)->is_switch() || setting->boolean()))
-      throw LaunchError("{} cannot go with a list of hosts: {}", setting->source, why);
+      throw LaunchError("{} cannot be combined with a list of hosts: {}", setting->source, why);
   }
   if (const auto conf = options.get("rdzv-conf"); conf && contains(conf->text, "is_host"))
-    conf->reject("cannot go with a list of hosts: the first in the list is the host");
+    conf->reject("cannot be combined with a list of hosts: the first in the list is the host");
   if (const auto nnodes = options.get("nnodes")) {
     for (const auto& bound : split(nnodes->text, ':')) {
       if (parse_integer<std::size_t>(trim(bound)) == hosts) continue;
@@ -132,7 +132,7 @@ std::optional<std::size_t> find_input_host(const Options& options, const JobSpec
   for (std::size_t host = 0; host < counts.size(); ++host) {
     if (counts[host] == 0 || spec.stdin_rank == kStdinToAll) {
       options.get("stdin-rank")
-          ->reject("does not tell which host gets stdin; give one rank, and the hosts' numbers of workers");
+          ->reject("does not determine which host gets stdin; give one rank, and the hosts' numbers of workers");
     }
     ranks += counts[host];
     if (spec.stdin_rank < ranks) return host;

@@ -38,9 +38,9 @@ Command status() {
           .operand = "[JOB]",
           .summary = "Shows your jobs that run on this node, or the timeline in a log folder.",
           .notes = {"JOB is a job's id or its start, a launcher's pid, or a log folder."},
-          .flags = {own_switch("watch", "Look again every 2 s.", 'w'),
+          .flags = {own_switch("watch", "Refresh every 2 s.", 'w'),
                     own_switch("json", "Print a line of JSON for each job."),
-                    own_switch("stacks", "Add where every rank is."), shared("secret-file"), shared("help")}};
+                    own_switch("stacks", "Also show every rank's stack."), shared("secret-file"), shared("help")}};
 }
 
 Command doctor() {
@@ -49,7 +49,7 @@ Command doctor() {
       .summary = "Checks this node, or a job's nodes, for what makes distributed jobs fail.",
       .notes = {"It also takes a job's flags. With the job's --nnodes and --rdzv-endpoint on every node, or under "
                 "srun, the nodes also check that they reach each other and have the same versions.",
-                "The exit status is 1 if there is a problem, and 0 for mere warnings."},
+                "The exit status is 1 if there is a problem, and 0 if there are only warnings."},
       .flags = {own_switch("collectives", "Also time an all-reduce on each back end, with ddp-bench."), shared("help")},
       .takes_launcher_flags = true};
 }

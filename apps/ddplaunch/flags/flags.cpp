@@ -22,7 +22,7 @@ constexpr std::string_view kFailures = "Failures and signals";
 constexpr std::string_view kWatching = "Hangs and monitoring";
 constexpr std::string_view kOutput = "Output";
 constexpr std::string_view kOther = "Other";
-constexpr std::string_view kCompatible = "Accepted for torchrun's sake";
+constexpr std::string_view kCompatible = "Accepted for compatibility with torchrun";
 
 constexpr auto kFlags = std::to_array<Flag>({
     {kWorkers, "nproc-per-node", "N",
@@ -51,13 +51,13 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kNodes, "nnodes", "N[:MAX]",
      "Nodes in the job, or the range in which it may grow and shrink. Default: 1, or srun's."},
     {kNodes, "rdzv-endpoint", "HOST[:PORT],...",
-     "Where the nodes meet: one of them, or a `ddplaunch serve`. The default port is 29400. Further nodes in the list "
-     "lead newcomers to a successor."},
+     "Where the nodes meet: one of them, or a `ddplaunch serve`. The default port is 29400. Listing more nodes "
+     "lets new nodes find the job if the first is lost."},
     {kNodes, "rdzv-id", "ID", "The job's name, which keeps jobs on one endpoint apart."},
     {kNodes, "rdzv-conf", "KEY=VALUE,...",
      "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, close_timeout, is_host."},
     {kNodes, "rdzv-backend", "NAME", "static or c10d. Not needed: the flags given tell which."},
-    {kNodes, "node-rank", "N", "This node's place. Default: by the scheduler's order, or by name."},
+    {kNodes, "node-rank", "N", "This node's rank. Default: by the scheduler's order, or by name."},
     {kNodes, "master-addr", "HOST", "The address of node rank 0, in place of an endpoint."},
     {kNodes, "master-port", "PORT", "Its port. Default: 29500, or a free one on a single node."},
     {kNodes, "local-addr", "HOST",
@@ -69,7 +69,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kSsh, "hosts", "HOST[:N],...", "Start the job on these hosts, with N workers on each.", kOurs},
     {kSsh, "hostfile", "PATH", "The same from a file, with a line for each: HOST, HOST:N or HOST slots=N.", kOurs},
     {kSsh, "forward-env", "NAMES",
-     "Variables to send along, besides those of NCCL, Gloo, PyTorch and Python, such as HF_HOME,WANDB_*.", kOurs},
+     "Variables to forward, besides those of NCCL, Gloo, PyTorch and Python, such as HF_HOME,WANDB_*.", kOurs},
 
     {kAccess, "secret-file", "PATH",
      "A file, private to you, with a secret that all nodes must know. Default: DDP_SECRET, or none.", kOurs},
@@ -102,7 +102,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kOutput, "log-line-prefix-template", "TEXT",
      "The prefix, with ${rank}, ${local_rank}, ${hostname} and ${role_name}."},
     {kOutput, "duplicate-stdout-filters", "TEXTS",
-     "Copy teed stdout lines that hold one of these to filtered_stdout.log."},
+     "Copy teed stdout lines that contain one of these to filtered_stdout.log."},
     {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for stderr."},
     {kOutput, "termination-log", "PATH",
      "Also write the final report there, within the 4096 bytes that Kubernetes keeps of /dev/termination-log.", kOurs},

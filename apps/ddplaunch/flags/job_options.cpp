@@ -21,7 +21,7 @@ std::optional<Setting> flag_or_variable(const Options& options, std::string_view
 Program read_program(const Options& options, const Environment& environment) {
   const bool module = options.is_on("module");
   if (module && (options.is_on("no-python") || options.is_on("run-path"))) {
-    throw LaunchError("-m runs a Python module, so it cannot go with --no-python or --run-path");
+    throw LaunchError("-m runs a Python module, so it cannot be combined with --no-python or --run-path");
   }
   auto mode = module ? ProgramMode::python_module : ProgramMode::detect;
   if (options.is_on("no-python")) mode = ProgramMode::no_python;
@@ -88,7 +88,7 @@ GpuSpec read_gpus(const Options& options) {
 int read_stop_signal(const Setting& setting) {
   const int signal = setting.signal();
   for (const int unfit : {SIGKILL, SIGSTOP, SIGCHLD, SIGCONT, SIGSEGV, SIGBUS, SIGILL, SIGFPE}) {
-    if (signal == unfit) setting.reject("cannot serve to stop a job");
+    if (signal == unfit) setting.reject("cannot be used to stop a job");
   }
   return signal;
 }

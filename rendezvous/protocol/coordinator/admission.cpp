@@ -139,7 +139,7 @@ void Admission::repeat_orders(NodeId id, const Join& join) {
     if (rank < job_.round.assignments.size()) job_.send(id, Start{job_.round.assignments[rank]});
   } else if (!join.resumes) {
     if (job_.round.change.empty())
-      job_.round.change = fmt::format("{} had given the attempt up", describe(job_.nodes.info(id)));
+      job_.round.change = fmt::format("{} had abandoned the attempt", describe(job_.nodes.info(id)));
     attempts_.stop({.signal = SIGTERM});
     return attempts_.on_done(id, {job_.attempt, {.stopped = {join.last->first_rank}}});
   } else if (join.done) {

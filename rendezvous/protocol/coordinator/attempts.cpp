@@ -203,7 +203,7 @@ void Attempts::release_holders() {
     return;
   for (const auto& [id, attempt] : job_.holders) {
     const AttemptOver plain{.attempt = attempt,
-                            .reason = "this node lost touch with the coordinator of its attempt",
+                            .reason = "this node lost contact with the coordinator of its attempt",
                             .restarts = job_.restarts.used(),
                             .max_restarts = job_.rules.max_restarts};
     job_.send(id, last_over_ && last_over_->attempt == attempt ? *last_over_ : plain);

@@ -152,7 +152,7 @@ void Liveness::finish_resuming() {
   job_.round.resuming = false;
   if (complete && (job_.attempt_stands() || job_.round.busy.empty())) return;
   job_.round.incomplete = true;
-  if (job_.round.change.empty()) job_.round.change = "not every node came through the coordinator's restart";
+  if (job_.round.change.empty()) job_.round.change = "not every node reconnected after the coordinator restarted";
   attempts_.stop({.signal = SIGTERM});
 }
 

@@ -1,0 +1,1 @@
+ddp_scenarios(test_checks.py slow)
