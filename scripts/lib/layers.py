@@ -16,7 +16,10 @@ ROWS = [
     (["gpu/runtime"], ["base"]),
     (["rendezvous/include", "rendezvous/store", "rendezvous/protocol", "rendezvous/transport"], ["base"]),
     (
-        [f"collectives/{name}" for name in "include core bootstrap shm gloo nccl group data_parallel".split()],
+        [
+            f"collectives/{name}"
+            for name in ["include", "core", "bootstrap", "shm", "gloo", "nccl", "group", "data_parallel"]
+        ],
         ["base", "gpu/runtime", "rendezvous/include", "rendezvous/store"],
     ),
     ([f"launcher/{name}" for name in LAUNCHER.split()], ["base", "gpu/discovery", "rendezvous"]),
