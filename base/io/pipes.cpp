@@ -5,7 +5,7 @@
 
 namespace ddp::io {
 
-constexpr std::size_t kReadSize = std::size_t{64} * 1024;
+constexpr std::size_t kPipeReadSize = std::size_t{64} * 1024;
 /// More than any pipe holds. Beyond it, we would be chasing a writer.
 constexpr std::size_t kLongestCatchUp = std::size_t{1024} * 1024;
 
@@ -34,7 +34,7 @@ void PipeReader::watch() {
 
 std::size_t PipeReader::read_some() {
   if (!fd_) return 0;
-  std::array<char, kReadSize> buffer;
+  std::array<char, kPipeReadSize> buffer;
   const ssize_t size = ::read(fd_->fd(), buffer.data(), buffer.size());
   if (size > 0) {
     handlers_.on_bytes({buffer.data(), static_cast<std::size_t>(size)});

@@ -183,8 +183,10 @@ class NcclBackend final : public DeviceBackend {
   }
 
   void fail(const Failure& seen, const Operation& operation) {
-    if (auto first = host_ != nullptr ? host_->shared_failure() : std::nullopt)
-      return context_.health.fail(std::move(*first));
+    if (auto first = host_ != nullptr ? host_->shared_failure() : std::nullopt) {
+      context_.health.fail(std::move(*first));
+      return;
+    }
     const auto cause = context_.settle(seen, operation.request);
     if (host_ != nullptr) host_->share(cause);
   }

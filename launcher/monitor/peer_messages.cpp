@@ -6,14 +6,14 @@
 namespace ddp::launcher {
 namespace {
 
+using nlohmann::json;
+
 std::string dump(const json& value) { return value.dump(-1, ' ', true, json::error_handler_t::replace); }
 
 constexpr std::size_t kPieceSize = protocol::kMaxMessageSize / 4;  // Escaping can double it.
 constexpr std::size_t kLongestMessage = std::size_t{64} << 20;
 
 }  // namespace
-
-using nlohmann::json;
 
 static void to_json(json& out, RankState state) { out = to_string(state); }
 static void from_json(const json& in, RankState& state) {
@@ -31,7 +31,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankView, rank, local_rank, host
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreWait, client, key, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, quiet_for, output_blocked, nccl_ras,
                                                 store_waits, ranks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, message, attempt, restarts,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)

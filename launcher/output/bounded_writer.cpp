@@ -40,8 +40,10 @@ void BoundedWriter::write(const std::shared_ptr<const Destination>& destination,
   if (bytes.empty()) return;
   name_ = destination->name;
   const auto backlog = writer_.backlog() + bytes.size();
-  if (limit_ && backlog > *limit_ + (bytes.size() <= kSmallWrite ? kCongestedAbove : 0))
-    return dropped_ += bytes.size();
+  if (limit_ && backlog > *limit_ + (bytes.size() <= kSmallWrite ? kCongestedAbove : 0)) {
+    dropped_ += bytes.size();
+    return;
+  }
   writer_.write(destination, std::move(bytes));
   if (congested_ || backlog <= kCongestedAbove || on_flushed_) return;
   congested_ = true;

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "rendezvous/protocol/coordinator/pool.hpp"
+#include "rendezvous/protocol/participant.hpp"
 #include "tests/simulation/network.hpp"
 #include "tests/simulation/referee.hpp"
 

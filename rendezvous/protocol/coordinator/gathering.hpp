@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rendezvous/protocol/coordinator/voting.hpp"
+#include "rendezvous/protocol/suspension.hpp"
 
 namespace ddp::protocol {
 

@@ -7,6 +7,9 @@
 namespace ddp::protocol {
 namespace {
 
+/// Every member is told of these, so their number must not grow with the job's.
+constexpr std::size_t kMostSuccessors = 8;
+
 struct BallotMember {
   NodeId id;
   NodeInfo node;
@@ -155,9 +158,6 @@ void Voting::announce_verdict() {
   for (const NodeId id : job_.nodes.all()) job_.send(id, End{*job_.verdict});
   job_.phase = Phase::ended;
 }
-
-/// Every member is told of these, so their number must not grow with the job's.
-constexpr std::size_t kMostSuccessors = 8;
 
 Configuration Ballot::copy_for(NodeId id) const {
   Configuration copy = configuration;
