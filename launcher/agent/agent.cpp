@@ -200,12 +200,12 @@ void Agent::pump() {
   while (true) {
     participant_.settle(Clock::now());
     // Before anything is sent, since the other end may rely on a link from its first message.
-    if (auto sockets = meeting_.new_signs_of_life()) keeper_.send({.type = Packet::Type::hold}, std::move(*sockets));
+    if (auto sockets = transport_.new_liveness_sockets())
+      keeper_.send({.type = Packet::Type::hold}, std::move(*sockets));
     const auto actions = participant_.take_actions();
     if (actions.empty()) break;
     for (const auto& action : actions) perform(action);
   }
-  if (auto sockets = transport_.new_liveness_sockets()) keeper_.send({.type = Packet::Type::hold}, std::move(*sockets));
   timer_.at(participant_.next_deadline(), [this] {
     participant_.advance(Clock::now());
     pump();

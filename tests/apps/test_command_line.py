@@ -61,7 +61,7 @@ def test_variables_give_defaults_and_flags_win(shell):
         ("--nnodes=", "--nnodes is empty"),
         ("--tee 4", "1 (stdout)"),
         ("--shutdown-timeout nan", "not a number of seconds"),
-        ("--signals-to-handle SIGKILL", "cannot serve to stop"),
+        ("--signals-to-handle SIGKILL", "cannot be used to stop"),
         ("--no-restart-on 0", "from 1 to 255"),
         ("--requeue-on USR1", "only inside a SLURM job"),
         ("--log-dir /proc/nowhere", "--log-dir: cannot make a folder"),
