@@ -19,5 +19,6 @@ ddp_library(
   text.cpp
   thread.cpp)
 target_include_directories(ddp_base SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
-# As headers only, since ddplaunch may need no shared library but glibc.
-target_link_libraries(ddp_base PUBLIC fmt::fmt-header-only)
+# Only fmt's headers are used, since ddplaunch may need no shared library but glibc.
+target_include_directories(ddp_base SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(text.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)

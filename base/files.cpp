@@ -31,10 +31,14 @@ std::string read_all(int fd, std::size_t limit) {
   return text;
 }
 
-std::string read_file(const std::string& path) {
+void read_file_pieces(const std::string& path, const std::function<void(std::string_view)>& take) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  read_pieces(file.get(), take);
+}
+
+std::string read_file(const std::string& path) {
   std::string text;
-  read_pieces(file.get(), [&](std::string_view piece) { text += piece; });
+  read_file_pieces(path, [&](std::string_view piece) { text += piece; });
   return text;
 }
 

@@ -15,6 +15,7 @@ int read_pieces(int fd, const std::function<void(std::string_view)>& take);
 /// Throws std::system_error, with EFBIG if there is more than `limit`.
 std::string read_all(int fd, std::size_t limit);
 
+void read_file_pieces(const std::string& path, const std::function<void(std::string_view)>& take);
 std::string read_file(const std::string& path);
 std::string read_link(const std::string& path);
 

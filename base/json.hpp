@@ -20,6 +20,11 @@ struct nlohmann::adl_serializer<std::optional<Value>> {
 
 namespace ddp {
 
+/// On one line. Bytes that are not UTF-8, as a worker's may be, are replaced.
+inline std::string json_text(const nlohmann::json& value, bool only_ascii = false) {
+  return value.dump(-1, ' ', only_ascii, nlohmann::json::error_handler_t::replace);
+}
+
 /// The fields of the alternative that `variant` holds, beside those in `tag`, which should say which it is.
 template <class Variant>
 nlohmann::json variant_to_json(const Variant& variant, nlohmann::json tag) {

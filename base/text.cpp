@@ -1,5 +1,6 @@
 #include "base/text.hpp"
 
+#include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/random.h>
 
@@ -7,6 +8,9 @@
 
 namespace ddp {
 namespace {
+
+/// fmt::format() calls this in every file, so it must not be inlined away here.
+[[gnu::used]] constexpr std::string (*kKeepFormatter)(fmt::string_view, fmt::format_args) = fmt::vformat;
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
@@ -21,7 +25,7 @@ std::string_view take_number(std::string_view& text) {
 
 /// "1.5", but "2" and "100".
 std::string with_tenths(long long tenths) {
-  return tenths % 10 == 0 || tenths >= 1000 ? fmt::to_string(tenths / 10)
+  return tenths % 10 == 0 || tenths >= 1000 ? std::to_string(tenths / 10)
                                             : fmt::format("{}.{}", tenths / 10, tenths % 10);
 }
 
@@ -91,7 +95,7 @@ std::string format_ranges(std::vector<int> numbers) {
   for (std::size_t first = 0; first < numbers.size();) {
     auto last = first;
     while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    runs.push_back(first == last ? fmt::to_string(numbers[first])
+    runs.push_back(first == last ? std::to_string(numbers[first])
                                  : fmt::format("{}-{}", numbers[first], numbers[last]));
     first = last + 1;
   }
@@ -116,6 +120,8 @@ std::string_view clip_utf8(std::string_view text, std::size_t bytes) {
   while (bytes > 0 && bytes < text.size() && !starts_character(text[bytes])) --bytes;
   return text.substr(0, bytes);
 }
+
+std::string single_quoted(std::string_view text) { return fmt::format("'{}'", join(split(text, '\''), R"('\'')")); }
 
 std::string printable(std::string text) {
   const auto is_control = [](unsigned char byte) {

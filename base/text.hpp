@@ -1,6 +1,8 @@
 #pragma once
 
-#include <fmt/format.h>
+// Of fmt, other files use only fmt::format(). Its code is compiled once, in text.cpp, since that takes seconds.
+
+#include <fmt/core.h>
 
 #include <charconv>
 #include <concepts>
@@ -47,6 +49,9 @@ std::string_view clip_utf8(std::string_view text, std::size_t bytes);
 
 /// With '?' for each control character but tabs and newlines, so that it cannot steer a terminal.
 std::string printable(std::string text);
+
+/// As one word for a POSIX shell.
+std::string single_quoted(std::string_view text);
 
 /// What follows the last slash.
 inline std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }

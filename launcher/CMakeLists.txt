@@ -104,4 +104,4 @@ endif()
 
 # Its own target would link the shared fmt, and the program may need no shared library but glibc.
 target_include_directories(ddp_launcher SYSTEM PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(ddp_launcher PRIVATE SPDLOG_FMT_EXTERNAL)
+set_source_files_properties(events/reporter.cpp PROPERTIES COMPILE_DEFINITIONS "SPDLOG_FMT_EXTERNAL;FMT_HEADER_ONLY")

@@ -69,68 +69,19 @@ std::map<std::string, std::string> take_flags(std::span<const std::string>& rest
   return given;
 }
 
-/// The words that follow `ddplaunch COMMAND`: that command's flags, and at most one operand.
-class CommandWords {
- public:
-  CommandWords(std::string_view name, std::vector<std::string> arguments) : command_(command_named(name)) {
-    app_.set_help_flag();  // --help is in the table like any other.
-    for (const Flag& flag : command_.flags) {
-      const auto names = fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{},", flag.letter) : "", flag.name);
-      auto* option = flag.is_switch() ? app_.add_flag(names) : app_.add_option(names)->envname(flag.variable());
-      option->type_name(std::string(flag.value))->take_last();
-    }
-    app_.add_option("operand", operand_);
-    check_flags(arguments);
-    std::ranges::reverse(arguments);
-    try {
-      app_.parse(arguments);
-    } catch (const CLI::ParseError& error) {
-      reject(error.what());
-    }
+/// CLI11 would repeat an unknown flag's value, which may be a secret, and would take the next word for an empty one.
+void check_flags(const Command& command, std::vector<std::string>& arguments) {
+  for (auto& argument : arguments) {
+    if (argument == "--") break;
+    if (!argument.starts_with("--")) continue;
+    const auto name_end = std::min(argument.find('='), argument.size());
+    std::ranges::replace(std::span(argument).first(name_end), '_', '-');
+    const auto name = argument.substr(2, name_end - 2);
+    const auto flag = std::ranges::find(command.flags, name, &Flag::name);
+    if (flag == command.flags.end()) throw LaunchError("unknown flag --{}; see `{} --help`", name, command.title());
+    if (!flag->is_switch() && name_end + 1 == argument.size()) throw LaunchError("{}", flag->explain_empty());
   }
-
-  const std::string& operand() const { return operand_; }
-  std::string help() const { return is_on("help") ? help_text(command_.name) : ""; }
-
-  bool is_on(std::string_view flag) const {
-    const auto text = get(flag);
-    return text && Setting{*text, fmt::format("--{}", flag)}.boolean();
-  }
-
-  std::optional<std::string> get(std::string_view flag) const {
-    const auto& given = app_.get_option(fmt::format("--{}", flag))->results();
-    if (given.empty()) return std::nullopt;
-    if (given.back().empty()) throw LaunchError("{}", flag_named(flag).explain_empty());
-    return given.back();
-  }
-
- private:
-  [[noreturn]] void reject(std::string_view why) const {
-    throw LaunchError("{}; see `{} --help`", why, command_.title());
-  }
-
-  const Flag& flag_named(std::string_view name) const {
-    const auto found = std::ranges::find(command_.flags, name, &Flag::name);
-    if (found == command_.flags.end()) reject(fmt::format("unknown flag --{}", name));
-    return *found;
-  }
-
-  /// CLI11 would repeat an unknown flag's value, which may be a secret, and would take the next word for an empty one.
-  void check_flags(std::vector<std::string>& arguments) const {
-    for (auto& argument : arguments) {
-      if (argument == "--") break;
-      if (!argument.starts_with("--")) continue;
-      const auto name_end = std::min(argument.find('='), argument.size());
-      std::ranges::replace(std::span(argument).first(name_end), '_', '-');
-      const Flag& flag = flag_named(argument.substr(2, name_end - 2));
-      if (!flag.is_switch() && name_end + 1 == argument.size()) throw LaunchError("{}", flag.explain_empty());
-    }
-  }
-
-  const Command& command_;
-  std::string operand_;
-  CLI::App app_;
-};
+}
 
 }  // namespace
 
@@ -140,23 +91,36 @@ Options parse_command_line(const std::vector<std::string>& arguments, const Envi
   return {given, {rest.begin(), rest.end()}, environment};
 }
 
-StatusFlags parse_status_flags(std::vector<std::string> arguments) {
-  const CommandWords words("status", std::move(arguments));
-  return {.job = words.operand(),
-          .watch = words.is_on("watch"),
-          .json = words.is_on("json"),
-          .stacks = words.is_on("stacks"),
-          .secret_file = words.get("secret-file"),
-          .help = words.help()};
+std::optional<std::string> CommandWords::get(std::string_view flag) const {
+  return is_on(flag) ? std::optional(flags.at(flag)) : std::nullopt;
 }
 
-ServeFlags parse_serve_flags(std::vector<std::string> arguments) {
-  const CommandWords words("serve", std::move(arguments));
-  return {.place = words.operand(),
-          .store = words.is_on("store"),
-          .max_store_memory = words.get("max-store-memory"),
-          .secret_file = words.get("secret-file"),
-          .help = words.help()};
+CommandWords parse_command(std::string_view name, std::vector<std::string> arguments) {
+  const Command& command = command_named(name);
+  CommandWords words;
+  CLI::App app;
+  app.set_help_flag();  // --help is in the table like any other.
+  for (const Flag& flag : command.flags) {
+    const auto names = fmt::format("{}--{}", flag.letter != 0 ? fmt::format("-{},", flag.letter) : "", flag.name);
+    auto* option = flag.is_switch() ? app.add_flag(names) : app.add_option(names)->envname(flag.variable());
+    option->type_name(std::string(flag.value))->take_last();
+  }
+  app.add_option("operand", words.operand);
+  check_flags(command, arguments);
+  std::ranges::reverse(arguments);
+  try {
+    app.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    throw LaunchError("{}; see `{} --help`", error.what(), command.title());
+  }
+  for (const Flag& flag : command.flags) {
+    const auto spelling = fmt::format("--{}", flag.name);
+    const auto& given = app.get_option(spelling)->results();
+    if (given.empty()) continue;
+    if (given.back().empty()) throw LaunchError("{}", flag.explain_empty());
+    if (!flag.is_switch() || Setting{given.back(), spelling}.boolean()) words.flags[flag.name] = given.back();
+  }
+  return words;
 }
 
 }  // namespace ddp::cli

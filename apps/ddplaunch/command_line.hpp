@@ -1,8 +1,6 @@
 #pragma once
 
-#include "apps/ddplaunch/commands/entry_points.hpp"
 #include "apps/ddplaunch/flags/options.hpp"
-#include "apps/ddplaunch/manual/manual.hpp"
 
 namespace ddp::cli {
 
@@ -10,8 +8,16 @@ namespace ddp::cli {
 /// hyphens, and the last of a repeated flag wins. Throws LaunchError.
 Options parse_command_line(const std::vector<std::string>& arguments, const Environment& environment);
 
-/// What follows `ddplaunch status` and `ddplaunch serve`. They throw LaunchError.
-StatusFlags parse_status_flags(std::vector<std::string> arguments);
-ServeFlags parse_serve_flags(std::vector<std::string> arguments);
+/// What follows `ddplaunch status` or `ddplaunch serve`.
+struct CommandWords {
+  std::string operand;
+  std::map<std::string_view, std::string> flags;  ///< Those that have a value, and the switches that are on.
+
+  bool is_on(std::string_view flag) const { return flags.contains(flag); }
+  std::optional<std::string> get(std::string_view flag) const;
+};
+
+/// Throws LaunchError.
+CommandWords parse_command(std::string_view name, std::vector<std::string> arguments);
 
 }  // namespace ddp::cli

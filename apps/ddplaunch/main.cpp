@@ -1,6 +1,5 @@
 #include <cstdio>
 
-#include "apps/ddplaunch/command_line.hpp"
 #include "apps/ddplaunch/commands/entry_points.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
 #include "apps/ddplaunch/manual/manual.hpp"
@@ -34,8 +33,11 @@ int run(std::span<char*> argv) {
   const std::vector<std::string> arguments(argv.begin() + (argv.empty() ? 0 : 1), argv.end());
   const auto command = arguments.empty() ? "" : arguments.front();
   const std::vector<std::string> after_command(arguments.begin() + (arguments.empty() ? 0 : 1), arguments.end());
-  if (command == "status") return run_status(parse_status_flags(after_command), secret_variable);
-  if (command == "serve") return run_serve(parse_serve_flags(after_command), secret_variable);
+  if (command == "status" || command == "serve") {
+    const auto words = parse_command(command, after_command);
+    if (words.is_on("help")) return print(help_text(command));
+    return command == "status" ? run_status(words, secret_variable) : run_serve(words, secret_variable);
+  }
   if (command == "doctor") return run_doctor(after_command, environment, secret_variable, argv);
   if (command == ssh::kAsRelay) return run_as_relay(environment, DDP_VERSION, argv);
   const auto options = parse_command_line(arguments, environment);

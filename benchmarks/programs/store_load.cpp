@@ -100,7 +100,7 @@ void make_requests(int count, int each) {
   const double cpu_at_start = cpu_seconds(server);
   for (int turn = 0; turn <= each; ++turn) {
     const std::int64_t total = (turn + 1) / 2;
-    const auto last_reply = turn % 2 == 1 ? encode(total) : encode_string(fmt::to_string(total));
+    const auto last_reply = turn % 2 == 1 ? encode(total) : encode_string(std::to_string(total));
     for (int index = 0; const auto& client : clients) {
       const auto key = fmt::format("/default_pg/0//cpu//0/{}", index++);
       if (turn > 0) client.expect(last_reply);

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <optional>
 
 #include "collectives/core/rank_table.hpp"
 #include "collectives/core/request.hpp"

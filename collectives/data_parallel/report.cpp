@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "base/unique_fd.hpp"
 #include "ddp/ddp.hpp"
 
 namespace ddp {

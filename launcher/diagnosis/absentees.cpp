@@ -35,7 +35,7 @@ std::string argument(const RankView& rank, const char* name) {
 
 bool joins_as_another(const JobView& job, const RankView& rank) {
   const auto differs = [&](const char* name, int given) {
-    return !argument(rank, name).empty() && argument(rank, name) != fmt::to_string(given);
+    return !argument(rank, name).empty() && argument(rank, name) != std::to_string(given);
   };
   return differs("rank", rank.rank) || differs("world_size", job.world_size);
 }
@@ -77,7 +77,7 @@ std::optional<Finding> find_own_settings(const JobView& job, const Ranks& waitin
   for (const auto* rank : waiting) {
     // A script that starts its own processes rightly has more ranks than the job.
     if (const auto size = argument(*rank, "world_size");
-        !rank->spawned && !size.empty() && size != fmt::to_string(job.world_size)) {
+        !rank->spawned && !size.empty() && size != std::to_string(job.world_size)) {
       return Finding{"own_world_size",
                      fmt::format("the script asks for a world size of {}, but the job has {}", size,
                                  count_of(job.world_size, "rank")),

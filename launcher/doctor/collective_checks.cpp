@@ -4,7 +4,6 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/doctor/peers.hpp"
 #include "launcher/plan/interfaces.hpp"
 
@@ -47,7 +46,7 @@ class Trials {
   Checks nccl(int gpus) {
     int first = 0;
     int total = 0;
-    for (int rank = 0; const auto& count : peers_.all_gather(fmt::to_string(gpus))) {
+    for (int rank = 0; const auto& count : peers_.all_gather(std::to_string(gpus))) {
       if (rank == peers_.rank()) first = total;
       ++rank;
       total += parse_integer<int>(count).value_or(0);
@@ -56,9 +55,9 @@ class Trials {
     std::deque<Subprocess> helpers;
     for (int gpu = 0; gpu < gpus; ++gpu) {
       helpers.emplace_back(command_for("device"), environment_,
-                           Environment::Variables{{"RANK", fmt::to_string(first + gpu)},
-                                                  {"LOCAL_RANK", fmt::to_string(gpu)},
-                                                  {"WORLD_SIZE", fmt::to_string(total)},
+                           Environment::Variables{{"RANK", std::to_string(first + gpu)},
+                                                  {"LOCAL_RANK", std::to_string(gpu)},
+                                                  {"WORLD_SIZE", std::to_string(total)},
                                                   timeout()});
     }
     std::vector<Subprocess::Result> results;

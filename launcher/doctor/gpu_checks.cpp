@@ -66,7 +66,7 @@ Checks check_gpus(const Environment& environment) {
   const auto inventory = gpu::query_nvml();
   const auto inherited = environment.get("CUDA_VISIBLE_DEVICES");
   const auto visible = gpu::visible_gpus(inventory, inherited, environment.get("CUDA_DEVICE_ORDER"));
-  Checks checks = {{Level::fact, std::string(kGpuCount), fmt::to_string(visible.gpus.size())}};
+  Checks checks = {{Level::fact, std::string(kGpuCount), std::to_string(visible.gpus.size())}};
   for (const auto& problem : inventory.problems) {
     checks.push_back({Level::problem, "Driver", problem,
                       "reboot the node; if that does not help, see `dmesg` and reinstall the driver"});

@@ -39,11 +39,11 @@ rlim_t limit_on(int resource) {
 }
 
 Check check_limit(std::string_view what, rlim_t limit, rlim_t least, std::string_view option) {
-  const auto text = fmt::format("{}: {}", what, limit == RLIM_INFINITY ? "unlimited" : fmt::to_string(limit));
+  const auto text = fmt::format("{}: {}", what, limit == RLIM_INFINITY ? "unlimited" : std::to_string(limit));
   if (limit >= least) return {Level::ok, "Limits", text};
   return {Level::warning, "Limits", text + ", which may be too few",
           fmt::format("run `ulimit {} {}` first, or raise it in limits.conf or for the container", option,
-                      least == RLIM_INFINITY ? "unlimited" : fmt::to_string(16 * least))};
+                      least == RLIM_INFINITY ? "unlimited" : std::to_string(16 * least))};
 }
 
 }  // namespace

@@ -1,15 +1,12 @@
 #include "launcher/events/history.hpp"
 
-#include <fcntl.h>
-
 #include <array>
 #include <ctime>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "base/text.hpp"
-#include "base/unique_fd.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/spec/launch_error.hpp"
 
@@ -28,14 +25,6 @@ json parse(std::string_view text) {
   return value.is_object() ? value : json();
 }
 
-std::string as_text(const json& value) { return value.dump(-1, ' ', false, json::error_handler_t::replace); }
-
-/// A file that cannot be read has no pieces.
-void for_each_piece(const std::string& path, const TextSink& take) {
-  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  read_pieces(file.get(), take);
-}
-
 /// Returns the number of damaged lines.
 long long for_each_event(const std::string& folder, const std::function<void(const json&)>& take) {
   long long damaged = 0;
@@ -51,7 +40,7 @@ long long for_each_event(const std::string& folder, const std::function<void(con
       take(event);
     }
   });
-  for_each_piece(folder + "/events.jsonl", [&](std::string_view piece) { lines.feed(piece); });
+  read_file_pieces(folder + "/events.jsonl", [&](std::string_view piece) { lines.feed(piece); });
   lines.finish();
   return damaged;
 }
@@ -68,7 +57,7 @@ void write_stacks(const std::string& folder, const TextSink& say) {
     if (event.at("event") != "attempt_started") return;
     const auto file = fmt::format("attempt_{}/stacks.txt", event.value("attempt", json()).dump());
     auto heading = fmt::format("\n{}:\n", file);
-    for_each_piece(fmt::format("{}/{}", folder, file), [&](std::string_view piece) {
+    read_file_pieces(fmt::format("{}/{}", folder, file), [&](std::string_view piece) {
       say(fmt::format("{}{}", heading, piece));
       heading.clear();
     });
@@ -127,13 +116,13 @@ void write_history_json(const std::string& folder, const TextSink& sink) {
   sink(R"({"events":[)");
   std::string_view separator;
   for_each_event(folder, [&](const json& event) {
-    sink(fmt::format("{}{}", separator, as_text(event)));
+    sink(fmt::format("{}{}", separator, json_text(event)));
     separator = ",";
   });
   std::string report;
-  for_each_piece(folder + "/report.json",
-                 [&](std::string_view piece) { report += piece.substr(0, kLongestJson + 1 - report.size()); });
-  sink(fmt::format(R"(],"folder":{},"report":{},"version":{}}})", as_text(folder), as_text(parse(report)),
+  read_file_pieces(folder + "/report.json",
+                   [&](std::string_view piece) { report += piece.substr(0, kLongestJson + 1 - report.size()); });
+  sink(fmt::format(R"(],"folder":{},"report":{},"version":{}}})", json_text(folder), json_text(parse(report)),
                    kEventLogVersion) +
        '\n');
 }

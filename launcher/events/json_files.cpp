@@ -10,8 +10,7 @@ namespace {
 using namespace protocol;
 using Json = nlohmann::json;
 
-/// Workers' bytes need not be UTF-8.
-std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n'; }
+std::string json_line(const Json& value) { return json_text(value) + '\n'; }
 
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -126,14 +125,14 @@ const Json* member(const Json* object, const char* key) {
 }  // namespace
 
 std::string event_log_line(const Event& event, std::chrono::system_clock::time_point time) {
-  return dump(event_json(event, time));
+  return json_line(event_json(event, time));
 }
 
 std::string report_file(const std::string& job, const JobEnded& ended, std::chrono::system_clock::time_point time) {
   auto report = event_json(ended, time);
   report.erase("event");
   report.update({{"version", kReportVersion}, {"job", job}});
-  return dump(report);
+  return json_line(report);
 }
 
 std::optional<std::string> parse_error_file(std::string_view content) {
@@ -151,11 +150,11 @@ std::optional<std::string> parse_error_file(std::string_view content) {
 std::string format_error_file(const Verdict& verdict, std::chrono::system_clock::time_point time) {
   const auto error = verdict.cause ? verdict.cause->error : verdict.reason;
   const int signal = verdict.cause ? verdict.cause->status.signal : 0;
-  const auto timestamp = fmt::to_string(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
-  return dump({{"message",
-                {{"message", error.substr(error.rfind('\n') + 1)},
-                 {"extraInfo", {{"py_callstack", error}, {"timestamp", timestamp}}},
-                 {"errorCode", signal != 0 ? -signal : verdict.exit_status}}}});
+  const auto timestamp = std::to_string(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
+  return json_line({{"message",
+                     {{"message", error.substr(error.rfind('\n') + 1)},
+                      {"extraInfo", {{"py_callstack", error}, {"timestamp", timestamp}}},
+                      {"errorCode", signal != 0 ? -signal : verdict.exit_status}}}});
 }
 
 }  // namespace ddp::launcher

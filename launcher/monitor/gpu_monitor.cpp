@@ -1,7 +1,6 @@
 #include "launcher/monitor/gpu_monitor.hpp"
 
 #include <algorithm>
-#include <csignal>
 
 #include "base/thread.hpp"
 #include "launcher/process/process_table.hpp"

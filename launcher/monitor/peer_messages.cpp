@@ -8,8 +8,6 @@ namespace {
 
 using nlohmann::json;
 
-std::string dump(const json& value) { return value.dump(-1, ' ', true, json::error_handler_t::replace); }
-
 constexpr std::size_t kPieceSize = protocol::kMaxMessageSize / 4;  // Escaping can double it.
 constexpr std::size_t kLongestMessage = std::size_t{64} << 20;
 
@@ -41,7 +39,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReportsTaken, count)
 
 std::string encode_peer_message(const PeerMessage& message) {
-  return dump(variant_to_json(message, {{"kind", message.index()}}));
+  return json_text(variant_to_json(message, {{"kind", message.index()}}), true);
 }
 
 std::optional<PeerMessage> decode_peer_message(std::string_view text) {
@@ -56,7 +54,7 @@ std::optional<PeerMessage> decode_peer_message(std::string_view text) {
 std::string encode_view(const JobView& job) {
   json object = job;
   object["version"] = kStatusVersion;
-  return dump(object);
+  return json_text(object, true);
 }
 
 std::optional<JobView> decode_view(std::string_view text) {

@@ -82,7 +82,7 @@ class ProcessSampler {
  private:
   std::string position() const {
     // A process that is stopped and continued by turns, to throttle it, still gets on.
-    if (halted()) return fmt::to_string(cpu_at_start_.count());
+    if (halted()) return std::to_string(cpu_at_start_.count());
     std::string text = call_ ? fmt::format("{} {:d} ", call_->calls, call_->waiting) : "";
     if (python_) {
       for (const auto& frame : python_->stack) text += fmt::format("{}:{} ", frame.function, frame.line);

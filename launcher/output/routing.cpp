@@ -8,8 +8,8 @@ namespace {
 std::string expand_template(const std::string& text, const JobSpec& spec, const WorkerSpec& worker) {
   Macros macros;
   for (const auto& [name, value] : Macros{{"role_name", spec.role},
-                                          {"local_rank", fmt::to_string(worker.local_rank)},
-                                          {"rank", fmt::to_string(worker.rank)},
+                                          {"local_rank", std::to_string(worker.local_rank)},
+                                          {"rank", std::to_string(worker.rank)},
                                           {"hostname", spec.node.name}}) {
     macros[fmt::format("${{{}}}", name)] = macros['$' + name] = value;
   }

@@ -104,7 +104,7 @@ class Planner {
   void bind() {
     const int needed = plan_.workers() * sharers_;
     if (spec_.gpus.virtual_local_rank && !inherited_ && !machine_.inventory.has_driver) {
-      for (int index = 0; index < needed; ++index) gpus_.push_back({fmt::to_string(index)});  // As torchrun does.
+      for (int index = 0; index < needed; ++index) gpus_.push_back({std::to_string(index)});  // As torchrun does.
       visible_.gpus = gpus_;
       positions_.assign(gpus_.size(), 0);
     }

@@ -6,7 +6,7 @@ namespace ddp::launcher {
 
 Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan, const Environment& inherited) {
   Environment::Variables variables = {
-      {"LOCAL_WORLD_SIZE", fmt::to_string(plan.local_world_size)},
+      {"LOCAL_WORLD_SIZE", std::to_string(plan.local_world_size)},
       {"ROLE_NAME", spec.role},
       {"TORCHELASTIC_RUN_ID", spec.endpoint.job},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.stop_signals_text},
@@ -31,30 +31,30 @@ WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const pro
 
   // Where several launchers share a machine, workers still count machines.
   const auto placement = spec.scheduler ? spec.scheduler->placement : std::nullopt;
-  const auto node_rank = fmt::to_string(placement ? placement->node_index : assignment.node_rank);
+  const auto node_rank = std::to_string(placement ? placement->node_index : assignment.node_rank);
   auto& variables = worker.variables;
   variables = {
-      {"RANK", fmt::to_string(worker.rank)},
-      {"WORLD_SIZE", fmt::to_string(assignment.world_size)},
-      {"LOCAL_RANK", fmt::to_string(spec.gpus.virtual_local_rank ? 0 : worker.local_rank)},
+      {"RANK", std::to_string(worker.rank)},
+      {"WORLD_SIZE", std::to_string(assignment.world_size)},
+      {"LOCAL_RANK", std::to_string(spec.gpus.virtual_local_rank ? 0 : worker.local_rank)},
       {"GROUP_RANK", node_rank},
       {"NODE_RANK", node_rank},
-      {"GROUP_WORLD_SIZE", fmt::to_string(placement ? placement->node_count : assignment.node_count)},
-      {"ROLE_RANK", fmt::to_string(assignment.first_role_rank + index)},
-      {"ROLE_WORLD_SIZE", fmt::to_string(assignment.role_size)},
+      {"GROUP_WORLD_SIZE", std::to_string(placement ? placement->node_count : assignment.node_count)},
+      {"ROLE_RANK", std::to_string(assignment.first_role_rank + index)},
+      {"ROLE_WORLD_SIZE", std::to_string(assignment.role_size)},
       {"MASTER_ADDR", assignment.store_address},
-      {"MASTER_PORT", fmt::to_string(assignment.store_port)},
-      {"TORCHELASTIC_MAX_RESTARTS", fmt::to_string(assignment.max_restarts)},
-      {"TORCHELASTIC_RESTART_COUNT", fmt::to_string(assignment.restarts)},
+      {"MASTER_PORT", std::to_string(assignment.store_port)},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(assignment.max_restarts)},
+      {"TORCHELASTIC_RESTART_COUNT", std::to_string(assignment.restarts)},
       {"TORCHELASTIC_USE_AGENT_STORE", assignment.launcher_hosts_store ? "True" : "False"},
-      {"DDP_ATTEMPT", fmt::to_string(assignment.attempt)},
+      {"DDP_ATTEMPT", std::to_string(assignment.attempt)},
   };
   variables.merge(node_variables(spec, plan, inherited));
   if (slot.gpu.visible_devices) variables["CUDA_VISIBLE_DEVICES"] = *slot.gpu.visible_devices;
-  if (slot.gpu.ordinal) variables["DDP_DEVICE"] = fmt::to_string(*slot.gpu.ordinal);
+  if (slot.gpu.ordinal) variables["DDP_DEVICE"] = std::to_string(*slot.gpu.ordinal);
 
-  const Macros macros = {{"${local_rank}", fmt::to_string(worker.local_rank)},
-                         {"$local_rank", fmt::to_string(worker.local_rank)},
+  const Macros macros = {{"${local_rank}", std::to_string(worker.local_rank)},
+                         {"$local_rank", std::to_string(worker.local_rank)},
                          {"${rank}", variables["RANK"]},
                          {"${world_size}", variables["WORLD_SIZE"]},
                          {"${master_addr}", variables["MASTER_ADDR"]},

@@ -35,7 +35,7 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
 
   if (const auto own = inherited.non_empty("PYTHONPATH")) python_path.push_back(*own);
   warm.variables.insert({{"PYTHONPATH", join(python_path, ":")},
-                         {"DDP_WARM_KEEPER", fmt::to_string(keeper)},
+                         {"DDP_WARM_KEEPER", std::to_string(keeper)},
                          {"DDP_WARM_MODULES", join(spec.preload, ",")},
                          {"DDP_WARM_WITHHELD", join(withheld, ",")}});
   return make_command(spec.program, warm, inherited);

@@ -20,7 +20,7 @@ std::string user_name() {
   passwd* found = nullptr;
   std::array<char, 16384> buffer;
   if (::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found) != 0) return {};
-  return found != nullptr ? entry.pw_name : fmt::to_string(::geteuid());
+  return found != nullptr ? entry.pw_name : std::to_string(::geteuid());
 }
 
 bool is_interpreter(std::string_view name) {

@@ -83,13 +83,13 @@ std::optional<Frame> take_frame(std::string_view& bytes) {
 
 Frame start_frame(const Request& request) {
   std::string workers;
-  for (const int count : request.workers) workers += counted(fmt::to_string(count));
+  for (const int count : request.workers) workers += counted(std::to_string(count));
   const auto bit = [](bool set) { return std::string(set ? "1" : "0"); };
   return {Frame::Type::start,
-          {pack(request.hosts), workers, fmt::to_string(request.index), request.address, fmt::to_string(request.port),
+          {pack(request.hosts), workers, std::to_string(request.index), request.address, std::to_string(request.port),
            request.secret, request.folder, pack_map(request.variables), pack_map(request.flags), pack(request.program),
            bit(request.out_is_terminal), bit(request.err_is_terminal), bit(request.streams_are_one),
-           bit(request.gets_input), fmt::to_string(request.time_to_stop / 1ms)}};
+           bit(request.gets_input), std::to_string(request.time_to_stop / 1ms)}};
 }
 
 Request read_request(const Frame& start) {

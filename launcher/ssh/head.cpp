@@ -197,7 +197,7 @@ class Head {
   static void send_window_size(Host& host) {
     winsize size{};
     if (host.link && (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 || ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0))
-      host.link->send({Type::resize, {fmt::to_string(size.ws_row), fmt::to_string(size.ws_col)}});
+      host.link->send({Type::resize, {std::to_string(size.ws_row), std::to_string(size.ws_col)}});
   }
 
   void check_exits() {

@@ -77,7 +77,7 @@ void JobController::prepare(TimePoint now) {
       address = request.address;
     } else if (host == 0) {
       state = State::asked;
-      actions_.emplace_back(Send{host, {Type::listen, {name(host), settings_.token, fmt::to_string(request.port)}}});
+      actions_.emplace_back(Send{host, {Type::listen, {name(host), settings_.token, std::to_string(request.port)}}});
     } else if (offer_) {
       state = State::asked;
       Frame probe{Type::probe, offer_->fields};
@@ -145,7 +145,7 @@ void JobController::stop(int signal, TimePoint now) {
   using Effect = SignalReceived::Effect;
   actions_.emplace_back(
       Notice{Notice::Level::info, console_text(SignalReceived{signal, again ? Effect::kill : Effect::stop}).text});
-  send_to_running({again ? Type::kill : Type::stop, {fmt::to_string(signal)}});
+  send_to_running({again ? Type::kill : Type::stop, {std::to_string(signal)}});
   if (again) {
     give_up_at_ = std::min(give_up_at_, now + kTimeForHostsToKill);
   } else {
@@ -154,7 +154,7 @@ void JobController::stop(int signal, TimePoint now) {
   }
 }
 
-void JobController::forward(int signal) { send_to_running({Type::forward, {fmt::to_string(signal)}}); }
+void JobController::forward(int signal) { send_to_running({Type::forward, {std::to_string(signal)}}); }
 
 void JobController::advance(TimePoint now) {
   if (const Duration suspension = now - next_ping_; suspension > settings_.ping_interval) {
@@ -242,7 +242,7 @@ void JobController::send_to_running(const Frame& frame) {
   }
 }
 
-Frame JobController::ping() const { return {Type::ping, {fmt::to_string(settings_.silence_limit / 1ms)}}; }
+Frame JobController::ping() const { return {Type::ping, {std::to_string(settings_.silence_limit / 1ms)}}; }
 
 std::size_t JobController::count(State state) const {
   return static_cast<std::size_t>(std::ranges::count(hosts_, state, &HostState::state));

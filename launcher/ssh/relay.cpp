@@ -164,7 +164,7 @@ class Relay {
       return end({1, FinalMessage::refusal(why, frame.text(0))});
     }
     Frame offer{Type::offer, addresses_to_offer(net::interface_addresses(), login_.get("SSH_CONNECTION").value_or(""))};
-    offer.fields.insert(offer.fields.begin(), fmt::to_string(token_server_->port()));
+    offer.fields.insert(offer.fields.begin(), std::to_string(token_server_->port()));
     send(offer);
   }
 
@@ -293,7 +293,7 @@ class Relay {
   void end(const Ending& ending) {
     if (ended_) return;
     ended_ = true;
-    send({Type::end, {fmt::to_string(ending.status), encode(ending.final_message)}});
+    send({Type::end, {std::to_string(ending.status), encode(ending.final_message)}});
     if (head_is_lost_) loop_.stop();
   }
 

@@ -26,7 +26,7 @@ class Exposition {
     std::string samples;
     for (const auto* rank : job_.ranks()) {
       if (const Value value = read(*rank))
-        samples += sample(name, ',' + label("rank", fmt::to_string(rank->rank)), *value);
+        samples += sample(name, ',' + label("rank", std::to_string(rank->rank)), *value);
     }
     if (!samples.empty()) text_ += heading(name, help) + samples;
   }

@@ -50,7 +50,7 @@ std::string age(double seconds) {
 
 std::string percent(double value) { return fmt::format("{}%", std::llround(value)); }
 std::string gibibytes(double bytes) { return fmt::format("{:.4g}G", std::round(bytes / 0x1p30 * 10) / 10); }
-std::string whole(double value) { return fmt::to_string(std::llround(value)); }
+std::string whole(double value) { return std::to_string(std::llround(value)); }
 std::string rate(double value) { return value >= 100 ? whole(value) : fmt::format("{:.3g}", value); }
 
 struct Measure {
@@ -80,7 +80,7 @@ std::string rank_table(const Ranks& ranks, bool with_nodes, std::size_t width) {
     Row& row =
         rows.emplace_back(Row{fmt::format("{}{}", rank->rank, rank->straggler ? "*" : ""),
                               with_nodes ? clip(rank->host.substr(0, rank->host.find('.')), kLongestName) : "",
-                              fmt::to_string(rank->pid), std::string(to_string(rank->state)), clip(rank->gpu, 8)});
+                              std::to_string(rank->pid), std::string(to_string(rank->state)), clip(rank->gpu, 8)});
     for (const auto& [heading, read, show] : kMeasures) row.push_back(read(*rank) ? show(*read(*rank)) : "");
     row.push_back(rank->silent_for ? fmt::format("{} {}", age(*rank->silent_for), rank->last_output) : "");
   }
@@ -151,8 +151,8 @@ std::string status_text(const JobView& job, std::size_t width) {
 std::string job_list_text(const std::vector<JobView>& jobs, std::size_t width) {
   std::vector<Row> rows = {{"JOB", "PID", "STATE", "UP", "NODES", "RANKS", "COMMAND"}};
   for (const auto& job : jobs) {
-    rows.push_back({clip(job.job, 2 * kLongestName), fmt::to_string(job.pid), job.phase, age(job.uptime),
-                    fmt::to_string(job.node_count), fmt::to_string(job.world_size), command_text(job)});
+    rows.push_back({clip(job.job, 2 * kLongestName), std::to_string(job.pid), job.phase, age(job.uptime),
+                    std::to_string(job.node_count), std::to_string(job.world_size), command_text(job)});
   }
   return table(rows, width);
 }

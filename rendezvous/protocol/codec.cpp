@@ -160,8 +160,7 @@ bool is_sane(const Join& join) {
 }  // namespace
 
 std::string encode_frame(const Message& message) {
-  const auto object = variant_to_json(message, {{"type", kTypes[message.index()]}});
-  const auto text = object.dump(-1, ' ', false, json::error_handler_t::replace);
+  const auto text = json_text(variant_to_json(message, {{"type", kTypes[message.index()]}}));
   return std::string(kFrameMagic) + store::encode(static_cast<std::uint32_t>(text.size())) + text;
 }
 

@@ -15,7 +15,7 @@ constexpr std::size_t kMostNames = 6;
 constexpr std::size_t kMostConsidered = 256;
 
 std::string node_range(int min_nodes, int max_nodes) {
-  return min_nodes == max_nodes ? fmt::to_string(min_nodes) : fmt::format("{}:{}", min_nodes, max_nodes);
+  return min_nodes == max_nodes ? std::to_string(min_nodes) : fmt::format("{}:{}", min_nodes, max_nodes);
 }
 
 /// `names` may be just some of the `total`.

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/net/address.hpp"
 #include "rendezvous/transport/link.hpp"
 #include "rendezvous/transport/protocol_sniffer.hpp"
 

@@ -13,8 +13,7 @@ from units import Unit, check_all, read_units
 
 def parts_of(joined: Unit) -> list[Unit]:
     names = re.findall(r'^#include "(.+)"', Path(joined.file).read_text(), re.MULTILINE)
-    # The definitions of fmt's functions take a third of the time, and nothing can be missing from them.
-    compiler = [word for word in joined.compiler if not word.startswith(("-DFMT_HEADER_ONLY", "-O", "-W"))]
+    compiler = [word for word in joined.compiler if not word.startswith(("-O", "-W"))]
     return [replace(joined, file=name, compiler=compiler) for name in names] if len(names) > 1 else []
 
 

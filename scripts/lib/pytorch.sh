@@ -25,12 +25,13 @@ main_python() {
   command -v "$DDP_TEST_PYTHON"
 }
 
+oldest_python() { with_pytorch pytorch-1.13.1 1.13.1 'numpy<2'; }
+
 # The two older numberings of the store's opcodes, the first release with today's, and PyPI's newest.
-other_pythons() {
-  local version
-  for version in 1.13.1 2.1.2 2.3.1; do
-    with_pytorch "pytorch-$version" "$version" 'numpy<2'
-  done
+every_other_python() {
+  oldest_python
+  with_pytorch pytorch-2.1.2 2.1.2 'numpy<2'
+  with_pytorch pytorch-2.3.1 2.3.1 'numpy<2'
   once "$CACHE/pytorch-pypi" make_venv "$CACHE/pytorch-pypi" torch numpy
   echo "$CACHE/pytorch-pypi/bin/python"
 }

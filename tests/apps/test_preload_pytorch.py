@@ -1,14 +1,9 @@
 """What is special about PyTorch as a preloaded module. The other PyTorch scenarios also run with warm workers."""
 
-import os
-
-import pytest
-
-PYTHONS = [os.environ.get("DDP_TEST_PYTHON", ""), *os.environ.get("DDP_TEST_OTHER_PYTHONS", "").split(":")]
-PYTHONS = [python for python in PYTHONS if python]
+from support.pytorch import NEWEST, OTHERS, under
 
 
-@pytest.mark.parametrize("python", PYTHONS[:2] + PYTHONS[2:][-1:], ids=lambda python: python.split("/")[-3])
+@under(NEWEST, *OTHERS)
 def test_workers_have_fresh_seeds_and_data_loaders_across_a_restart(torch_shell, script, python):
     script("""
         import sys

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from support.jobs import DDPLAUNCH, ROOT
+from support.pytorch import OTHERS
 from support.training import PACED, accuracy, weights
 
 TRAIN = ROOT / "apps/pytorch/train.py"
@@ -83,7 +84,7 @@ def test_workers_get_torchruns_whole_environment(torch_shell, torchrun, script):
 
 
 def test_every_flag_of_torchrun_is_known(torch_shell, torch_python):
-    pythons = [torch_python, *filter(None, os.environ.get("DDP_TEST_OTHER_PYTHONS", "").split(":")[-1:])]
+    pythons = [torch_python, *OTHERS[-1:]]
     ask = "from torch.distributed.launch import get_args_parser as p; print(*p()._option_string_actions, '--use_env')"
     flags = {flag for python in pythons for flag in torch_shell.spawn(python, "-c", ask).finish().out.split()}
     assert len(flags) > 50

@@ -38,7 +38,7 @@ struct ThreeHosts {
 
   void end(std::size_t host, int status, const std::string& text, bool is_cause = false) {
     controller.receive(
-        host, {Type::end, {fmt::to_string(status), encode(FinalMessage{.text = text, .is_cause = is_cause})}}, now);
+        host, {Type::end, {std::to_string(status), encode(FinalMessage{.text = text, .is_cause = is_cause})}}, now);
   }
 
   /// "STATUS TEXT", if it finishes within that time.

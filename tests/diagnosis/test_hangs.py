@@ -10,6 +10,7 @@ import pytest
 from collectives.ranks import WORKER
 
 from support.jobs import alive, events, free_port
+from support.pytorch import OTHERS
 
 STUCK = """
     import os, threading, time
@@ -198,7 +199,7 @@ def test_python_is_found_behind_wrappers(shell, script):
     shell.start(QUICK, "sh", "-c", wrapped).expect(r"rank 0 .* stuck.py:3 in save_model")
 
 
-@pytest.mark.parametrize("python", os.environ.get("DDP_TEST_OTHER_PYTHONS", "").split(":")[:1] + [None])
+@pytest.mark.parametrize("python", [*OTHERS[:1], None])
 def test_a_rank_that_raised_but_never_exits_is_caught_although_the_others_print(shell, script, python):
     script("""
         import os, threading, time

@@ -1,10 +1,8 @@
 """Real PyTorch scripts that hang."""
 
-import os
-
 import pytest
 
-OTHER_PYTHONS = [python for python in os.environ.get("DDP_TEST_OTHER_PYTHONS", "").split(":") if python]
+from support.pytorch import NEWEST, OTHERS, under
 
 
 def test_a_rank_that_skips_a_barrier_is_found_across_nodes_while_a_thread_polls_the_store(
@@ -80,19 +78,14 @@ def test_an_own_address_that_another_node_cannot_reach(lab, torch_python, script
     first.expect(r"ause: the script uses its own rendezvous address, 127\.0\.0\.1:23456")
 
 
-def test_an_own_address_at_which_an_older_pytorch_starts_no_server(torch_shell, script):
-    if not OTHER_PYTHONS:
-        pytest.skip("needs more versions of PyTorch: run scripts/test --full")
-    job = torch_shell.start("--nproc-per-node=2", script(OWN_ADDRESS), env={"PYTHON_EXEC": OTHER_PYTHONS[2]})
+@under(*OTHERS[:3])
+def test_an_own_address_at_which_an_older_pytorch_starts_no_server(torch_shell, script, python):
+    job = torch_shell.start("--nproc-per-node=2", script(OWN_ADDRESS), env={"PYTHON_EXEC": python})
     job.expect(r"ause: .* 127\.0\.0\.1:23456, where nothing listens")
 
 
-@pytest.mark.parametrize("python", OTHER_PYTHONS[::3] or [None], ids=lambda python: python and python.split("/")[-3])
-def test_a_silent_loop_is_no_hang_but_different_calls_are_under_the_oldest_and_newest_pytorch(
-    torch_shell, script, python
-):
-    if not python:
-        pytest.skip("needs more versions of PyTorch: run scripts/test --full")
+@under(NEWEST, *OTHERS)
+def test_a_silent_loop_is_no_hang_but_different_calls_are(torch_shell, script, python):
     script("""
         import time, torch, torch.distributed as dist
         dist.init_process_group("gloo")

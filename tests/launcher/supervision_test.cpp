@@ -35,7 +35,7 @@ struct ThreeWorkers {
               [](const Packet& order) {
                 if (order.type == Packet::Type::sweep) return std::string("sweep");
                 return fmt::format("{} to {}", ddp::signal_name(order.value),
-                                   order.type == Packet::Type::signal_all ? "all" : fmt::to_string(order.worker));
+                                   order.type == Packet::Type::signal_all ? "all" : std::to_string(order.worker));
               },
               [](const Supervisor::ReportStragglers&) { return std::string("report"); },
               [](const Supervisor::Finish& end) { return std::string(end.survivors ? "give up" : "finish"); },

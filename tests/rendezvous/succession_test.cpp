@@ -202,7 +202,7 @@ TEST_CASE("a tally agrees with counting afresh") {
       const TimePoint until(1s * chance.below(10));
       if (dead.contains(id)) continue;
       if (present.try_emplace(id, until).second) {
-        tally.add(id, fmt::to_string(id), votes_of(id), until);
+        tally.add(id, std::to_string(id), votes_of(id), until);
       } else if (!chance.one_in(3)) {
         tally.support(id, until);
         present[id] = std::max(present[id], until);

@@ -1,14 +1,12 @@
 """Our store against PyTorch's real client, and against its real server."""
 
-import os
 from pathlib import Path
 
-import pytest
-
 from support.jobs import ROOT, TEST_BIN
+from support.pytorch import OTHERS, under
 
 WORKERS = Path(__file__).parent / "workers"
-OTHER_PYTHONS = [python for python in os.environ.get("DDP_TEST_OTHER_PYTHONS", "").split(":") if python]
+
 
 
 def use_store(shell, **env):
@@ -21,10 +19,8 @@ def test_pytorchs_client_makes_every_call(torch_shell):
     use_store(torch_shell)
 
 
-@pytest.mark.parametrize("python", OTHER_PYTHONS or [None], ids=lambda python: python and Path(python).parts[-3])
+@under(*OTHERS)
 def test_other_pytorch_versions(torch_shell, python):
-    if not python:
-        pytest.skip("needs PyTorch 1.13, 2.1, 2.3 and the newest: run scripts/test --full")
     use_store(torch_shell, PYTHON_EXEC=python)
 
 

@@ -6,15 +6,13 @@
 #include <csignal>
 #include <fstream>
 
-#include "apps/ddplaunch/command_line.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
+#include "apps/ddplaunch/manual/manual.hpp"
 #include "base/files.hpp"
-#include "base/text.hpp"
 #include "launcher/agent/run.hpp"
 #include "launcher/doctor/check.hpp"
 #include "launcher/doctor/peers.hpp"
 #include "launcher/scratch/scratch_folder.hpp"
-#include "launcher/spec/launch_error.hpp"
 
 namespace ddp::cli {
 namespace {

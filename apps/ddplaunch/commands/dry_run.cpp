@@ -4,7 +4,6 @@
 #include <cctype>
 #include <numeric>
 
-#include "base/text.hpp"
 #include "launcher/events/events.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/plan/survey.hpp"
@@ -19,7 +18,7 @@ std::string shell_quoted(const std::string& word) {
            std::string_view("_-+=.,:/@%").find(static_cast<char>(each)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  return fmt::format("'{}'", join(split(word, '\''), R"('\'')"));
+  return single_quoted(word);
 }
 
 std::string comment(std::string text) {

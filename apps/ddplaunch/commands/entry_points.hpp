@@ -1,61 +1,39 @@
 #pragma once
 
-// What main() can run, besides a job on this node. Each returns the exit status.
+// What main() can run, besides a job on this node. Each returns the exit status, or throws LaunchError.
 
 #include <cstdio>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "apps/ddplaunch/flags/options.hpp"
-#include "base/environment.hpp"
+#include "apps/ddplaunch/command_line.hpp"
 #include "base/text.hpp"
 #include "launcher/spec/job_spec.hpp"
 #include "launcher/spec/launch_error.hpp"
 
 namespace ddp::cli {
 
-struct StatusFlags {
-  std::string job;  ///< An id or its start, a launcher's pid, or a log folder. Empty for all.
-  bool watch = false;
-  bool json = false;
-  bool stacks = false;
-  std::optional<std::string> secret_file;
-  std::string help;  ///< To print instead, if it was asked for.
-};
+int run_status(const CommandWords& words, const std::optional<std::string>& secret_variable);
 
-/// Returns the exit status. Throws LaunchError.
-int run_status(const StatusFlags& flags, const std::optional<std::string>& secret_variable);
+/// Serves until it is told to stop.
+int run_serve(const CommandWords& words, const std::optional<std::string>& secret_variable);
 
-struct ServeFlags {
-  std::string place;  ///< "[ADDR:]PORT", or empty.
-  bool store = false;
-  std::optional<std::string> max_store_memory;
-  std::optional<std::string> secret_file;
-  std::string help;  ///< To print instead, if it was asked for.
-};
-
-/// Serves until it is told to stop, and returns the exit status. Throws LaunchError.
-int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_variable);
-
-/// `arguments` follow `ddplaunch doctor`. Returns the exit status: 1 if it found a problem. Throws LaunchError.
+/// `arguments` follow `ddplaunch doctor`. The exit status is 1 if it found a problem.
 int run_doctor(std::vector<std::string> arguments, const Environment& environment,
                const std::optional<std::string>& secret_variable, std::span<char*> argv);
 
 /// Prints each worker's variables and command, quoted for a shell. What only the rendezvous can tell is assumed,
-/// and comments say so. `workers_by_node` has every node's count, where all are known. Throws LaunchError.
+/// and comments say so. `workers_by_node` has every node's count, where all are known.
 int dry_run(launcher::JobSpec spec, const Environment& environment, const std::vector<int>& workers_by_node = {});
 
 bool names_hosts(const Options& options);
 
-/// `has_secret` tells whether DDP_SECRET was set. Throws LaunchError.
+/// `has_secret` tells whether DDP_SECRET was set.
 int run_on_hosts(const Options& options, const Environment& environment, bool has_secret, std::string_view version);
 
 /// What --hosts has ssh start on each host: it turns the terminal's request into this node's job, and runs that.
 int run_as_relay(const Environment& login, std::string_view version, std::span<char*> argv);
 
-/// To stdout, at once. Returns the exit status 0, or throws LaunchError.
+/// To stdout, at once.
 inline int print(std::string_view text) {
   if ((!text.empty() && std::fwrite(&text.front(), text.size(), 1, stdout) != 1) || std::fflush(stdout) != 0)
     throw launcher::LaunchError(1, "cannot write to stdout: {}", error_text(errno));

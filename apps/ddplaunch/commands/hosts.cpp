@@ -7,7 +7,6 @@
 
 #include "apps/ddplaunch/flags/job_options.hpp"
 #include "base/files.hpp"
-#include "base/text.hpp"
 #include "base/unique_fd.hpp"
 #include "launcher/ssh/forwarding.hpp"
 #include "launcher/ssh/head.hpp"
@@ -76,7 +75,7 @@ FlagValues common_flags(const Options& options, std::size_t hosts) {
     if (const auto setting = options.get(flag.name)) values.emplace(flag.name, setting->text);
   }
   for (const char* name : {"hosts", "hostfile", "forward-env", "secret-file"}) values.erase(name);
-  values["nnodes"] = fmt::to_string(hosts);
+  values["nnodes"] = std::to_string(hosts);
   values.try_emplace("rdzv-id", random_name(12));
   if (hosts == 1) return values;
   for (const char* name : {"rdzv-endpoint", "master-addr", "master-port"}) values.erase(name);

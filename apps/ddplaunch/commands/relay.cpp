@@ -4,9 +4,7 @@
 #include <filesystem>
 
 #include "apps/ddplaunch/flags/job_options.hpp"
-#include "base/text.hpp"
 #include "launcher/agent/run.hpp"
-#include "launcher/spec/launch_error.hpp"
 #include "launcher/ssh/forwarding.hpp"
 #include "launcher/ssh/relay.hpp"
 
@@ -19,11 +17,11 @@ using namespace launcher::ssh;
 JobSpec host_spec(const Request& request, const Environment& environment) {
   auto values = request.flags;
   if (const int workers = request.workers[request.index]; workers > 0)
-    values["nproc-per-node"] = fmt::to_string(workers);
+    values["nproc-per-node"] = std::to_string(workers);
   if (request.hosts.size() > 1) {
-    values["node-rank"] = fmt::to_string(request.index);
+    values["node-rank"] = std::to_string(request.index);
     values["master-addr"] = request.address;
-    values["master-port"] = fmt::to_string(request.port);
+    values["master-port"] = std::to_string(request.port);
   }
   // The list of hosts decides, even where SLURM has adopted the login.
   auto spec = make_job_spec(Options(values, request.program, {}), without(environment, {"SLURM_*"}));

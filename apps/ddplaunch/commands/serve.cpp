@@ -4,14 +4,11 @@
 #include <system_error>
 
 #include "apps/ddplaunch/flags/job_options.hpp"
-#include "apps/ddplaunch/flags/options.hpp"
 #include "base/net/socket.hpp"
 #include "base/net/tcp_table.hpp"
-#include "base/text.hpp"
 #include "launcher/events/reporter.hpp"
 #include "launcher/process/own_process.hpp"
 #include "launcher/process/signals.hpp"
-#include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/secret_source.hpp"
 #include "rendezvous/transport/server.hpp"
 
@@ -32,13 +29,13 @@ UniqueFd listen_or_explain(const ListenPort& place) {
 
 }  // namespace
 
-int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_variable) {
-  if (!flags.help.empty()) return print(flags.help);
+int run_serve(const CommandWords& words, const std::optional<std::string>& secret_variable) {
+  const auto memory_limit = words.get("max-store-memory");
   const auto place =
-      flags.place.empty() ? ListenPort{.port = kEndpointPort} : Setting{flags.place, "[ADDR:]PORT"}.listen_port(0);
-  transport::Server::Settings settings{random_name(16), read_secret(flags.secret_file, secret_variable), flags.store};
-  if (flags.max_store_memory)
-    settings.store_memory_limit = Setting{*flags.max_store_memory, "--max-store-memory"}.mebibytes();
+      words.operand.empty() ? ListenPort{.port = kEndpointPort} : Setting{words.operand, "[ADDR:]PORT"}.listen_port(0);
+  transport::Server::Settings settings{random_name(16), read_secret(words.get("secret-file"), secret_variable),
+                                       words.is_on("store")};
+  if (memory_limit) settings.store_memory_limit = Setting{*memory_limit, "--max-store-memory"}.mebibytes();
 
   prepare_process();
   const auto stop_signals = without_ignored({SIGTERM, SIGINT, SIGHUP, SIGQUIT});
@@ -55,9 +52,9 @@ int run_serve(const ServeFlags& flags, const std::optional<std::string>& secret_
   {
     const transport::Server server(loop, std::move(listening), settings, log);
     log({.text = fmt::format("serving jobs {}{} on {}", settings.secret ? "that know the secret" : "for anybody",
-                             flags.store ? ", and a c10d store for anybody," : "",
+                             words.is_on("store") ? ", and a c10d store for anybody," : "",
                              address.is_wildcard() ? fmt::format("port {}", address.port()) : address.text())});
-    if (flags.max_store_memory && !flags.store)
+    if (memory_limit && !words.is_on("store"))
       log({.text = "--max-store-memory has no effect without --store: each job's store is on one of its nodes"});
     loop.run();
   }

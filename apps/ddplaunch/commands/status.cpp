@@ -3,15 +3,12 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 #include <thread>
 
-#include "base/text.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/events/history.hpp"
 #include "launcher/monitor/peer_messages.hpp"
-#include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/secret_source.hpp"
 #include "launcher/status/status_socket.hpp"
 #include "launcher/status/status_text.hpp"
@@ -53,7 +50,7 @@ std::vector<Launcher> find_jobs(const std::string& wanted, const MaybeSecret& se
     }
   }
   const auto is_exact = [&](const Launcher& each) {
-    return each.outline.job == wanted || fmt::to_string(each.outline.pid) == wanted;
+    return each.outline.job == wanted || std::to_string(each.outline.pid) == wanted;
   };
   const bool any_exact = std::ranges::any_of(found, is_exact);
   std::erase_if(
@@ -70,10 +67,12 @@ std::vector<Launcher> find_jobs(const std::string& wanted, const MaybeSecret& se
 }
 
 /// Nothing if no launcher answers.
-std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, const StatusFlags& flags,
+std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, const CommandWords& words,
                                     const MaybeSecret& secret) {
-  const bool is_list = launchers.size() > 1 && !flags.json && !flags.stacks;
-  const auto request = is_list ? StatusRequest::outline : flags.stacks ? StatusRequest::stacks : StatusRequest::status;
+  const bool json = words.is_on("json");
+  const bool stacks = words.is_on("stacks");
+  const bool is_list = launchers.size() > 1 && !json && !stacks;
+  const auto request = is_list ? StatusRequest::outline : stacks ? StatusRequest::stacks : StatusRequest::status;
   std::vector<JobView> jobs;
   for (const auto& launcher : launchers) {
     if (auto job = ask_launcher(launcher.socket, request, secret).job) jobs.push_back(std::move(*job));
@@ -83,13 +82,13 @@ std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, cons
   std::vector<std::string> texts;
   texts.reserve(jobs.size());
   for (const auto& job : jobs) {
-    texts.push_back(flags.json ? encode_view(job) + '\n'
-                               : status_text(job, width()) + (flags.stacks ? '\n' + stacks_text(job) : ""));
+    texts.push_back(json ? encode_view(job) + '\n'
+                         : status_text(job, width()) + (stacks ? '\n' + stacks_text(job) : ""));
   }
-  return join(texts, flags.json ? "" : "\n");
+  return join(texts, json ? "" : "\n");
 }
 
-int print_history(const std::string& folder, const StatusFlags& flags) {
+int print_history(const std::string& folder, const CommandWords& words) {
   std::string unprinted;
   const auto sink = [&](std::string_view text) {
     unprinted += text;
@@ -97,37 +96,37 @@ int print_history(const std::string& folder, const StatusFlags& flags) {
     print(unprinted);
     unprinted.clear();
   };
-  if (flags.json) {
+  if (words.is_on("json")) {
     write_history_json(folder, sink);
   } else {
-    write_history_text(folder, flags.stacks, sink);
+    write_history_text(folder, words.is_on("stacks"), sink);
   }
   return print(unprinted);
 }
 
 }  // namespace
 
-int run_status(const StatusFlags& flags, const std::optional<std::string>& secret_variable) {
-  if (!flags.help.empty()) return print(flags.help);
-  const auto secret = read_secret(flags.secret_file, secret_variable);
-  const auto launchers = contains(flags.job, "/") && std::filesystem::is_directory(flags.job)
+int run_status(const CommandWords& words, const std::optional<std::string>& secret_variable) {
+  const auto secret = read_secret(words.get("secret-file"), secret_variable);
+  const auto launchers = contains(words.operand, "/") && std::filesystem::is_directory(words.operand)
                              ? std::vector<Launcher>()
-                             : find_jobs(flags.job, secret);
-  if (launchers.empty() && !flags.job.empty() && std::filesystem::is_directory(flags.job)) {
-    if (flags.watch) throw LaunchError("--watch follows a running job; give its id, not a log folder");
-    return print_history(find_run_folder(flags.job), flags);
+                             : find_jobs(words.operand, secret);
+  if (launchers.empty() && !words.operand.empty() && std::filesystem::is_directory(words.operand)) {
+    if (words.is_on("watch")) throw LaunchError("--watch follows a running job; give its id, not a log folder");
+    return print_history(find_run_folder(words.operand), words);
   }
-  auto text = snapshot(launchers, flags, secret);
+  auto text = snapshot(launchers, words, secret);
   if (!text) {
     throw LaunchError(1,
                       "no job of yours{} runs on this node. Run this on one of the job's nodes, or name a "
                       "finished job's log folder.",
-                      flags.job.empty() ? "" : fmt::format(" matches '{}' and", printable(flags.job)));
+                      words.operand.empty() ? "" : fmt::format(" matches '{}' and", printable(words.operand)));
   }
-  const bool redraws = flags.watch && !flags.json && ::isatty(STDOUT_FILENO) != 0;
-  for (; text; text = snapshot(launchers, flags, secret)) {
-    print(fmt::format("{}{}{}", redraws ? "\x1b[H\x1b[2J" : "", *text, flags.watch && !flags.json ? "\n" : ""));
-    if (!flags.watch) return 0;
+  const bool repeats_text = words.is_on("watch") && !words.is_on("json");
+  const bool redraws = repeats_text && ::isatty(STDOUT_FILENO) != 0;
+  for (; text; text = snapshot(launchers, words, secret)) {
+    print(fmt::format("{}{}{}", redraws ? "\x1b[H\x1b[2J" : "", *text, repeats_text ? "\n" : ""));
+    if (!words.is_on("watch")) return 0;
     std::this_thread::sleep_for(kWatchInterval);
   }
   std::fputs("ddplaunch: the job has ended, or its launcher no longer answers\n", stderr);

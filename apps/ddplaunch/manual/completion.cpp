@@ -43,12 +43,6 @@ std::string command_names() {
   return join(names, " ");
 }
 
-std::string single_quoted(std::string_view text) {
-  std::string out;
-  for (const char letter : text) out += letter == '\'' ? "'\\''" : std::string{letter};
-  return fmt::format("'{}'", out);
-}
-
 constexpr std::string_view kBashStart = R"sh(# Completion of ddplaunch for bash.
 _ddplaunch() {
   # Bash also splits at = and :, so put the words up to the cursor together again.
