@@ -36,7 +36,7 @@ class Thread {
 template <class Work>
 auto run_within(Duration timeout, Work work) {
   const auto result = std::make_shared<std::optional<std::invoke_result_t<Work>>>();
-  Thread thread([result, work] { *result = work(); });
+  Thread thread([result, work = std::move(work)] { *result = work(); });
   return thread.join(Clock::now() + timeout) ? *result : std::nullopt;
 }
 

@@ -115,8 +115,11 @@ void make_requests(int count, int each) {
 int main(int argc, char** argv) {
   try {
     const std::vector<std::string> words(argv + 1, argv + argc);
-    words.at(0) == "meet" ? meet(std::stoi(words.at(1)))
-                          : make_requests(std::stoi(words.at(1)), std::stoi(words.at(2)));
+    if (words.at(0) == "meet") {
+      meet(std::stoi(words.at(1)));
+    } else {
+      make_requests(std::stoi(words.at(1)), std::stoi(words.at(2)));
+    }
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "store-load: %s\n", error.what());

@@ -30,7 +30,8 @@ bool Supervisor::worker_ended(int index, ExitStatus status, TimePoint now) {
   worker.ended_at = now;
   worker.killed = killing_ && status.signal == SIGKILL;
   worker.told = killing_ || (stop_ && !(worker.spared && signal_spared_at_ != kNever));
-  if (--running_ == 0) {
+  --running_;
+  if (running_ == 0) {
     sweep_at_ = stop_ ? std::max(now, stop_asked_at_ + timing_.broadcast_window) : now + kTimeToSettle;
     start_grace(now);
   }

@@ -1,6 +1,7 @@
 #include "launcher/output/line_mux.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace ddp::launcher {
 namespace {

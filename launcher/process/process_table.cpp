@@ -155,6 +155,7 @@ std::vector<pid_t> ProcessTree::notice_targets(pid_t rank, int signal) const {
 
 std::string ProcessTree::describe() const {
   std::vector<std::string> names;
+  names.reserve(processes_.size());
   for (const auto& process : processes_) {
     names.push_back(fmt::format("{} (pid {}{}", process.name, process.pid,
                                 process.state == 'D' ? ", in uninterruptible sleep)" : ")"));

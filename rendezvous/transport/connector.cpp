@@ -44,7 +44,8 @@ void Connector::call(const Call& call) {
 void Connector::begin(const Call& call) {
   if (const auto* contact = std::get_if<Contact>(&call.to)) {
     const auto address = net::Address::parse(contact->address, contact->port);
-    return address ? dial(call, {*address}) : fail(call.link, "it has no address", false);
+    if (!address) return fail(call.link, "it has no address", false);
+    return dial(call, {*address});
   }
   // A designated host does not wait for its name, which may lead to a service or a gateway.
   if (call.may_found && endpoint_.hosting == Hosting::always && try_founding(call.link)) return;

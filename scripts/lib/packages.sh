@@ -13,6 +13,8 @@ BENCH_NEEDS=(mpich:mpiexec.hydra openmpi-bin:mpirun.openmpi libopenmpi-dev:mpicc
 # shellcheck disable=SC2034
 LINT_NEEDS=(clang-format-19:clang-format-19 clang-tidy-22:clang-tidy-22 shellcheck:shellcheck git:git)
 # shellcheck disable=SC2034
+SANITIZER_NEEDS=(clang-22:clang++-22 libclang-rt-22-dev:clang++-22 lld-22:ld.lld-22)
+# shellcheck disable=SC2034
 WHEEL_TOOLCHAIN=$CACHE/manylinux
 
 say() { echo "${0##*/}: $*" >&2; }

@@ -232,6 +232,6 @@ def test_bad_usage_of_a_command(shell, words, env, message):
 
 def test_the_program_needs_only_glibc(shell):
     needed = set(re.findall(r"^\s*(lib[\w+]+)\.so", shell.spawn("ldd", DDPLAUNCH).finish().out, re.MULTILINE))
-    sanitizers = {"libasan", "libubsan", "libstdc++", "libgcc_s"} if SANITIZED else set()
+    sanitizers = {"libasan", "libubsan", "libresolv", "libstdc++", "libgcc_s"} if SANITIZED else set()
     assert "libc" in needed
     assert needed <= {"libc", "libm", "libdl", "libpthread"} | sanitizers

@@ -97,7 +97,10 @@ struct SmallStore {
   void fill_to_the_brim() {
     int number = 0;
     for (const std::size_t size : {8 * kKiB, std::size_t{0}}) {
-      while (is_served(request(Opcode::set, std::to_string(++number), std::string(size, 'v')))) REQUIRE(number < 1000);
+      do {
+        ++number;
+        REQUIRE(number <= 1000);
+      } while (is_served(request(Opcode::set, std::to_string(number), std::string(size, 'v'))));
     }
   }
 };

@@ -8,7 +8,6 @@ from support.pytorch import OTHERS, under
 WORKERS = Path(__file__).parent / "workers"
 
 
-
 def use_store(shell, **env):
     job = shell.run("--nproc-per-node=2", WORKERS / "use_store.py", env=env)
     assert len(job.expect(r"rank \d is done")) == 2

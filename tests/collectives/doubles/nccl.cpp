@@ -284,7 +284,8 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclGroupEnd() {
   rule(group_depth > 0, "ncclGroupEnd without ncclGroupStart");
-  if (--group_depth > 0 || open_group.comm == nullptr) return ncclSuccess;
+  --group_depth;
+  if (group_depth > 0 || open_group.comm == nullptr) return ncclSuccess;
   auto* comm = open_group.comm;
   auto lock = enter(comm);
   comm->unlaunched = std::make_unique<Kernel>(std::exchange(open_group, {}));

@@ -42,7 +42,11 @@ class Network {
     sockets_[rank_] = open(rank_, ::bind);
     rule(sockets_[rank_] >= 0 && ::listen(sockets_[rank_], size) == 0, "a unique id or a rank was used twice");
     for (int peer = 0; peer < rank_; ++peer) {
-      while (!aborted_ && (sockets_[peer] = open(peer, ::connect)) < 0) ::poll(nullptr, 0, 1);
+      while (!aborted_) {
+        sockets_[peer] = open(peer, ::connect);
+        if (sockets_[peer] >= 0) break;
+        ::poll(nullptr, 0, 1);
+      }
       ::send(sockets_[peer], &rank_, sizeof(rank_), MSG_NOSIGNAL);
     }
     for (int missing = size - 1 - rank_; missing > 0 && !aborted_;) {

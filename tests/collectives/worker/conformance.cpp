@@ -113,22 +113,24 @@ bool matches(const Bytes& actual, const Bytes& expected, const Case& test, const
   return close;
 }
 
-#define EITHER_FORM(name, ...) (test.asynchronous ? group.name##_async(__VA_ARGS__).wait() : group.name(__VA_ARGS__))
+#define RETURN_EITHER_FORM(name, ...)                                   \
+  if (test.asynchronous) return group.name##_async(__VA_ARGS__).wait(); \
+  return group.name(__VA_ARGS__)
 
 void call(Group& group, const Case& test, Buffer in, Buffer out, Stream stream) {
   const bool is_root = group.rank() == test.root;
   const int next = (group.rank() + 1) % group.size();
   const int previous = (group.rank() + group.size() - 1) % group.size();
   switch (test.operation) {
-    case kAllReduce: return EITHER_FORM(all_reduce, in, test.op, stream);
-    case kReduce: return EITHER_FORM(reduce, in, test.op, test.root, stream);
-    case kReduceScatter: return EITHER_FORM(reduce_scatter, in, out, test.op, stream);
-    case kBroadcast: return EITHER_FORM(broadcast, in, test.root, stream);
-    case kAllGather: return EITHER_FORM(all_gather, in, out, stream);
-    case kGather: return EITHER_FORM(gather, in, is_root ? out : Buffer(), test.root, stream);
-    case kScatter: return EITHER_FORM(scatter, is_root ? in : Buffer(), out, test.root, stream);
-    case kAllToAll: return EITHER_FORM(all_to_all, in, out, stream);
-    case kRing: return EITHER_FORM(send_recv, in, next, out, previous, stream);
+    case kAllReduce: RETURN_EITHER_FORM(all_reduce, in, test.op, stream);
+    case kReduce: RETURN_EITHER_FORM(reduce, in, test.op, test.root, stream);
+    case kReduceScatter: RETURN_EITHER_FORM(reduce_scatter, in, out, test.op, stream);
+    case kBroadcast: RETURN_EITHER_FORM(broadcast, in, test.root, stream);
+    case kAllGather: RETURN_EITHER_FORM(all_gather, in, out, stream);
+    case kGather: RETURN_EITHER_FORM(gather, in, is_root ? out : Buffer(), test.root, stream);
+    case kScatter: RETURN_EITHER_FORM(scatter, is_root ? in : Buffer(), out, test.root, stream);
+    case kAllToAll: RETURN_EITHER_FORM(all_to_all, in, out, stream);
+    case kRing: RETURN_EITHER_FORM(send_recv, in, next, out, previous, stream);
   }
 }
 
@@ -208,10 +210,14 @@ void messages_arrive_in_order(Setup& setup) {
   for (int message = 0; last > 0 && message < 40; ++message) {
     const std::vector<int> content(static_cast<std::size_t>(message * message * 37), message);
     cuda::Array<int> data(setup.place(), world.rank() == 0 ? content : std::vector<int>(content.size()));
-    if (world.rank() == 0)
-      message % 2 == 0 ? world.send(data.span(), last) : world.send_async(data.span(), last).wait();
+    if (world.rank() == 0 && message % 2 == 0) world.send(data.span(), last);
+    if (world.rank() == 0 && message % 2 != 0) world.send_async(data.span(), last).wait();
     if (world.rank() != last) continue;
-    message % 3 == 0 ? world.recv(data.span(), 0) : world.recv_async(data.span(), 0).wait();
+    if (message % 3 == 0) {
+      world.recv(data.span(), 0);
+    } else {
+      world.recv_async(data.span(), 0).wait();
+    }
     expect(data.download() == content, fmt::format("message {}", message));
   }
 }
@@ -308,8 +314,12 @@ void huge(Setup& setup) {
     world.all_reduce(data.span(), Op::sum);
     for_each_period(world.size() * (world.size() + 1) / 2, check);
   }
-  if (world.rank() == 0) for_each_period(7, fill);
-  world.rank() == 0 ? world.send(data.span(), 1) : world.recv(data.span(), 0);
+  if (world.rank() == 0) {
+    for_each_period(7, fill);
+    world.send(data.span(), 1);
+  } else {
+    world.recv(data.span(), 0);
+  }
   for_each_period(7, check);
 }
 

@@ -97,7 +97,8 @@ void disagree(Setup& setup) {
       if (odd) world.recv(floats.span().first(99), 0);
       world.barrier();
     }
-    if (!odd) return what == "root" ? world.broadcast(floats.span(), 0) : world.all_reduce(floats.span(), Op::sum);
+    if (!odd && what == "root") return world.broadcast(floats.span(), 0);
+    if (!odd) return world.all_reduce(floats.span(), Op::sum);
     if (what == "operation") world.broadcast(floats.span(), 0);
     if (what == "length") world.all_reduce(floats.span().first(99), Op::sum);
     if (what == "empty") world.all_reduce(floats.span().first(0), Op::sum);
@@ -126,8 +127,10 @@ void fail_elsewhere(Setup& setup) {
     return;
   }
   if (world.rank() == 2) world.set_timeout(kShortTimeout);
-  show(expect_error<TimeoutError>(
-      [&] { world.rank() == 2 ? world.recv(on_device.span(), 1) : world.recv(on_host, 2); }));
+  show(expect_error<TimeoutError>([&] {
+    if (world.rank() == 2) return world.recv(on_device.span(), 1);
+    world.recv(on_host, 2);
+  }));
 }
 
 void unwind(Setup& setup) {

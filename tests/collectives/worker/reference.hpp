@@ -14,9 +14,10 @@ inline constexpr int kTypeCount = static_cast<int>(DataType::float8_e5m2) + 1;
 
 /// Calls `use` with a value of the C++ type.
 void with_type(DataType type, const auto& use) {
-  const auto among = [&](auto... values) {
-    ((*detail::data_type_of<decltype(values)>() == type ? use(values) : void()), ...);
+  const auto use_if_it_fits = [&](auto value) {
+    if (*detail::data_type_of<decltype(value)>() == type) use(value);
   };
+  const auto among = [&](auto... values) { (use_if_it_fits(values), ...); };
   among(std::int8_t{}, std::uint8_t{}, std::int32_t{}, std::uint32_t{}, std::int64_t{}, std::uint64_t{}, Half{},
         BFloat16{}, float{}, double{}, Float8E4M3{}, Float8E5M2{});
 }
