@@ -41,11 +41,12 @@ class Series:
 class Field:
     """The programs that take part."""
 
-    def __init__(self, build: Path, python: str) -> None:
+    def __init__(self, build: Path, python: str, requests: int) -> None:
         self.ours = [str(build / "bin/ddplaunch")]
         self.torchrun = [python, "-m", "torch.distributed.run"]
         self.bench = str(build / "bin/ddp-bench")
         self.build = build
+        self.requests = requests
 
     def program(self, name: str) -> str:
         return str(self.build / "bench-bin" / name)
@@ -104,8 +105,8 @@ class Field:
         ]
 
     def store(self) -> list[Contest]:
-        def servers(measure: Callable[..., Figures], clients: int) -> dict[str, Callable[[], Figures]]:
-            return dict(zip((OURS, "libuv store"), self.both(measure, self.program("store-load"), clients).values()))
+        def servers(measure: Callable[..., Figures], *load: int) -> dict[str, Callable[[], Figures]]:
+            return dict(zip((OURS, "libuv store"), self.both(measure, self.program("store-load"), *load).values()))
 
         return [
             Contest(
@@ -119,7 +120,7 @@ class Field:
                     Row("Store requests, 64 clients", "thousand/s", {"libuv store": 1}, more_is_better=True),
                     Row("The server's CPU for each", "us", {"libuv store": 1}),
                 ],
-                servers(measures.store_requests, 64),
+                servers(measures.store_requests, 64, self.requests),
             ),
         ]
 

@@ -15,7 +15,6 @@ Figures = tuple[float, ...]
 
 PATIENCE = 300
 PROGRAMS = Path(__file__).parent / "programs"
-REQUESTS_EACH = 2000
 OUTPUT_LINES = 10_000_000
 
 
@@ -115,11 +114,11 @@ def store_meeting(launcher: Command, load: str, clients: int) -> Figures:
     return (1000 * float(output_of(workers(launcher, 1, load, "meet", str(clients)))),)
 
 
-def store_requests(launcher: Command, load: str, clients: int) -> Figures:
+def store_requests(launcher: Command, load: str, clients: int, each: int) -> Figures:
     """Thousands of requests a second, and the server's microseconds of CPU for each."""
-    with running(workers(launcher, 1, load, "requests", str(clients), str(REQUESTS_EACH))) as job:
+    with running(workers(launcher, 1, load, "requests", str(clients), str(each))) as job:
         seconds, cpu_seconds = map(float, job.communicate(f"{job.pid}\n", PATIENCE)[0].split())
-    requests = clients * REQUESTS_EACH
+    requests = clients * each
     return requests / seconds / 1000, cpu_seconds / requests * 1e6
 
 

@@ -59,9 +59,10 @@ def main() -> None:
     parser.add_argument("--python", required=True, help=argparse.SUPPRESS)
     parser.add_argument("names", nargs="*", metavar="NAME", help="run only these; a wrong one lists them")
     parser.add_argument("--rounds", type=int, default=7, help="after one to warm up (default: 7)")
+    parser.add_argument("--requests", type=int, default=2000, help="from each of the store's clients (default: 2000)")
     parser.add_argument("--out", type=Path, help="for results.json and scaling.svg (default: build/bench)")
     flags = parser.parse_args()
-    field = Field(flags.build.resolve(), flags.python)
+    field = Field(flags.build.resolve(), flags.python, flags.requests)
     known = list(dict.fromkeys([*(contest.name for contest in field.contests()), "scaling"]))
     names = flags.names or known
     if not set(names) <= set(known):

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from support.frozen_folder import FrozenFolder
-from support.jobs import Shell
+from support.jobs import ROOT, Shell
 from support.lab import Lab
 from support.slurm import DAEMONS, Slurm
 
@@ -80,11 +80,17 @@ def torch_python():
 
 
 @pytest.fixture
-def torch_shell(lab, torch_python):
+def torch_env(torch_python):
+    """The variables that give a job's workers PyTorch."""
+    return {"PYTHON_EXEC": torch_python, "PYTHONPATH": ROOT / "tests/support/quick_imports"}
+
+
+@pytest.fixture
+def torch_shell(lab, torch_env):
     """A shell whose Python has PyTorch, on a host with only loopback, since PyTorch looks names up."""
     host = lab.add_host("alone", networks=())
     host.set_hosts_file("127.0.0.1 alone")
-    host.environment["PYTHON_EXEC"] = torch_python
+    host.environment |= torch_env
     return host
 
 

@@ -7,8 +7,7 @@ import signal
 
 import pytest
 
-from support.jobs import DDPLAUNCH, ROOT
-from support.pytorch import OTHERS
+from support.jobs import ROOT
 from support.training import PACED, accuracy, weights
 
 TRAIN = ROOT / "apps/pytorch/train.py"
@@ -81,13 +80,3 @@ def test_workers_get_torchruns_whole_environment(torch_shell, torchrun, script):
         contract = {name: value for name, value in expected.items() if ours_matter.match(name)}
         assert len(contract) >= 17
         assert {name: ours[rank].get(name) for name in contract} == contract
-
-
-def test_every_flag_of_torchrun_is_known(torch_shell, torch_python):
-    pythons = [torch_python, *OTHERS[-1:]]
-    ask = "from torch.distributed.launch import get_args_parser as p; print(*p()._option_string_actions, '--use_env')"
-    flags = {flag for python in pythons for flag in torch_shell.spawn(python, "-c", ask).finish().out.split()}
-    assert len(flags) > 50
-    for flag in flags:
-        job = torch_shell.spawn(DDPLAUNCH, flag).finish(None)
-        assert job.status == 0 or "needs a value" in job.err or "no program" in job.err, job

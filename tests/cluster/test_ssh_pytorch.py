@@ -4,7 +4,7 @@ from support.jobs import ROOT
 from support.training import accuracy
 
 
-def test_pytorch_trains_on_two_hosts(net, torch_python):
+def test_pytorch_trains_on_two_hosts(net, torch_env):
     net.add_hosts("a", "b")
-    env = {"PYTHON_EXEC": torch_python, "OMP_NUM_THREADS": 1}
+    env = torch_env | {"OMP_NUM_THREADS": 1}
     assert accuracy(net.desk.run("--hosts=a,b", ROOT / "apps/pytorch/train.py", env=env)) >= 95

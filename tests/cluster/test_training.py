@@ -31,9 +31,9 @@ def grow_and_shrink(start, trained_on_two, trained_on_three):
     return a
 
 
-def test_pytorch(start_on, torch_python):
+def test_pytorch(start_on, torch_env):
     def start(name):
-        env = {"PYTHON_EXEC": torch_python, "HOLD_AT_EPOCHS": "4 8", "OMP_NUM_THREADS": 1}
+        env = torch_env | {"HOLD_AT_EPOCHS": "4 8", "OMP_NUM_THREADS": 1}
         return start_on(name, PACED, ROOT / "apps/pytorch/train.py", "--checkpoint-dir=saved", env=env)
 
     job = grow_and_shrink(start, lambda job: job.expect("^epoch 4 "), lambda job: job.expect("^epoch 8 "))

@@ -23,8 +23,7 @@ def cmake(*arguments):
 def bare():
     folder = BUILD / "bare-tsan"
     absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CUDAToolkit", "Gloo")]
-    flags = ["-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-g1", "-DDDP_SANITIZERS=thread"]
-    said = cmake("-S", ROOT, "-B", folder, "-G", "Ninja", *absent, *flags)
+    said = cmake("-S", ROOT, "-B", folder, "--preset=debug", "-DDDP_SANITIZERS=thread", *absent)
     assert all(f"building without {name}" in said for name in ("CUDA", "NCCL", "Gloo"))
     cores = len(os.sched_getaffinity(0))
     cmake("--build", folder, "--parallel", cores, "--target", "collectives-worker", "train", "ddp-bench")

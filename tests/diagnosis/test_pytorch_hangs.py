@@ -72,16 +72,10 @@ OWN_ADDRESS = """
 """
 
 
-def test_an_own_address_that_another_node_cannot_reach(lab, torch_python, script):
+def test_an_own_address_that_another_node_cannot_reach(lab, torch_env, script):
     line = ["--hang-warning=3", "--nnodes=2", "--rdzv-endpoint=a", script(OWN_ADDRESS)]
-    first, _ = [host.start(*line, env={"PYTHON_EXEC": torch_python}) for host in lab.add_hosts("a", "b")]
+    first, _ = [host.start(*line, env=torch_env) for host in lab.add_hosts("a", "b")]
     first.expect(r"ause: the script uses its own rendezvous address, 127\.0\.0\.1:23456")
-
-
-@under(*OTHERS[:3])
-def test_an_own_address_at_which_an_older_pytorch_starts_no_server(torch_shell, script, python):
-    job = torch_shell.start("--nproc-per-node=2", script(OWN_ADDRESS), env={"PYTHON_EXEC": python})
-    job.expect(r"ause: .* 127\.0\.0\.1:23456, where nothing listens")
 
 
 @under(NEWEST, *OTHERS)

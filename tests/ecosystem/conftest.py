@@ -4,11 +4,11 @@ import pytest
 
 
 @pytest.fixture
-def prepare(torch_python):
+def prepare(torch_env):
     """Sets a host up for jobs. scripts/ecosystem sets DDP_TEST_EXTENSIONS."""
 
     def prepare(host):
-        host.environment["PYTHON_EXEC"] = torch_python
+        host.environment |= torch_env
         host.environment["TORCH_EXTENSIONS_DIR"] = os.environ.get("DDP_TEST_EXTENSIONS")
         # nsenter's working folder is on the outer mount, so renames from an absolute to a relative path would fail.
         host.prefix += ["env", f"--chdir={host.folder}"]

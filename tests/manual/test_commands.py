@@ -38,13 +38,13 @@ ON_ONE_NODE = [line for line in JOBS if line not in UNDER_SLURM + PREPARATIONS +
 
 
 @pytest.fixture
-def workplace(tmp_path, script, torch_python):
+def workplace(tmp_path, script, torch_env):
     """Fills the folder with what the commands name, and returns the variables to run them with."""
     script("import os; print('trained among', os.environ['WORLD_SIZE'])", "train.py")
     (tmp_path / "train").symlink_to(BUILD / "bin/train")
     (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     path = f"{BUILD / 'bin'}:{os.environ['PATH']}"
-    return {"PATH": path, "PYTHON_EXEC": torch_python, "PYTHONDONTWRITEBYTECODE": None}
+    return torch_env | {"PATH": path, "PYTHONDONTWRITEBYTECODE": None}
 
 
 def start(host, line, env):

@@ -36,10 +36,10 @@ def shown(page, start):
     return re.sub(r"(?<=pid\\ )\d+|\d+(?=\\ s\b)", r"\\d+", re.escape(text)).replace("\\ ", " +")
 
 
-def test_the_hang_report(lab, torch_python, script):
+def test_the_hang_report(lab, torch_env, script):
     script(TRAIN, "train.py")
     (node,) = lab.add_hosts("node01")
-    job = node.start("--nproc-per-node=4", "--hang-warning=4", "train.py", env={"PYTHON_EXEC": torch_python})
+    job = node.start("--nproc-per-node=4", "--hang-warning=4", "train.py", env=torch_env)
     for page in ("README.md", "troubleshooting.md"):
         job.expect(shown(page, "ddplaunch: No progress"))
 

@@ -23,10 +23,10 @@ def assert_shown(command, output):
 
 
 @pytest.fixture
-def type_in(lab, torch_python, script):
+def type_in(lab, torch_env, script):
     script(snippets("tutorial.md", "python")[0], "train.py")
     (node,) = lab.add_hosts("node01")
-    return lambda command: node.start(*command.split(), env={"PYTHON_EXEC": torch_python}, stderr=subprocess.STDOUT)
+    return lambda command: node.start(*command.split(), env=torch_env, stderr=subprocess.STDOUT)
 
 
 @pytest.mark.parametrize("command", SHORT_JOBS)
