@@ -126,6 +126,7 @@ void Agent::on_packet(const Packet& packet) {
 void Agent::on_signal(int signal) {
   using Effect = SignalReceived::Effect;
   if (signal == SIGCHLD) {
+    if (killing_.awaited()) return;
     while (::waitpid(-1, nullptr, WNOHANG) > 0) continue;  // As PID 1, orphans come to us.
   } else if (context_.spec.stop_signals.contains(signal)) {
     // Only keys count as "again": schedulers and wrappers often send SIGTERM twice.

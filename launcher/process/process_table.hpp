@@ -74,7 +74,8 @@ std::optional<ProcessInfo> reread(const ProcessInfo& process);
 bool may_be_wrapper(pid_t child, int signal);
 
 /// Kills and reaps the caller's descendants outside its own session, again and again until none is left.
-/// The caller must be a subreaper with SIGCHLD blocked. Returns those still there at the deadline.
+/// The caller must be a subreaper with SIGCHLD blocked. No other thread may reap meanwhile, since a process that
+/// vanishes during a scan hides its children. Returns those still there at the deadline.
 ProcessTree kill_descendants(TimePoint deadline);
 
 }  // namespace ddp::launcher
