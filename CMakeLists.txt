@@ -10,6 +10,7 @@ option(DDP_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(DDP_BUILD_BENCHMARKS "Build what scripts/bench runs" OFF)
 option(DDP_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 option(DDP_UNITY_BUILD "Compile each folder as one unit, which makes a first build twice as fast" ON)
+option(DDP_PRECOMPILE "Precompile the standard headers. This is faster, but defeats ccache and clang-tidy" OFF)
 set(DDP_SANITIZERS "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -35,6 +35,8 @@ endforeach()
 if(undefined IN_LIST ddp_sanitizers)
   # This check needs a free descriptor, and so fails falsely where a test has used them all up.
   list(APPEND ddp_cxx_options -fno-sanitize=vptr)
+  # NVML's handles are opaque, so its functions' types never equal those that we declare for them.
+  list(APPEND ddp_cxx_options $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ddp_cxx_options}>")
 add_link_options("$<HOST_LINK:LINKER:--gc-sections>")
@@ -59,4 +61,14 @@ function(ddp_library target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_features(${target} PUBLIC cxx_std_20)
   ddp_join_folders(${target})
+  if(DDP_PRECOMPILE)
+    # The headers are precompiled once, so every library needs the same -pthread.
+    target_link_libraries(${target} PRIVATE Threads::Threads)
+    if(target STREQUAL ddp_base)
+      target_precompile_headers(ddp_base PRIVATE <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map>
+                                <memory> <mutex> <optional> <set> <span> <string> <variant> <vector>)
+    else()
+      target_precompile_headers(${target} REUSE_FROM ddp_base)
+    endif()
+  endif()
 endfunction()

@@ -9,7 +9,8 @@ find_program(DDP_PROMTOOL promtool)
 ddp_library(ddp_test_support STATIC support/temporary_folder.cpp)
 target_link_libraries(ddp_test_support PUBLIC Catch2::Catch2WithMain)
 
-# ddp_unit_tests(NAME SOURCES ... LIBRARIES ...): a Catch2 program, each case a CTest test.
+# ddp_unit_tests(NAME SOURCES ... LIBRARIES ...): a Catch2 program, each case a CTest test. The sanitizer build leaves
+# out cases with the tag [slow].
 function(ddp_unit_tests name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name} ${arg_SOURCES})
@@ -18,7 +19,10 @@ function(ddp_unit_tests name)
   # Optimising Catch2's macros takes far longer than it saves.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
-  catch_discover_tests(${name} TEST_PREFIX "${name}: " PROPERTIES TIMEOUT 300 LABELS unit)
+  if(DDP_SANITIZERS)
+    set(cases TEST_SPEC "~[slow]")
+  endif()
+  catch_discover_tests(${name} ${cases} TEST_PREFIX "${name}: " PROPERTIES TIMEOUT 300 LABELS unit)
 endfunction()
 
 # ddp_test_program(NAME SOURCES...): a program that tests run, in test-bin/.

@@ -43,7 +43,7 @@ class PrecompiledHeaders:
 def parts_of(joined: Unit) -> list[Unit]:
     names = re.findall(r'^#include "(.+)"', Path(joined.file).read_text(), re.MULTILINE)
     compiler = [word for word in joined.compiler if not word.startswith(("-O", "-W", "-fPI", "-DNDEBUG"))]
-    return [replace(joined, file=name, compiler=compiler) for name in names] if len(names) > 1 else []
+    return [replace(joined, file=name, compiler=compiler) for name in names[1:]]  # Nothing hides a fault in the first.
 
 
 def main() -> int:

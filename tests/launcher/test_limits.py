@@ -46,18 +46,19 @@ def test_status_reads_a_huge_log_in_bounded_memory(shell, form):
     def line(event, **fields):
         return json.dumps({"version": 1, "time": 0, "event": event, **fields}) + "\n"
 
+    # ASan reserves terabytes, so there the size would prove nothing.
+    limit, events, megabytes = ("unlimited", 200, 10) if SANITIZED else (80_000, 20_000, 100)
     (shell.folder / "run/attempt_0").mkdir(parents=True)
     with (shell.folder / "run/events.jsonl").open("w") as log:
-        log.write(line("attempt_started", attempt=0) + line("worker_started", rank=[0] * 50) * 20_000)
-        log.truncate(200 << 20)  # One line of zeros, which takes no room.
+        log.write(line("attempt_started", attempt=0) + line("worker_started", rank=[0] * 50) * events)
+        log.truncate(2 * megabytes << 20)  # One line of zeros, which takes no room.
         log.seek(0, os.SEEK_END)
         log.write("\n" + line("job_ended", text="the end"))
     with (shell.folder / "run/attempt_0/stacks.txt").open("w") as stacks:
-        stacks.truncate(100 << 20)
-    limit = "unlimited" if SANITIZED else 80_000  # ASan reserves terabytes.
+        stacks.truncate(megabytes << 20)
     job = shell.spawn("sh", "-c", f'ulimit -v {limit}; "$0" status ./run {form} | tr -s "?"', DDPLAUNCH).finish()
     if form == "--json":
-        assert len(json.loads(job.out)["events"]) == 20_002
+        assert len(json.loads(job.out)["events"]) == events + 2
     else:
         assert job.out.endswith("the end\nSkipped 1 damaged line.\n\nattempt_0/stacks.txt:\n?")
 

@@ -98,7 +98,7 @@ TEST_CASE("the root cause is the earliest failure that does not blame a peer, wh
   for (const auto* node : {&a, &b, &c}) CHECK(node->verdict.value().exit_status == (age > 3s ? 3 : 2));
 }
 
-TEST_CASE("a failure after another node has finished restarts that node too") {
+TEST_CASE("a failure after another node has finished restarts that node too", "[slow]") {
   SimulatedJob job({.min_nodes = 2, .max_nodes = 2, .max_restarts = 1});
   auto& a = job.add("a");
   auto& b = job.add("b");

@@ -27,7 +27,7 @@ bool has_said(const SimulatedJob::Node& node, std::string_view text) {
 
 }  // namespace
 
-TEST_CASE("in the static form and a fixed srun step, a day of silence is reported and pauses nothing") {
+TEST_CASE("in the static form and a fixed srun step, a day of silence is reported and pauses nothing", "[slow]") {
   const bool is_static = GENERATE(false, true);
   SimulatedJob job({.min_nodes = 2, .max_nodes = 2, .replaceable = is_static, .elective = !is_static});
   const auto nodes = add_nodes(job, 2);
@@ -41,7 +41,7 @@ TEST_CASE("in the static form and a fixed srun step, a day of silence is reporte
   CHECK(has_said(*nodes[0], "is back"));
 }
 
-TEST_CASE("a job of fixed size goes on within seconds after a stall, whoever was cut off") {
+TEST_CASE("a job of fixed size goes on within seconds after a stall, whoever was cut off", "[slow]") {
   const std::size_t victim = GENERATE(0, 2);
   SimulatedJob job({.min_nodes = 3, .max_nodes = 3});
   const auto nodes = add_nodes(job, 3);
@@ -53,7 +53,7 @@ TEST_CASE("a job of fixed size goes on within seconds after a stall, whoever was
   check_first_attempt_runs(nodes);
 }
 
-TEST_CASE("an elastic job does not regroup when all its nodes lose each other") {
+TEST_CASE("an elastic job does not regroup when all its nodes lose each other", "[slow]") {
   const bool served = GENERATE(false, true);
   const std::uint64_t seed = GENERATE(range(0U, 5U));
   SimulatedJob job({.min_nodes = 2, .max_nodes = 4}, seed);
@@ -117,7 +117,7 @@ TEST_CASE("an srun step with restarts left waits for a silent node, and then res
   CHECK(nodes[1]->running.value().restarts == 1);
 }
 
-TEST_CASE("a program that has finished on the nodes in touch is not run again for one that never returns") {
+TEST_CASE("a program that has finished on the nodes in touch is not run again for one that never returns", "[slow]") {
   const std::size_t victim = GENERATE(0, 2);
   SimulatedJob job({.min_nodes = 1, .max_nodes = 3});
   const auto nodes = add_nodes(job, 3);

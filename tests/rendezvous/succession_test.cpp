@@ -30,7 +30,7 @@ Duration time_to_attempt(SimulatedJob& job, const SimulatedJob::Node& node, int 
 
 }  // namespace
 
-TEST_CASE("failover takes under 20 s after silence, even if the first heirs fall silent too") {
+TEST_CASE("failover takes under 20 s after silence, even if the first heirs fall silent too", "[slow]") {
   const std::uint64_t seed = GENERATE(range(0U, 10U));
   const bool with_heirs = GENERATE(false, true);
   SimulatedJob job({.min_nodes = 2, .max_nodes = 7}, seed);
@@ -99,7 +99,7 @@ TEST_CASE("a coordinator hands a large job over, although most of its members ha
   CHECK(nodes[29]->running.value().node_count == 10);
 }
 
-TEST_CASE("workers ride out an absence of serve for 10 s, or for 50 s in a job of fixed size") {
+TEST_CASE("workers ride out an absence of serve for 10 s, or for 50 s in a job of fixed size", "[slow]") {
   const int min_nodes = GENERATE(1, 2);
   const Duration offset = 250ms * GENERATE(range(0, 8));
   SimulatedJob job({.min_nodes = min_nodes, .max_nodes = 2});
