@@ -109,6 +109,13 @@ std::string name_ranks(const std::vector<int>& ranks) {
   return fmt::format("{} ranks ({}, ...)", ranks.size(), list.substr(0, list.rfind(',', kLongestList / 2)));
 }
 
+std::string_view text_after(std::string_view text, std::string_view start, std::string_view ends) {
+  const auto position = text.find(start);
+  if (position == std::string_view::npos) return {};
+  text.remove_prefix(position + start.size());
+  return text.substr(0, std::min(text.find_first_of(ends), text.find('\n')));
+}
+
 std::string format_bytes(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   std::string_view units = "KMGTPE";

@@ -58,6 +58,9 @@ inline std::string_view base_name(std::string_view path) { return path.substr(pa
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+/// What follows the first `start`, up to any of `ends` or the line's end. Empty if there is no `start`.
+std::string_view text_after(std::string_view text, std::string_view start, std::string_view ends);
+
 /// Orders runs of digits by value, so that node7 comes before node66.
 bool natural_less(std::string_view left, std::string_view right);
 

@@ -33,7 +33,8 @@ target_include_directories(ddp_collectives SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
 target_link_libraries(ddp_collectives PUBLIC ddp_store PRIVATE ddp_gpu_runtime ${CMAKE_DL_LIBS})
 
 ddp_optional_source(ddp_collectives DDP_HAS_GLOO "gloo/backend.cpp;gloo/mesh.cpp" gloo/absent.cpp gloo)
-ddp_optional_source(ddp_collectives DDP_HAS_NCCL "nccl/backend.cpp;nccl/communicator.cpp" nccl/absent.cpp NCCL::NCCL)
+ddp_optional_source(ddp_collectives DDP_HAS_NCCL "nccl/backend.cpp;nccl/communicator.cpp;nccl/teardown_thread.cpp"
+                    nccl/absent.cpp NCCL::NCCL)
 
 # GCC vectorises these loops only at -O3, and their selects only if no comparison may trap.
 if(NOT CMAKE_BUILD_TYPE STREQUAL Debug AND NOT DDP_SANITIZERS)

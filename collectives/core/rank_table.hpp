@@ -27,6 +27,7 @@ struct RankInfo {
   std::string gpu_bus_id;
   /// What NCCL takes for the machine when it looks for ranks that share a GPU.
   std::string nccl_host;
+  bool asks_to_share_gpu = false;  ///< NCCL_MULTI_RANK_GPU_ENABLE.
   NcclInfo nccl;
 };
 

@@ -60,7 +60,8 @@ RankInfo describe_self(const Settings& settings) {
                 .wanted_host_backend = settings.host_backend,
                 .has_gloo = detail::has_gloo(),
                 .check_calls = settings.check_calls,
-                .nccl_host = settings.nccl_host_id.empty() ? machine_identity() : settings.nccl_host_id};
+                .nccl_host = settings.nccl_host_id.empty() ? machine_identity() : settings.nccl_host_id,
+                .asks_to_share_gpu = settings.nccl_shares_gpus};
   try {
     select_gpu(settings);
     self.gpu_bus_id = cuda::pci_bus_id(*cuda::selected_device());

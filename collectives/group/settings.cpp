@@ -114,6 +114,8 @@ std::string find_version_conflict(const RankTable& rank_table) {
 }
 
 std::string find_shared_gpu(const RankTable& rank_table) {
+  const bool can_share = !natural_less(rank_table.member(0).nccl.version, "2.30");
+  if (can_share && std::ranges::all_of(rank_table.members, &RankInfo::asks_to_share_gpu)) return {};
   std::map<std::pair<std::string, std::string>, std::vector<int>> by_gpu;
   for (int rank = 0; rank < rank_table.size(); ++rank) {
     by_gpu[{rank_table.member(rank).nccl_host, rank_table.member(rank).gpu_bus_id}].push_back(rank);
@@ -121,8 +123,9 @@ std::string find_shared_gpu(const RankTable& rank_table) {
   for (const auto& [gpu, ranks] : by_gpu) {
     if (ranks.size() == 1) continue;
     return fmt::format(
-        "{} share the GPU at {} on {}, and NCCL needs one for each; start one worker per GPU (--nproc-per-node gpu)",
-        name_ranks(ranks), gpu.second, rank_table.member(ranks[0]).host);
+        "{} share the GPU at {} on {}, and NCCL needs one for each; start one worker per GPU (--nproc-per-node gpu){}",
+        name_ranks(ranks), gpu.second, rank_table.member(ranks[0]).host,
+        can_share ? ", or for a test set NCCL_MULTI_RANK_GPU_ENABLE=1 on every rank" : "");
   }
   return {};
 }
@@ -150,6 +153,7 @@ Settings read_settings(const Environment& environment, const std::optional<Rende
   if (settings.attempt.empty()) settings.attempt = environment("TORCHELASTIC_RESTART_COUNT");
   if (settings.attempt.empty()) settings.attempt = "0";
   settings.nccl_host_id = environment("NCCL_HOSTID");
+  settings.nccl_shares_gpus = parse_integer<int>(trim(environment("NCCL_MULTI_RANK_GPU_ENABLE"))).value_or(0) != 0;
   return settings;
 }
 

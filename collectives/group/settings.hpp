@@ -25,6 +25,7 @@ struct Settings {
   std::string node;
   std::string attempt;
   std::string nccl_host_id;
+  bool nccl_shares_gpus = false;
 };
 
 /// `rendezvous` replaces the launcher's variables if it is given. Throws UsageError.

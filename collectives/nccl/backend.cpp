@@ -1,6 +1,10 @@
 // Gives NCCL's operations an end. Each is followed by an event on its stream. Whoever waits polls that event,
 // NCCL's error state, the peers' signs of life and the deadline. A watchdog does the same while nobody waits,
 // so that the abort also frees a program that is blocked in CUDA.
+//
+// A thread that is blocked in CUDA, as in cudaFree behind a stuck operation, can block every other thread's CUDA calls.
+// So events are made, recorded and queried outside the mutex, and a backstop keeps the deadlines while a query is
+// blocked.
 
 #include <algorithm>
 #include <condition_variable>
@@ -20,6 +24,18 @@ namespace {
 /// How long the last operations may run when an exception or the exit drops their group. Otherwise they have their
 /// timeout.
 constexpr Duration kDrainLimit = 5s;
+constexpr Duration kBackstopInterval = 1s;
+
+/// Gives up a mutex that is held, for its scope.
+class Unlocked {
+ public:
+  explicit Unlocked(std::mutex& mutex) : mutex_(mutex) { mutex_.unlock(); }
+  Unlocked(Unlocked&&) = delete;
+  ~Unlocked() { mutex_.lock(); }
+
+ private:
+  std::mutex& mutex_;
+};
 
 /// Yields at first, for latency, and then sleeps for a hundredth of the time waited so far.
 void back_off(TimePoint since) {
@@ -46,8 +62,25 @@ struct Operation {
   std::optional<cuda::Event> end;
   /// Started anew when the operations before it have finished.
   std::optional<WaitDeadline> wait_deadline;
+  std::weak_ptr<Completion> handle;
   bool succeeded = false;
 };
+
+using Operations = std::list<std::shared_ptr<Operation>>;
+
+/// Operations on one stream finish in order, so one query per stream is enough when nothing has.
+Operations find_finished(Operations operations) {
+  cuda::enter_device();
+  std::vector<Stream> busy;
+  operations.remove_if([&](const auto& operation) {
+    const Stream stream = operation->request.stream;
+    if (std::find(busy.begin(), busy.end(), stream) != busy.end()) return true;
+    const bool finished = operation->end->reached();
+    if (!finished) busy.push_back(stream);
+    return !finished;
+  });
+  return operations;
+}
 
 class NcclBackend final : public DeviceBackend {
  public:
@@ -63,19 +96,20 @@ class NcclBackend final : public DeviceBackend {
     });
     context.health.check();
     watchdog_ = start_thread("ddp-nccl-watch", [this] { watch(); });
+    try {
+      backstop_ = start_thread("ddp-nccl-backup", [this] { back_up(); });
+    } catch (...) {
+      stop_threads();
+      throw;
+    }
   }
 
   ~NcclBackend() override {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-      changed_.notify_one();
-    }
-    watchdog_.join();
     try {
       drain_and_close();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the communicator's destructor aborts it
     }
+    stop_threads();
   }
 
   void leave() override {
@@ -88,12 +122,12 @@ class NcclBackend final : public DeviceBackend {
   std::shared_ptr<Completion> start(std::span<const Request> requests) override {
     const auto operation = std::make_shared<Operation>(context_, requests.back());
     const std::lock_guard lock(mutex_);
-    for (const auto& request : requests) operation->numbers[series_of(request)] = ++started_[series_of(request)];
     guard(*operation, [&] {
       context_.health.check();
-      cuda::enter_device();
       retire_finished();
       operation->end = take_event();
+      for (const auto& request : requests) operation->numbers[series_of(request)] = ++started_[series_of(request)];
+      context_.health.check();
       communicator_->enqueue(requests);
       await_nccl(*operation);
       record_end(*operation);
@@ -102,7 +136,9 @@ class NcclBackend final : public DeviceBackend {
       if (watchdog_parked_) changed_.notify_one();
     });
     throw_if_failed(*operation);
-    return std::make_shared<Handle>(*this, operation);
+    auto handle = std::make_shared<Handle>(*this, operation);
+    operation->handle = handle;
+    return handle;
   }
 
  private:
@@ -128,15 +164,36 @@ class NcclBackend final : public DeviceBackend {
   };
 
   void drain_and_close() {
+    const std::lock_guard lock(mutex_);
     const auto last = running_.empty() ? nullptr : running_.back();
     const auto since = Clock::now();
     const auto limit = leaving_ || std::uncaught_exceptions() > 0 ? since + kDrainLimit : kNever;
-    for (; !running_.empty() && Clock::now() < limit; back_off(since)) poll();
+    while (!running_.empty() && Clock::now() < limit) {
+      poll();
+      const Unlocked unlocked(mutex_);
+      back_off(since);
+    }
     if (last && !last->succeeded)
       warn(error_prefix(last->request, context_.rank_table) + "aborted, as its group was dropped");
-    if (!running_.empty() || context_.health.failed()) return;  // The communicator's destructor aborts it.
+    if (!running_.empty() || context_.health.failed()) return abort();
     say_farewell();
     communicator_->close();
+  }
+
+  void abort() {
+    if (communicator_) communicator_->abort();
+    running_.clear();
+  }
+
+  void stop_threads() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_one();
+    stopped_.notify_one();
+    watchdog_.join();
+    if (backstop_.joinable()) backstop_.join();
   }
 
   Series series_of(const Request& request) const {
@@ -146,18 +203,21 @@ class NcclBackend final : public DeviceBackend {
     return request.signature.kind == Kind::send ? Series{self, peer} : Series{peer, self};
   }
 
-  /// This may block on a full queue, which only the watchdog's abort would then empty, so it gives up the lock.
   void record_end(Operation& operation) {
-    mutex_.unlock();
-    const std::unique_ptr<std::mutex, void (*)(std::mutex*)> relock(&mutex_, [](std::mutex* mutex) { mutex->lock(); });
+    const Unlocked unlocked(mutex_);
     operation.end->record(operation.request.stream);
   }
 
+  /// This also makes the group's GPU the thread's own.
   cuda::Event take_event() {
-    if (spare_events_.empty()) return {};
-    auto event = std::move(spare_events_.back());
-    spare_events_.pop_back();
-    return event;
+    std::optional<cuda::Event> spare;
+    if (!spare_events_.empty()) {
+      spare = std::move(spare_events_.back());
+      spare_events_.pop_back();
+    }
+    const Unlocked unlocked(mutex_);
+    cuda::enter_device();
+    return spare ? std::move(*spare) : cuda::Event();
   }
 
   void throw_if_failed(const Operation& operation) const {
@@ -178,8 +238,7 @@ class NcclBackend final : public DeviceBackend {
     } catch (const cuda::Error& error) {
       fail(Failure::own(error.what()), operation);
     }
-    if (communicator_) communicator_->abort();
-    running_.clear();
+    abort();
   }
 
   void fail(const Failure& seen, const Operation& operation) {
@@ -203,36 +262,44 @@ class NcclBackend final : public DeviceBackend {
   }
 
   void poll() {
+    for (const auto since = Clock::now(); querying_ && !running_.empty();) {
+      const Unlocked unlocked(mutex_);
+      back_off(since);
+    }
     if (running_.empty()) return;
     const auto oldest = running_.front();
     guard(*oldest, [&] {
-      cuda::enter_device();
       retire_finished();
-      if (running_.empty() || running_.front() != oldest) return;
-      context_.health.check();
-      communicator_->in_progress();
-      look_for_trouble(*oldest);
+      if (!running_.empty() && running_.front() == oldest) check_on(*oldest);
     });
   }
 
+  void check_on(const Operation& oldest) {
+    context_.health.check();
+    communicator_->in_progress();
+    look_for_trouble(oldest);
+  }
+
+  /// One thread at a time does this, so that no event is used again while it is queried.
   void retire_finished() {
-    const Operation* oldest = running_.empty() ? nullptr : running_.front().get();
-    // Operations on one stream finish in order, so one query per stream is enough when nothing has.
-    std::vector<Stream> busy;
-    running_.remove_if([&](const auto& operation) {
-      const Stream stream = operation->request.stream;
-      if (std::find(busy.begin(), busy.end(), stream) != busy.end()) return false;
-      operation->succeeded = operation->end->reached();
-      if (operation->succeeded) {
-        spare_events_.push_back(*std::exchange(operation->end, std::nullopt));
-      } else {
-        busy.push_back(stream);
-      }
-      return operation->succeeded;
-    });
-    if (!running_.empty() && running_.front().get() != oldest) {
-      running_.front()->wait_deadline.emplace(context_, running_.front()->request);
+    if (running_.empty() || querying_) return;
+    const auto oldest = running_.front();
+    querying_ = true;
+    ++queries_;
+    auto finished = running_;
+    {
+      const Unlocked unlocked(mutex_);
+      finished = find_finished(std::move(finished));
     }
+    querying_ = false;
+    // If an abort came meanwhile, they only look finished, and are no longer in the list.
+    for (const auto& operation : finished) {
+      if (running_.remove(operation) == 0) continue;
+      operation->succeeded = true;
+      spare_events_.push_back(*std::exchange(operation->end, std::nullopt));
+    }
+    if (!running_.empty() && running_.front() != oldest)
+      running_.front()->wait_deadline.emplace(context_, running_.front()->request);
   }
 
   void look_for_trouble(const Operation& operation) {
@@ -293,11 +360,27 @@ class NcclBackend final : public DeviceBackend {
       if (changed_.wait_for(lock, kTick, [&] { return stopping_; }) || running_.empty()) continue;
       const auto oldest = running_.front();
       poll();
-      // The program may be waiting on its stream, and would otherwise go on with no word of this.
-      if (running_.empty() && !oldest->succeeded && oldest.use_count() == 1) {
-        warn(error_prefix(oldest->request, context_.rank_table) + context_.health.fail({}).cause);
-      }
+      tell_if_unheard(*oldest);
     }
+  }
+
+  void back_up() {
+    std::unique_lock lock(mutex_);
+    for (auto seen = queries_; !stopped_.wait_for(lock, kBackstopInterval, [&] { return stopping_; });
+         seen = queries_) {
+      if (!querying_ || queries_ != seen || running_.empty()) continue;
+      const auto oldest = running_.front();
+      guard(*oldest, [&] { check_on(*oldest); });
+      tell_if_unheard(*oldest);
+    }
+  }
+
+  /// The program may be waiting on its stream, and would otherwise go on with no word of the failure.
+  void tell_if_unheard(const Operation& operation) {
+    if (told_ || !running_.empty() || operation.succeeded || !operation.handle.expired()) return;
+    if (!context_.health.failed()) return;  // Its group was dropped, which has been said.
+    told_ = true;
+    warn(error_prefix(operation.request, context_.rank_table) + context_.health.fail({}).cause);
   }
 
   GroupContext& context_;
@@ -306,16 +389,21 @@ class NcclBackend final : public DeviceBackend {
   /// Guards all below. It also keeps every other thread out of NCCL during an abort, as NCCL demands.
   std::mutex mutex_;
   std::optional<Communicator> communicator_;
-  std::list<std::shared_ptr<Operation>> running_;
+  Operations running_;
+  bool querying_ = false;
+  std::uint64_t queries_ = 0;
   std::vector<cuda::Event> spare_events_;
   std::map<Series, std::uint64_t> started_;
   std::map<int, std::string> farewells_;
   TimePoint next_look_;
   std::condition_variable changed_;
+  std::condition_variable stopped_;
   bool watchdog_parked_ = false;
+  bool told_ = false;
   bool stopping_ = false;
   bool leaving_ = false;
   std::thread watchdog_;
+  std::thread backstop_;
 };
 
 }  // namespace

@@ -4,12 +4,9 @@
 #include <nccl.h>
 
 #include <filesystem>
-#include <future>
 
 #include "base/text.hpp"
 #include "collectives/core/context.hpp"
-#include "collectives/core/threads.hpp"
-#include "gpu/runtime/runtime.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "non-blocking communicators need NCCL 2.14");
 
@@ -29,7 +26,8 @@ std::optional<NcclInfo> nccl_info() {
 namespace detail {
 namespace {
 
-constexpr Duration kTeardownLimit = 5s;
+constexpr Duration kFinalizeLimit = 5s;
+constexpr Duration kTeardownLimit = 2 * kFinalizeLimit;
 
 /// NCCL's advice that a bad argument leaves the communicator usable holds only for blocking ones: a non-blocking
 /// one keeps the error as its state. So every error is final here.
@@ -65,23 +63,6 @@ ncclDataType_t to_nccl(DataType type) {
 ncclRedOp_t to_nccl(Op op) {
   constexpr std::array kOps{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
   return kOps[static_cast<std::size_t>(op)];
-}
-
-/// Abort and destroy can block even on a non-blocking communicator. A thread that is stuck there is left behind.
-void tear_down(auto steps) {
-  std::packaged_task<void()> task([steps] {
-    cuda::enter_device();
-    steps();
-  });
-  const auto finished = task.get_future();
-  auto thread = start_thread("ddp-nccl-end", std::move(task));
-  if (finished.wait_for(2 * kTeardownLimit) == std::future_status::ready) {
-    thread.join();
-  } else {
-    warn(fmt::format("NCCL has not released a communicator after {}; going on without it",
-                     format_duration(2 * kTeardownLimit)));
-    thread.detach();
-  }
 }
 
 }  // namespace
@@ -138,6 +119,10 @@ void Communicator::enqueue(const Request& request) {
   };
   const auto piece = [&](int rank) { return static_cast<std::size_t>(rank) * bytes; };
 
+  // Over one rank a reduction is a copy, and NCCL would refuse an average of 8-bit floats there.
+  if (size_ == 1 && (kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter))
+    return check(ncclBroadcast(input, output, bytes, ncclUint8, 0, handle_, request.stream), "call");
+
   switch (kind) {
     case Kind::all_reduce:
       return check(ncclAllReduce(input, output, count, to_nccl(type), to_nccl(op), handle_, request.stream), "call");
@@ -173,19 +158,25 @@ void Communicator::enqueue(const Request& request) {
 
 void Communicator::close() {
   if (handle_ == nullptr) return;
-  tear_down([handle = std::exchange(handle_, nullptr)] {
+  const auto finalize = [handle = std::exchange(handle_, nullptr)] {
     ncclResult_t state = ncclCommFinalize(handle);
     if (state == ncclSuccess) ncclCommGetAsyncError(handle, &state);
-    for (const auto deadline = Clock::now() + kTeardownLimit; state == ncclInProgress && Clock::now() < deadline;) {
+    for (const auto deadline = Clock::now() + kFinalizeLimit; state == ncclInProgress && Clock::now() < deadline;) {
       std::this_thread::sleep_for(1ms);
       ncclCommGetAsyncError(handle, &state);
     }
-    state == ncclSuccess ? ncclCommDestroy(handle) : ncclCommAbort(handle);
-  });
+    if (state == ncclSuccess) {
+      ncclCommDestroy(handle);
+    } else {
+      ncclCommAbort(handle);
+    }
+  };
+  teardown_.run(finalize, kTeardownLimit);
 }
 
 void Communicator::abort() {
-  if (handle_ != nullptr) tear_down([handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); });
+  if (handle_ == nullptr) return;
+  teardown_.run([handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); }, kTeardownLimit);
 }
 
 }  // namespace detail

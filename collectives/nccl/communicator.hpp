@@ -1,6 +1,7 @@
 #pragma once
 
 #include "collectives/core/request.hpp"
+#include "collectives/nccl/teardown_thread.hpp"
 
 struct ncclComm;
 
@@ -36,6 +37,7 @@ class Communicator {
   ncclComm* handle_ = nullptr;
   int rank_;
   int size_;
+  TeardownThread teardown_;
 };
 
 }  // namespace ddp::detail

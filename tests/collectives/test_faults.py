@@ -69,6 +69,11 @@ def test_the_watchdog_frees_a_program_that_waits_on_its_stream(ranks):
     assert "lost peer rank 1 (" in job.out
 
 
+def test_the_deadline_holds_while_a_program_in_cuda_free_blocks_all_other_cuda_calls(ranks):
+    (job,) = ranks.scenario("nccl", 2, "block-in-cuda", "free", victims=[1])
+    assert "timed out after 4 s waiting for rank 1 (" in job.out
+
+
 def test_a_rank_that_exits_after_its_part_is_no_loss(ranks):
     ranks.scenario("nccl", 3, "leave-early")
 

@@ -38,6 +38,19 @@ def test_distinct_host_ids_let_ranks_share_a_gpu(ranks):
     assert {fields(job.out)["sum"] for job in jobs} == {"3"}
 
 
+def test_nccl_2_30_lets_ranks_share_a_gpu_on_request(ranks):
+    old = variables_for("nccl") | {"CUDA_VISIBLE_DEVICES": "0", "DOUBLE_NCCL_VERSION": "22809"}
+    new = old | {"DOUBLE_NCCL_VERSION": "23001"}
+    asked = {"NCCL_MULTI_RANK_GPU_ENABLE": 1}
+    assert {fields(job.out)["sum"] for job in ranks.run(2, HELLO, new | asked)} == {"1"}
+    assert "set NCCL_MULTI_RANK_GPU_ENABLE=1" in ranks.run(2, HELLO, new, status=1)[0].err
+    assert ranks.run(2, HELLO, old | asked, status=1)[0].err.endswith("(--nproc-per-node gpu)\n")
+
+
+def test_one_rank_averages_8_bit_floats(ranks):
+    ranks.scenario("nccl", 1, "average-fp8")
+
+
 def test_different_nccl_versions_are_named(ranks):
     versions = ["22809", "22005", "22809"]
     for job in ranks.run(

@@ -1,5 +1,6 @@
 // The CUDA runtime's double. Each stream is a thread, so work really is asynchronous. Each host thread starts on
-// device 0, and a call that needs a context makes one on the current device.
+// device 0, and a call that needs a context makes one on the current device. cudaFree waits for every stream, and
+// meanwhile blocks other threads' calls that select a device or use events.
 
 #include <cuda_runtime_api.h>
 
@@ -69,6 +70,7 @@ struct Machine {
 
   std::vector<int> gpus;
   std::mutex mutex;
+  std::mutex driver_lock;
   /// A device has a context once it has a default stream.
   std::map<int, cudaStream_t> default_streams;
   std::vector<cudaStream_t> streams;
@@ -159,6 +161,7 @@ cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= static_cast<int>(machine().gpus.size())) return cudaErrorInvalidDevice;
   current_device = device;
   enter_context();
+  const std::lock_guard driver(machine().driver_lock);
   return cudaSuccess;
 }
 
@@ -182,6 +185,7 @@ cudaError_t cudaFree(void* pointer) {
   std::unique_lock lock(machine().mutex);
   const auto streams = machine().streams;
   lock.unlock();
+  const std::lock_guard driver(machine().driver_lock);
   for (auto* stream : streams) stream->add([] {}).wait();
   lock.lock();
   rule(machine().allocations.erase(static_cast<char*>(pointer)) == 1, "cudaFree of what is no device allocation");
@@ -238,6 +242,7 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   enter_context();
+  const std::lock_guard driver(machine().driver_lock);
   *event = new CUevent_st{current_device, {}};
   return cudaSuccess;
 }
@@ -255,6 +260,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   enter_context();
+  const std::lock_guard driver(machine().driver_lock);
   const bool reached =
       !event->reached.valid() || event->reached.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   return reached ? cudaSuccess : last_error = cudaErrorNotReady;

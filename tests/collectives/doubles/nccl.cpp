@@ -72,7 +72,8 @@ struct ncclComm {
     const int version = setting("DOUBLE_NCCL_VERSION", NCCL_VERSION_CODE);
     const auto versions = all_gather(&version, sizeof(version));
     if (network.aborted()) return;
-    const bool valid = std::set(gpus.begin(), gpus.end()).size() == gpus.size() &&
+    const bool may_share = version >= 23000 && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) != 0;
+    const bool valid = (may_share || std::set(gpus.begin(), gpus.end()).size() == gpus.size()) &&
                        std::set(versions.begin(), versions.end()).size() == 1;
     if (!valid) error = ncclInvalidUsage;
     if (setting("DOUBLE_NCCL_FAILS_AT", -1) == 0) error = ncclSystemError;
@@ -202,6 +203,11 @@ Bytes reduce(const std::vector<Bytes>& inputs, ncclDataType_t type, ncclRedOp_t 
   return ddp::test::reference_reduce({inputs.rbegin(), inputs.rend()}, from_nccl(type), from_nccl(op));
 }
 
+/// With one rank NCCL averages in a kernel of its own, which lacks the 8-bit floats.
+bool is_refused(ncclComm_t comm, ncclDataType_t type, ncclRedOp_t op) {
+  return comm->size == 1 && op == ncclAvg && from_nccl(type) >= ddp::DataType::float8_e4m3;
+}
+
 std::size_t bytes_of(std::size_t count, ncclDataType_t type) { return count * size_of(from_nccl(type)); }
 
 ncclResult_t add_message(ncclComm_t comm, cudaStream_t stream, Transfer message) {
@@ -229,9 +235,10 @@ ncclResult_t ncclGetVersion(int* version) {
 }
 
 const char* ncclGetErrorString(ncclResult_t result) {
-  return result == ncclInvalidUsage  ? "invalid usage"
-         : result == ncclRemoteError ? "remote process exited or there was a network error"
-                                     : "unhandled system error";
+  return result == ncclInvalidUsage      ? "invalid usage"
+         : result == ncclInvalidArgument ? "invalid argument"
+         : result == ncclRemoteError     ? "remote process exited or there was a network error"
+                                         : "unhandled system error";
 }
 
 const char* ncclGetLastError(ncclComm_t) { return ""; }
@@ -317,18 +324,21 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
+  if (is_refused(comm, type, op)) return ncclInvalidArgument;
   return add_collective(comm, stream, input, bytes_of(count, type), output,
                         [=](auto& inputs) { return reduce(inputs, type, op); });
 }
 
 ncclResult_t ncclReduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                         int root, ncclComm_t comm, cudaStream_t stream) {
+  if (is_refused(comm, type, op)) return ncclInvalidArgument;
   return add_collective(comm, stream, input, bytes_of(count, type), output,
                         [=](auto& inputs) { return comm->rank == root ? reduce(inputs, type, op) : Bytes(); });
 }
 
 ncclResult_t ncclReduceScatter(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t comm, cudaStream_t stream) {
+  if (is_refused(comm, type, op)) return ncclInvalidArgument;
   const std::size_t piece = bytes_of(count, type);
   return add_collective(comm, stream, input, piece * comm->size, output, [=](auto& inputs) {
     for (Bytes& all : inputs) all = Bytes(all.data() + comm->rank * piece, all.data() + (comm->rank + 1) * piece);

@@ -215,12 +215,22 @@ void block_in_cuda(Setup& setup) {
   std::array token{0};
   if (world.rank() == 1) {
     world.recv(token, 0);
-    ::raise(SIGKILL);
+    ::raise(setup.arguments.empty() ? SIGKILL : SIGSTOP);
   }
   world.send(token, 1);
-  expect_blame<PeerLostError>(world, 1, [&] {
-    world.all_reduce_async(data.span(), Op::sum);
-    cuda::synchronize(nullptr);
+  if (setup.arguments.empty()) {
+    return expect_blame<PeerLostError>(world, 1, [&] {
+      world.all_reduce_async(data.span(), Op::sum);
+      cuda::synchronize(nullptr);
+      world.barrier();
+    });
+  }
+  world.set_timeout(kShortTimeout);
+  expect_blame<TimeoutError>(world, 1, [&] {
+    {
+      const cuda::Array<float> freed_at_once(setup.place(), 1000);
+      world.all_reduce_async(data.span(), Op::sum);
+    }
     world.barrier();
   });
 }

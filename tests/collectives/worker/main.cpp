@@ -60,6 +60,16 @@ void misuse_device(Setup& setup) {
   hello(setup);
 }
 
+void average_small_floats(Setup& setup) {
+  const Float8E4M3 value(1.5F);
+  cuda::Array<Float8E4M3> data(setup.place(), std::vector{value});
+  cuda::Array<Float8E4M3> copy(setup.place(), 1);
+  setup.world.all_reduce(data.span(), Op::average);
+  setup.world.reduce(data.span(), Op::average, 0);
+  setup.world.reduce_scatter(data.span(), copy.span(), Op::average);
+  expect(static_cast<float>(copy.download()[0]) == 1.5F, "the average over one rank");
+}
+
 /// The double takes any stream but the default for one that is being captured.
 void use_odd_streams(Setup& setup) {
   cuda::Array<int> data(setup.place(), std::vector{1});
@@ -137,6 +147,7 @@ void run(const std::string& scenario, const std::string& memory, const std::vect
                                                           {"split-and-reduce", split_and_reduce},
                                                           {"call-from-thread", call_from_thread},
                                                           {"misuse-device", misuse_device},
+                                                          {"average-fp8", average_small_floats},
                                                           {"fork", fork_child},
                                                           {"loop", loop_forever},
                                                           {"skip-barrier", skip_barrier},

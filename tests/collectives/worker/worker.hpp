@@ -49,7 +49,8 @@ void disagree(Setup& setup);
 void unwind(Setup& setup);
 /// Rank 0 exits after its part of a message, while rank 1's stream has yet to reach the recv.
 void leave_early(Setup& setup);
-/// Rank 1 dies, and rank 0 waits on its stream and not on the library.
+/// Rank 1 dies, and rank 0 waits on its stream and not on the library. With "free", rank 1 freezes, and rank 0
+/// waits in cudaFree.
 void block_in_cuda(Setup& setup);
 /// FILE: rank 1 dies between two saves, and the second must leave the first alone.
 void save_after_loss(Setup& setup);

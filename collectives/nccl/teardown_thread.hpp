@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <thread>
+
+#include "base/time.hpp"
+
+namespace ddp::detail {
+
+/// Runs a communicator's last calls, which can block even if it is non-blocking. It selects the GPU in advance, since
+/// that is a CUDA call, and the program may be blocking those by the time of an abort.
+class TeardownThread {
+ public:
+  TeardownThread();
+  TeardownThread(TeardownThread&&) = delete;
+  ~TeardownThread();
+
+  /// Once only. If the steps have not ended within `limit`, it warns and leaves the thread behind.
+  void run(std::function<void()> steps, Duration limit);
+
+ private:
+  std::promise<std::function<void()>> steps_;
+  std::future<void> finished_;
+  std::thread thread_;
+};
+
+}  // namespace ddp::detail
