@@ -1,4 +1,4 @@
-foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize warm_process)
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize time_all_reduce warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
@@ -12,7 +12,11 @@ ddp_library(
   agent/supervisor.cpp
   agent/worker.cpp
   diagnosis/absentees.cpp
+  diagnosis/collective_timeout.cpp
+  diagnosis/evidence.cpp
   diagnosis/failure_rules.cpp
+  diagnosis/gpu_memory.cpp
+  diagnosis/gpu_rules.cpp
   diagnosis/hang_policy.cpp
   diagnosis/hang_report.cpp
   diagnosis/locate.cpp
@@ -21,6 +25,7 @@ ddp_library(
   diagnosis/view.cpp
   doctor/check.cpp
   doctor/collective_checks.cpp
+  doctor/cuda_checks.cpp
   doctor/gpu_checks.cpp
   doctor/peers.cpp
   doctor/python_checks.cpp
@@ -44,6 +49,7 @@ ddp_library(
   monitor/python_probe.cpp
   monitor/rank_tracker.cpp
   monitor/report_collector.cpp
+  monitor/timeout_poll.cpp
   monitor/worker_channels.cpp
   monitor/worker_timers.cpp
   output/async_writer.cpp

@@ -13,9 +13,12 @@ Usages query_usage(const std::vector<Device>& devices);
 struct Xid {
   unsigned gpu = 0;  ///< Device::index.
   std::uint64_t code = 0;
+  std::optional<unsigned> instance;  ///< The one MIG instance that it is about, if any.
+
+  bool operator==(const Xid&) const = default;
 };
 
-/// Reports the driver's Xid events until `wanted`, which is asked every few seconds, says no more.
+/// Reports the Xid events that concern these devices until `wanted`, which is asked every few seconds, says no more.
 void follow_xids(const std::vector<Device>& devices, const std::function<void(Xid)>& on_event,
                  const std::function<bool()>& wanted);
 

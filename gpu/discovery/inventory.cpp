@@ -52,6 +52,9 @@ int add_gpu(const Nvml& nvml, unsigned index, std::vector<Device>& devices) {
     Nvml::Handle instance = nullptr;
     if (nvml.call("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot, &instance) == Nvml::kSuccess &&
         read_text(nvml, "nvmlDeviceGetUUID", gpu.uuid, instance) == Nvml::kSuccess) {
+      unsigned id = 0;
+      const bool has_id = nvml.call("nvmlDeviceGetGpuInstanceId", instance, &id) == Nvml::kSuccess;
+      gpu.instance = has_id ? std::optional(id) : std::nullopt;
       devices.push_back(gpu);
     }
   }

@@ -20,19 +20,31 @@ struct Device {
   unsigned index = 0;  ///< NVML's number for the GPU, which follows PCI order.
   std::string uuid;    ///< "GPU-..." or "MIG-...".
   std::string name;
-  std::string pci_address;  ///< As sysfs spells it: "0000:3b:00.0".
+  std::string pci_address;           ///< As sysfs spells it: "0000:3b:00.0".
+  std::optional<unsigned> instance;  ///< Under MIG, its GPU instance, by which events and processes are told apart.
 
   bool is_mig() const { return uuid.starts_with("MIG-"); }
+  /// Whether what happens on that GPU, in that instance if one is given, happens on this device.
+  bool is_at(unsigned gpu, std::optional<unsigned> gpu_instance) const {
+    return index == gpu && (!instance || !gpu_instance || instance == gpu_instance);
+  }
 };
 
-/// Of a whole GPU, also where the job has only a MIG instance of it. What NVML does not tell stays empty.
+/// Of a whole GPU, except that holders in other MIG instances are left out. What NVML does not tell stays empty.
 struct Usage {
-  std::string lost;  ///< Why the GPU can no longer be used, if it cannot.
+  std::string lost;  ///< What shows that the GPU can no longer be used, if it cannot.
   std::optional<int> busy_percent;
-  std::optional<std::uint64_t> memory_used;
+  std::optional<std::uint64_t> memory_used;  ///< Without what the driver reserves.
   std::optional<std::uint64_t> memory_total;
   std::uint64_t uncorrected_errors = 0;  ///< Of ECC, since the driver was loaded.
   std::map<int, std::uint64_t> holders;  ///< Bytes by pid. In a container the pids may be the host's.
+  std::uint64_t other_instances = 0;     ///< What the holders that are left out hold.
+
+  std::uint64_t listed_bytes() const {
+    std::uint64_t bytes = 0;
+    for (const auto& holder : holders) bytes += holder.second;
+    return bytes;
+  }
 };
 
 /// By Device::index.

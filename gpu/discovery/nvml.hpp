@@ -21,6 +21,7 @@ class Nvml {
   static constexpr int kFunctionNotFound = 13;
   static constexpr int kGpuIsLost = 15;
   static constexpr int kResetRequired = 16;
+  static constexpr int kUnknownError = 999;
 
   // The library is never unloaded, since its threads may outlast the shutdown call.
   Nvml() : library_(::dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL)) {

@@ -19,9 +19,7 @@ bool is_uuid(std::string_view entry) { return entry.starts_with("GPU-") || entry
 
 /// CUDA numbers the fastest GPU first, so its numbers are NVML's only on request or among equal GPUs.
 bool cuda_follows_nvml(const Inventory& inventory, const std::optional<std::string>& order) {
-  const auto& devices = inventory.devices;
-  return order == "PCI_BUS_ID" ||
-         std::ranges::all_of(devices, [&](const Device& device) { return device.name == devices.front().name; });
+  return order == "PCI_BUS_ID" || !are_unlike(inventory.devices);
 }
 
 /// Every GPU is whole and usable, so that positions in the list are NVML's numbers.
@@ -106,6 +104,48 @@ VisibleGpus visible_gpus(const Inventory& inventory, const std::optional<std::st
     visible.gpus.push_back({visible.needs_pci_order ? std::to_string(device.index) : device.uuid, device});
   }
   return visible;
+}
+
+bool are_unlike(const std::vector<Device>& devices) {
+  return std::ranges::none_of(devices, &Device::is_mig) &&
+         std::ranges::any_of(devices, [&](const Device& device) { return device.name != devices.front().name; });
+}
+
+VisibleGpus in_cudas_order(const Inventory& inventory) {
+  VisibleGpus visible;
+  for (std::size_t number = 0; number < inventory.devices.size(); ++number)
+    visible.gpus.push_back({std::to_string(number)});
+  return visible;
+}
+
+std::string describe_unlike(const Inventory& inventory) {
+  struct Model {
+    std::string name;
+    std::uint64_t memory;
+    std::vector<int> positions;
+  };
+  std::vector<Model> models;
+  for (int position = 0; const auto& device : inventory.devices) {
+    auto model = std::ranges::find(models, device.name, &Model::name);
+    if (model == models.end())
+      model = models.insert(model, {device.name, inventory.usage.at(device.index).memory_total.value_or(0)});
+    model->positions.push_back(position);
+    ++position;
+  }
+  const auto list_of = [](const Model& model) {
+    auto list = format_ranges(model.positions);
+    std::erase(list, ' ');
+    return list;
+  };
+  std::vector<std::string> parts;
+  parts.reserve(models.size());
+  for (const auto& model : models) {
+    parts.push_back(fmt::format("{} {}: {}{}", model.positions.size() == 1 ? "GPU" : "GPUs", list_of(model), model.name,
+                                model.memory == 0 ? "" : ", " + format_bytes(model.memory)));
+  }
+  const auto& largest = *std::ranges::max_element(models, {}, &Model::memory);
+  return fmt::format("this machine's GPUs are of different models ({}). To use only the {}, pass --gpus {}.",
+                     join(parts, "; "), largest.name, list_of(largest));
 }
 
 std::vector<std::size_t> select_gpus(const std::vector<Gpu>& visible, const std::string& list) {

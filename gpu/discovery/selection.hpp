@@ -27,6 +27,15 @@ struct VisibleGpus {
 VisibleGpus visible_gpus(const Inventory& inventory, const std::optional<std::string>& inherited_list,
                          const std::optional<std::string>& inherited_order);
 
+/// Whether the GPUs are whole ones of several models, which CUDA by default does not number as NVML does.
+bool are_unlike(const std::vector<Device>& devices);
+
+/// All of the machine's GPUs by CUDA's own numbers, of which we cannot know what devices they mean.
+VisibleGpus in_cudas_order(const Inventory& inventory);
+
+/// A warning that names the models of unlike GPUs, and the --gpus list for those with the most memory.
+std::string describe_unlike(const Inventory& inventory);
+
 /// Positions in `visible` for a --gpus list of positions, ranges ("0-3") and UUID prefixes. Throws BindingError.
 std::vector<std::size_t> select_gpus(const std::vector<Gpu>& visible, const std::string& list);
 

@@ -130,7 +130,7 @@ void Attempt::worker_ended(int index, ExitStatus status) {
     if (may_be_cause && supervisor_.awaits_cause()) blame(worker);
     schedule();
   }));
-  if (may_be_cause) monitor_.failures().worker_failed(one_done);
+  if (may_be_cause) monitor_.failures().worker_failed(monitor_.tracker(index), one_done);
   worker.read_error_file(one_done);
 }
 

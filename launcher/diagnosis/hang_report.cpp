@@ -1,6 +1,7 @@
 #include "launcher/diagnosis/hang_report.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace ddp::launcher {
 namespace {
@@ -8,17 +9,27 @@ namespace {
 constexpr std::size_t kMostPlaces = 8;
 constexpr std::size_t kMostRecordedGroups = 3;
 constexpr std::size_t kMostFindings = 2;
+constexpr const char* kLookForConditions =
+    "look for a collective under a condition on the rank or the data, or for uneven numbers of batches";
+
+Ranks running_ranks(const JobView& job) {
+  return select(job, [](const RankView& rank) { return rank.state != RankState::exited; });
+}
 
 /// Those that are out of action come first, then those that others wait for, and then the few before the many.
 std::vector<RankGroup> group_by_place(const JobView& job) {
+  const bool anyone_waits = !select(job, waits).empty();
+  const auto awaited = most_awaited(job, running_ranks(job));
+  const std::set<const RankView*> is_awaited(awaited.begin(), awaited.end());
+  const auto order = [&](const RankView* rank) {
+    if (rank->halted() || rank->state == RankState::debugger) return 0;
+    if (rank->state == RankState::exited) return anyone_waits ? 1 : 5;
+    if (is_awaited.contains(rank)) return 2;
+    return waits(*rank) ? 4 : 3;
+  };
   auto groups = group_ranks(job.ranks(), whereabouts);
-  const auto anyone_waits = std::ranges::any_of(groups, [](const auto& group) { return waits(*group.ranks.front()); });
-  std::ranges::stable_sort(groups, {}, [&](const RankGroup& group) {
-    const RankView& rank = *group.ranks.front();
-    if (rank.halted() || rank.state == RankState::debugger) return 0;
-    if (rank.state == RankState::exited) return anyone_waits ? 1 : 4;
-    return waits(rank) ? 3 : 2;
-  });
+  for (auto& group : groups) std::ranges::stable_sort(group.ranks, {}, order);
+  std::ranges::stable_sort(groups, {}, [&](const RankGroup& group) { return order(group.ranks.front()); });
   return groups;
 }
 
@@ -92,25 +103,48 @@ std::vector<Finding> find_obstacles(const JobView& job) {
   return found;
 }
 
+/// Where every rank waits, a rank that is behind is either stuck in an earlier call of the same process group, or makes
+/// another call.
+Finding explain_waiting_behind(const JobView& job, const Ranks& behind) {
+  const RankView& first = *behind.front();
+  const auto groups = find_behind(job);
+  const auto& group = groups.at(first.rank);
+  if (first.positions.at(group) % 2 != 0) {
+    return {"awaited", fmt::format("the job waits for {}", name_ranks(behind)),
+            fmt::format("rank {} has not finished a collective of {} that other ranks have", first.rank, group),
+            fmt::format("check the GPU and the network of {}", identify(first)), true};
+  }
+  const auto describe = [&](const RankView& rank) {
+    return fmt::format("rank {} waits in {}, and has not made a call that other ranks of {} have", rank.rank,
+                       rank.waiting_in, groups.at(rank.rank));
+  };
+  // Ranks that wait for each other are behind in different groups, and either may be at fault.
+  const auto other = std::ranges::find_if(behind, [&](const RankView* rank) { return groups.at(rank->rank) != group; });
+  return {"different_calls", "the ranks make different collective calls",
+          other == behind.end() ? describe(first) : fmt::format("{}; {}", describe(first), describe(**other)),
+          kLookForConditions, true};
+}
+
 /// What the pattern of places suggests.
 Finding guess_from_places(const JobView& job) {
-  const auto waiting = select(job, waits);
-  const auto others = select(job, [](const RankView& rank) { return !waits(rank) && rank.state != RankState::exited; });
   if (const auto ranks = in_state(job, RankState::blocked); !ranks.empty()) {
     return {"uninterruptible", fmt::format("{} is stuck in a file system or a driver", label(ranks)),
             "its process is in state D", fmt::format("see `dmesg` and the network mounts on {}", ranks.front()->host),
             true};
   }
-  if (waiting.empty()) {
+  const auto waiting = select(job, waits);
+  if (waiting.empty() && find_behind(job).empty()) {
     return {"quiet", "a long computation, or a wait for something outside the job",
             "no rank is known to wait for another", "if this is normal, raise --hang-warning or print progress", true};
   }
-  const auto call = waiting.front()->waiting_in;
-  if (!others.empty()) {
-    return {"awaited", fmt::format("the job waits for {}", name_ranks(others)),
-            fmt::format("{} in no collective, while {} cannot leave {}", others.size() == 1 ? "it is" : "they are",
-                        name_ranks(waiting), call),
-            fmt::format("see whether {} is only slow, or skips a collective", others.front()->place), true};
+  if (const auto awaited = most_awaited(job, running_ranks(job)); !awaited.empty()) {
+    if (waits(*awaited.front())) return explain_waiting_behind(job, awaited);
+    const bool one = awaited.size() == 1;
+    return {"awaited", fmt::format("the job waits for {}", name_ranks(awaited)),
+            waiting.empty() ? fmt::format("{} started fewer collectives than the others", one ? "it has" : "they have")
+                            : fmt::format("{} in no collective, while {} cannot leave {}", one ? "it is" : "they are",
+                                          name_ranks(waiting), waiting.front()->waiting_in),
+            fmt::format("see whether {} is only slow, or skips a collective", awaited.front()->place), true};
   }
   const auto calls = group_ranks(waiting, [](const RankView& rank) {
     const auto recorded = rank.recorder.find("default_pg");
@@ -118,10 +152,11 @@ Finding guess_from_places(const JobView& job) {
   });
   if (calls.size() > 1) {
     return {"different_calls", "the ranks make different collective calls", "they all wait, but not in the same call",
-            "look for a collective under a condition on the rank or the data, or for uneven numbers of batches", true};
+            kLookForConditions, true};
   }
   return {"all_waiting", "the network or a GPU is stuck, or the calls differ in their peers or groups",
-          fmt::format("every rank waits in {}", call), "run `ddplaunch doctor --collectives` on the same nodes", true};
+          fmt::format("every rank waits in {}", waiting.front()->waiting_in),
+          "run `ddplaunch doctor --collectives` on the same nodes", true};
 }
 
 std::string headline(const JobView& job, const HangKind& hang) {

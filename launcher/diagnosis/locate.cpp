@@ -20,7 +20,7 @@ constexpr auto kLandmarks = std::to_array<Landmark>({
     {"/torch/distributed/distributed_c10d.py", "", true},
     {"/torch/distributed/rendezvous.py", "the rendezvous", true},
     {"/torch/distributed/rpc/", "an RPC call", true},
-    {"/torch/utils/data/dataloader.py", "in the DataLoader", false},
+    {"/torch/utils/data/dataloader.py", kInTheDataLoader, false},
     {"/torch/serialization.py", "in torch.save or torch.load", false},
     {"/torch/autograd/", "backward", true},
     {"/torch/nn/parallel/distributed.py", "DistributedDataParallel", true},

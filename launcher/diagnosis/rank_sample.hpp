@@ -2,6 +2,7 @@
 
 // What one look at a rank's processes shows.
 
+#include <cstdint>
 #include <map>
 #include <vector>
 
@@ -27,6 +28,10 @@ struct PythonAnswer {
   /// PyTorch has rank 0 host the store.
   std::map<std::string, std::string> joining;
   std::map<std::string, std::string> recorder;  ///< By process group, the call that it is in or after.
+  /// By process group, how far it has come: 2n - 1 in its nth collective, and 2n after it.
+  std::map<std::string, std::int64_t> positions;
+  /// A call that it has started and that has not finished. On NCCL, the main thread has long returned from it.
+  std::string unfinished;
 };
 
 /// Of the rank's main process, the one behind any wrappers that does the work, unless said otherwise.

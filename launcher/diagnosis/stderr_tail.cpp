@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "launcher/diagnosis/collective_timeout.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -10,11 +11,12 @@ namespace {
 using Lines = std::vector<std::string>;
 
 constexpr std::string_view kTraceback = "Traceback (most recent call last)";
+constexpr std::string_view kUncaughtByPyTorch = "terminate called after throwing an instance of 'c10::";
 constexpr std::size_t kTailSize = std::size_t{32} * 1024;
 constexpr std::size_t kMostLines = 12;
 constexpr std::size_t kMessageHead = 4;
 constexpr std::size_t kMessageTail = 4;
-constexpr std::size_t kMostLinesAfterException = 60;  // PyTorch adds a C++ backtrace to some.
+constexpr std::size_t kMostLinesAfterException = 60;
 constexpr std::size_t kLongestLine = 400;
 constexpr Duration kTimeToPrintTraceback = 2s;
 constexpr Duration kLongestExit = 10s;
@@ -42,12 +44,16 @@ std::string as_displayed(std::string_view raw) {
   return line.size() > kLongestLine ? fmt::format("{}...", clip_utf8(line, kLongestLine)) : line;
 }
 
+/// Without the C++ backtraces that PyTorch adds to its errors, which would fill the excerpt.
 Lines readable_lines(std::string_view text) {
   Lines lines;
+  bool in_backtrace = false;
   for (const auto& raw : split(text, '\n')) {
+    auto line = as_displayed(raw);
+    const bool is_frame = line.starts_with("frame #") || line.starts_with("<omitting python frames>");
+    in_backtrace = line.starts_with("Exception raised from ") || (in_backtrace && is_frame);
     // Python underlines with ^ and ~, on lines of their own.
-    if (auto line = as_displayed(raw); line.find_first_not_of(" \t^~") != std::string::npos)
-      lines.push_back(std::move(line));
+    if (!in_backtrace && line.find_first_not_of(" \t^~") != std::string::npos) lines.push_back(std::move(line));
   }
   return lines;
 }
@@ -73,6 +79,18 @@ std::string last_lines(const Lines& lines, std::size_t earliest) {
   return join({lines.begin() + static_cast<std::ptrdiff_t>(first), lines.end()}, "\n");
 }
 
+/// PyTorch logs an error of its own threads several times before it aborts, and the last copy is enough. After it,
+/// faulthandler, which @record turns on, dumps the stacks of threads that have no part in it.
+std::string without_traceback(Lines lines) {
+  auto start = lines.size();
+  while (start > 0 && !contains(lines[start - 1], kUncaughtByPyTorch)) --start;
+  if (start == 0) return last_lines(lines, 0);
+  auto end = start;
+  while (end < lines.size() && end + 1 - start < kMostLines && !lines[end].starts_with("Fatal Python error")) ++end;
+  lines.resize(end);
+  return last_lines(lines, start - 1);
+}
+
 }  // namespace
 
 void StderrTail::append(std::string_view bytes, TimePoint now) {
@@ -92,13 +110,18 @@ std::optional<TimePoint> StderrTail::raised_at(TimePoint now) const {
 bool StderrTail::ends_with_traceback() const { return traceback_at_ && final_traceback(readable_lines(tail_)); }
 
 std::string StderrTail::excerpt() const {
-  return traceback_at_ ? launcher::excerpt(tail_) : last_lines(readable_lines(tail_), 0);
+  return traceback_at_ ? launcher::excerpt(tail_) : without_traceback(readable_lines(tail_));
+}
+
+bool StderrTail::ends_with_giving_up() const {
+  // The watchdog logs much more between its timeout and the abort, and a process never recovers from it.
+  return contains(tail_, kWatchdogTimeout) || parse_timeout(excerpt()) || blames_peer(excerpt());
 }
 
 std::string excerpt(std::string_view text) {
   auto lines = readable_lines(text);
   const auto traceback = final_traceback(lines);
-  if (!traceback) return last_lines(lines, 0);
+  if (!traceback) return without_traceback(std::move(lines));
   // What follows may be the message's own lines, or a later error that the traceback did not cause.
   if (lines.size() > traceback->exception + kMessageHead + 1 + kMessageTail) {
     const auto gap = lines.begin() + static_cast<std::ptrdiff_t>(traceback->exception + kMessageHead);

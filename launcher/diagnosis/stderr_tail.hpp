@@ -23,6 +23,8 @@ class StderrTail {
 
   /// The same, however long ago.
   bool ends_with_traceback() const;
+  /// Whether the worker has stopped waiting for other ranks, since a collective timed out or a peer went away.
+  bool ends_with_giving_up() const;
   /// Whether the latest bytes began a traceback.
   bool began_traceback(TimePoint now) const { return traceback_at_ == now; }
 
@@ -32,7 +34,8 @@ class StderrTail {
 };
 
 /// The dozen lines of `text` that best tell an error: the end of a final traceback, or else the last
-/// ones. They are shortened, and free of colour codes and of what carriage returns overwrote.
+/// ones. They are shortened, and free of colour codes, of PyTorch's C++ backtraces and of what carriage returns
+/// overwrote.
 std::string excerpt(std::string_view text);
 
 /// The last line that has something to read, cleaned likewise.

@@ -18,6 +18,21 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
+/// A rank in backward may wait for its peers' gradients or be stuck in its own code, which on a GPU runs on another
+/// thread. It is the latter if all its collectives have finished.
+void correct_guessed_waits(JobView& job) {
+  const auto is_in_a_call = [](const auto& entry) { return entry.second.starts_with("in "); };
+  const auto behind = find_behind(job);
+  for (auto& node : job.nodes) {
+    for (auto& rank : node.ranks) {
+      if (rank.waiting_in != "backward" || !behind.contains(rank.rank)) continue;
+      if (std::ranges::any_of(rank.recorder, is_in_a_call)) continue;
+      rank.waiting_in.clear();
+      rank.inside = "in backward";
+    }
+  }
+}
+
 }  // namespace
 
 std::string_view to_string(RankState state) {
@@ -43,6 +58,7 @@ std::vector<int> JobView::missing_nodes() const {
 
 void cross_reference(JobView& job) {
   std::ranges::sort(job.nodes, {}, &NodeView::node_rank);
+  correct_guessed_waits(job);
   std::map<std::string, StoreWait> waits;
   for (auto& node : job.nodes) {
     for (auto& wait : std::exchange(node.store_waits, {})) waits[wait.client] = wait;
@@ -113,6 +129,29 @@ Ranks select(const JobView& job, const std::function<bool(const RankView&)>& wan
 
 bool waits(const RankView& rank) {
   return !rank.waiting_in.empty() && (rank.state == RankState::running || rank.state == RankState::sleeping);
+}
+
+std::map<int, std::string> find_behind(const JobView& job) {
+  std::map<std::string, std::map<std::int64_t, std::vector<int>>> groups;
+  for (const auto* rank : job.ranks()) {
+    for (const auto& [group, position] : rank->positions) groups[group][position].push_back(rank->rank);
+  }
+  std::map<int, std::string> behind;
+  for (const auto& [group, ranks_by_position] : groups) {
+    if (ranks_by_position.size() == 1) continue;
+    for (const int rank : ranks_by_position.begin()->second) behind.emplace(rank, group);
+  }
+  return behind;
+}
+
+Ranks most_awaited(const JobView& job, Ranks suspects) {
+  const auto behind = find_behind(job);
+  const auto is_level = [&](const RankView* rank) { return !behind.contains(rank->rank); };
+  const auto is_waiting = [](const RankView* rank) { return waits(*rank); };
+  const bool all_wait = std::ranges::all_of(suspects, is_waiting);
+  if (!all_wait) std::erase_if(suspects, is_waiting);
+  if (all_wait || !std::ranges::all_of(suspects, is_level)) std::erase_if(suspects, is_level);
+  return suspects;
 }
 
 std::string name_ranks(const Ranks& ranks) {

@@ -47,8 +47,10 @@ struct RankView {
   bool joined = false;  ///< It has been seen at the store or in a process group.
   std::vector<std::string> store_sockets;
   std::string awaited_key;
-  std::map<std::string, std::string> joining;   ///< See PythonAnswer.
-  std::map<std::string, std::string> recorder;  ///< Likewise.
+  std::map<std::string, std::string> joining;     ///< See PythonAnswer.
+  std::map<std::string, std::string> recorder;    ///< Likewise.
+  std::map<std::string, std::int64_t> positions;  ///< Likewise.
+  bool gave_up = false;  ///< Its stderr ends with a collective's timeout or a lost peer. Only at Depth::full.
 
   std::string gpu;
   std::optional<int> gpu_percent;
@@ -101,8 +103,11 @@ struct JobView {
   std::vector<int> missing_nodes() const;
 };
 
-/// Fills in what takes all nodes to know: who waits for which key, and who lags behind.
+/// Fills in what takes all nodes to know: who waits for which key, who lags behind, and who only seems to wait.
 void cross_reference(JobView& job);
+
+/// A value of RankView::inside.
+inline constexpr std::string_view kInTheDataLoader = "in the DataLoader";
 
 /// "rank 2 (node02, pid 4411)".
 std::string identify(const RankView& rank);
@@ -127,6 +132,13 @@ Ranks select(const JobView& job, const std::function<bool(const RankView&)>& wan
 
 /// Whether it is held up by other ranks, and by nothing of its own.
 bool waits(const RankView& rank);
+
+/// The ranks that have come least far in a process group in which others have come further, each with that group.
+std::map<int, std::string> find_behind(const JobView& job);
+
+/// The ranks among `suspects` that hold up the others: those that do not wait, narrowed to those that are behind if
+/// any is. If all wait, those that are behind. It may be none.
+Ranks most_awaited(const JobView& job, Ranks suspects);
 
 using ddp::name_ranks;
 std::string name_ranks(const Ranks& ranks);

@@ -57,6 +57,13 @@ std::string checks_text(const Checks& checks) {
 
 bool has_problem(const Checks& checks) { return std::ranges::count(checks, Check::Level::problem, &Check::level) != 0; }
 
+std::string text_of(const Checks& checks, std::string_view subject) {
+  const auto check = std::ranges::find(checks, subject, &Check::subject);
+  return check == checks.end() ? "" : check->text;
+}
+
+int gpu_count(const Checks& checks) { return parse_integer<int>(text_of(checks, kGpuCount)).value_or(0); }
+
 std::string why_it_failed(const Subprocess::Result& result, Duration allowed) {
   if (!result.status) return fmt::format("it did not finish within {}", format_duration(allowed));
   const auto line = last_line(result.err);

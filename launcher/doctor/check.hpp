@@ -39,8 +39,12 @@ std::string why_it_failed(const Subprocess::Result& result, Duration allowed);
 /// and may never return, so it belongs in a process of its own.
 Checks check_gpus(const Environment& environment);
 
-/// The Python that would run a script, and its PyTorch.
-Checks check_python(const Environment& environment, bool has_gpus);
+/// Whether CUDA starts. This initialises it, and so also belongs in a process of its own.
+Check check_cuda();
+inline constexpr std::string_view kCuda = "CUDA";
+
+/// The Python that would run a script, and its PyTorch. `earlier` has the checks of the GPUs and of CUDA.
+Checks check_python(const Environment& environment, const Checks& earlier);
 
 /// This node's name, its interfaces, and those that Gloo and NCCL would use.
 Checks check_network(const Environment& environment);
@@ -51,6 +55,11 @@ Checks check_resources();
 /// The subject of the fact that tells how many GPUs a job would have here.
 inline constexpr std::string_view kGpuCount = "GPU count";
 
+/// The subject of the fact that lists PyTorch's usable back ends: "gloo nccl".
+inline constexpr std::string_view kTorchBackends = "PyTorch's back ends";
+
+/// The text of the first check with that subject, or nothing.
+std::string text_of(const Checks& checks, std::string_view subject);
 int gpu_count(const Checks& checks);
 
 }  // namespace ddp::launcher

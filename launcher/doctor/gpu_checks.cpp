@@ -87,6 +87,10 @@ Checks check_gpus(const Environment& environment) {
     checks.push_back(
         {Level::warning, "GPUs", "CUDA_VISIBLE_DEVICES hides them all", "unset it, or ask the scheduler for GPUs"});
   }
+  if (!inherited && gpu::are_unlike(inventory.devices)) {
+    checks.push_back({Level::warning, "GPUs", gpu::describe_unlike(inventory),
+                      "give a job GPUs of one model, since the slowest sets its pace"});
+  }
   for (const auto& [index, usage] : inventory.usage) {
     const auto is_it = [number = index](const gpu::Gpu& each) { return !each.device || each.device->index == number; };
     if (std::ranges::any_of(visible.gpus, is_it))
@@ -94,11 +98,6 @@ Checks check_gpus(const Environment& environment) {
   }
   std::ranges::move(check_nccl(!visible.gpus.empty()), std::back_inserter(checks));
   return checks;
-}
-
-int gpu_count(const Checks& checks) {
-  const auto fact = std::ranges::find(checks, kGpuCount, &Check::subject);
-  return fact == checks.end() ? 0 : parse_integer<int>(fact->text).value_or(0);
 }
 
 }  // namespace ddp::launcher

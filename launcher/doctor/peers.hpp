@@ -37,8 +37,9 @@ Checks check_agreement(Peers& peers, const Checks& own_facts);
 /// Whether each node reaches the others, or the next 64, on the interfaces that Gloo and NCCL would use.
 Checks check_reach(Peers& peers, const Environment& environment);
 
-/// Has `bench`, which is ddp-bench, time an all-reduce on each back end. `launcher` is our own binary.
+/// Times an all-reduce on each of PyTorch's back ends and of the library's, as far as all nodes have them. `launcher`
+/// is our own binary, and `bench` is ddp-bench or empty.
 Checks check_collectives(Peers& peers, const Environment& environment, const std::string& launcher,
-                         const std::string& bench, int gpus);
+                         const std::string& bench, const Checks& own_facts);
 
 }  // namespace ddp::launcher

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "launcher/doctor/check.hpp"
@@ -13,7 +15,10 @@ using Level = Check::Level;
 constexpr Duration kSlow = 5s;
 constexpr Duration kImportTimeout = 180s;
 
-Checks check_pytorch(const std::string& said, bool has_gpus) {
+Checks check_pytorch(const std::string& said, const Checks& earlier) {
+  const bool has_gpus = gpu_count(earlier) > 0;
+  const bool cuda_fails = std::ranges::any_of(
+      earlier, [](const Check& check) { return check.subject == kCuda && check.level != Level::ok; });
   const auto version = value_after(said, "torch:");
   const auto cuda = value_after(said, "cuda:");
   const auto nccl = value_after(said, "nccl:");
@@ -27,16 +32,19 @@ Checks check_pytorch(const std::string& said, bool has_gpus) {
   } else if (has_gpus && cuda.empty()) {
     check = {Level::problem, "PyTorch", text + ", so it cannot use this node's GPUs",
              "install a build of PyTorch for CUDA"};
-  } else if (has_gpus && value_after(said, "sees_gpus:").empty()) {
-    check = {Level::problem, "PyTorch", text + ", but it cannot start CUDA",
-             "update the driver, or install a build for an older CUDA"};
+  } else if (const auto error = value_after(said, "cuda_error:"); has_gpus && !error.empty()) {
+    check = {Level::problem, "PyTorch", fmt::format("{}, but it cannot start CUDA: {}", text, error),
+             cuda_fails ? "mend CUDA first, as said above" : "update the driver, or install a build for an older CUDA"};
   }
-  return {check, {Level::fact, "PyTorch", version}, {Level::fact, "PyTorch's NCCL", nccl}};
+  return {check,
+          {Level::fact, "PyTorch", version},
+          {Level::fact, "PyTorch's NCCL", nccl},
+          {Level::fact, std::string(kTorchBackends), value_after(said, "backends:")}};
 }
 
 }  // namespace
 
-Checks check_python(const Environment& environment, bool has_gpus) {
+Checks check_python(const Environment& environment, const Checks& earlier) {
   constexpr std::string_view kChoose =
       "for Python workers, activate their environment or name its Python in PYTHON_EXEC";
   std::string python;
@@ -66,7 +74,7 @@ Checks check_python(const Environment& environment, bool has_gpus) {
   } else if (value_after(result.out, "torch:").empty()) {
     checks.push_back({Level::warning, "PyTorch", "that Python does not have it", std::string(kChoose)});
   } else {
-    for (auto& check : check_pytorch(result.out, has_gpus)) checks.push_back(std::move(check));
+    for (auto& check : check_pytorch(result.out, earlier)) checks.push_back(std::move(check));
   }
   return checks;
 }

@@ -36,6 +36,8 @@ void AttemptMonitor::receive(const protocol::Post& post) {
                  [&](PollReply& reply) { attempt_.job_poll.receive(std::move(reply)); },
                  [&](Reports& batch) { channels_.reports().merge(batch, post.node); },
                  [&](ReportsTaken& taken) { channels_.reports().on_batches_taken(taken); },
+                 [&](TimeoutPollBegun& begun) { timeout_poll_.receive(begun); },
+                 [&](TimeoutExplained& explained) { timeout_poll_.receive(std::move(explained)); },
                  [&](auto& about_a_hang) { hangs_.receive(about_a_hang); },
              },
              *message);

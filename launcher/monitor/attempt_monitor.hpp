@@ -36,7 +36,8 @@ class AttemptMonitor {
   GpuMonitor& gpus_;
   WorkerChannels channels_{attempt_};
   HangMonitor hangs_{attempt_};
-  FailureAnalyzer failures_{attempt_, gpus_};
+  TimeoutPoll timeout_poll_{attempt_};
+  FailureAnalyzer failures_{attempt_, gpus_, timeout_poll_};
 };
 
 }  // namespace ddp::launcher

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/net/tcp_table.hpp"
+#include "launcher/diagnosis/failure_rules.hpp"
 
 namespace ddp::launcher {
 
@@ -18,11 +19,14 @@ void FailureAnalyzer::take_baseline(io::Callback done) {
   });
 }
 
-void FailureAnalyzer::worker_failed(io::Callback done) {
-  evidence_.run(free_shared_memory, kKernelTimeout, [this, done = std::move(done)](std::optional<std::uint64_t> free) {
+void FailureAnalyzer::worker_failed(const RankTracker& worker, io::Callback done) {
+  const auto timeout = parse_timeout(worker.stderr_tail().excerpt());
+  const auto one_done = io::after_calls(timeout ? 2 : 1, std::move(done));
+  evidence_.run(free_shared_memory, kKernelTimeout, [this, one_done](std::optional<std::uint64_t> free) {
     if (!shm_free_at_failure_) shm_free_at_failure_ = free;
-    done();
+    one_done();
   });
+  if (timeout) timeout_poll_.explain(*timeout, worker.rank(), one_done);
 }
 
 void FailureAnalyzer::explain(Outcome outcome, bool may_restart, std::function<void(Outcome)> done) {
@@ -34,6 +38,7 @@ void FailureAnalyzer::explain(Outcome outcome, bool may_restart, std::function<v
     if (explained.first_failure) explained.first_failure->age += Clock::now() - began;
     done(std::move(explained));
   };
+  for (const auto& rank : attempt_.sampler.ranks()) gpus_.note_process(rank.pid());
   gpus_.collect(may_restart, [this, outcome = std::move(outcome), finish](GpuEvidence gpus) {
     if (!outcome.first_failure || outcome.first_failure->pid == 0) return finish(outcome);
     add_findings(outcome, std::move(gpus), finish);
@@ -57,9 +62,9 @@ void FailureAnalyzer::add_findings(Outcome outcome, GpuEvidence gpus, std::funct
     memory.shm_free = shm_free_at_failure_.value_or(memory.shm_free);
     auto& failure = *outcome.first_failure;
     const auto index = static_cast<std::size_t>(failure.rank - attempt_.assignment.first_rank);
-    failure.findings =
-        diagnose({failure, context_.spec, context_.plan, context_.plan.slots.at(index).gpu, context_.environment,
-                  memory, std::move(gpus), port_holder, attempt_.sampler.ranks().at(index).stderr_tail().text()});
+    failure.findings = diagnose({failure, context_.spec, context_.plan, context_.plan.slots.at(index).gpu,
+                                 context_.environment, timeout_poll_.finding(), memory, std::move(gpus), port_holder,
+                                 attempt_.sampler.ranks().at(index).stderr_tail().text()});
     if (context_.spec.rules.max_nodes == 1 && !gpus_.lost().empty()) failure.final_because = gpus_.lost();
     done(std::move(outcome));
   };

@@ -2,6 +2,7 @@
 
 #include "launcher/monitor/attempt_state.hpp"
 #include "launcher/monitor/gpu_monitor.hpp"
+#include "launcher/monitor/timeout_poll.hpp"
 
 namespace ddp::launcher {
 
@@ -9,12 +10,13 @@ namespace ddp::launcher {
 /// function calls back within seconds.
 class FailureAnalyzer {
  public:
-  FailureAnalyzer(AttemptState& attempt, GpuMonitor& gpus) : attempt_(attempt), gpus_(gpus) {}
+  FailureAnalyzer(AttemptState& attempt, GpuMonitor& gpus, TimeoutPoll& timeout_poll)
+      : attempt_(attempt), gpus_(gpus), timeout_poll_(timeout_poll) {}
 
   /// To be called before the workers start.
   void take_baseline(io::Callback done);
   /// To be called at once, since evidence goes with the other workers. They may be stopped when it calls back.
-  void worker_failed(io::Callback done);
+  void worker_failed(const RankTracker& worker, io::Callback done);
   /// With GPUs and `may_restart`, it also waits for their memory to be freed.
   void explain(protocol::Outcome outcome, bool may_restart, std::function<void(protocol::Outcome)> done);
 
@@ -25,6 +27,7 @@ class FailureAnalyzer {
   AttemptState& attempt_;
   const Context& context_ = attempt_.context;
   GpuMonitor& gpus_;
+  TimeoutPoll& timeout_poll_;
   TimePoint started_ = Clock::now();
   std::optional<MemoryEvidence> memory_at_start_;
   std::optional<std::uint64_t> shm_free_at_failure_;

@@ -2,14 +2,13 @@
 
 namespace ddp::launcher {
 
-// Beyond what a NodeSampler may take.
+// This and kLongest are beyond what a NodeSampler may take.
 constexpr Duration kTimeout = 8s;
-constexpr Duration kFullTimeout = 15s;
 
 void JobPoll::take(Depth depth, const Done& done) {
   const int number = next_number_++;
   Open& open = open_.try_emplace(number, loop_, outline_(), done).first->second;
-  open.deadline.after(depth == Depth::full ? kFullTimeout : kTimeout, [this, number] { finish(number); });
+  open.deadline.after(depth == Depth::full ? kLongest : kTimeout, [this, number] { finish(number); });
   peers_.send(PeerChannel::To::all, PollRequest{number, depth});
 }
 

@@ -9,6 +9,7 @@ namespace ddp::launcher {
 class JobPoll {
  public:
   using Done = std::function<void(JobView)>;
+  static constexpr Duration kLongest = 15s;  ///< Of a poll at Depth::full.
 
   /// `outline` gives the job's view without its nodes.
   JobPoll(io::EventLoop& loop, const PeerChannel& peers, std::function<JobView()> outline)

@@ -57,7 +57,7 @@ void NodeSampler::start_look() {
                  finish_look(depth, requests, result.value_or(ProbeResult()), gpus.value_or(gpu::Usages()));
                });
   };
-  auto devices = context_.plan.devices();
+  auto devices = context_.plan.devices;
   if (depth == Depth::pulse || devices.empty()) return look_at_processes({});
   gpu_query_.run([devices = std::move(devices)] { return gpu::query_usage(devices); }, kGpuTimeout, look_at_processes);
 }

@@ -25,6 +25,11 @@ struct PollReply {
 struct Alert {};
 /// To all: a hang that was reported is over.
 struct HangCleared {};
+/// Both to all; see TimeoutPoll.
+struct TimeoutPollBegun {};
+struct TimeoutExplained {
+  protocol::Finding finding;
+};
 /// To node rank 0.
 struct Reports {
   std::vector<Report> reports;
@@ -38,7 +43,8 @@ struct ReportsTaken {
 };
 
 /// A HangReport goes to all.
-using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken>;
+using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken,
+                                 TimeoutPollBegun, TimeoutExplained>;
 
 inline constexpr int kStatusVersion = 1;
 

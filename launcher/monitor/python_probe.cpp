@@ -72,6 +72,8 @@ PythonAnswer parse_python_answer(std::string_view text) {
     if (key == "collectives") answer.collectives = fields[1];
     if (key == "joining") answer.joining.try_emplace(fields[1], fields[2]);
     if (key == "recorder") answer.recorder[fields[1]] = fields[2];
+    if (key == "position") answer.positions[fields[1]] = parse_integer<std::int64_t>(fields[2]).value_or(0);
+    if (key == "unfinished") answer.unfinished = fields[1];
     if (key == "stack_done") stack_is_whole = true;
   }
   return answer;

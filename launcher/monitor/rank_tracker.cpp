@@ -9,10 +9,13 @@ constexpr std::size_t kTailSize = 512;
 constexpr Duration kRateWindow = 10s;
 constexpr std::uint64_t kRealWork = std::uint64_t{1} << 20;  // Polling a file moves far less between two looks.
 constexpr std::size_t kMostSockets = 16;
+constexpr std::size_t kLogPrefixSize = 80;
 
-/// Our library's line about a long wait, which is the opposite of progress.
+/// What our library or PyTorch's watchdog says about a long wait, which is the opposite of progress.
 bool is_remark_on_a_wait(std::string_view bytes) {
-  return bytes.starts_with("ddp: ") && bytes.find('\n') + 1 == bytes.size();
+  const auto start = bytes.substr(0, kLogPrefixSize);
+  return contains(start, " ProcessGroupNCCL.cpp:") ||
+         (start.starts_with("ddp: ") && bytes.find('\n') + 1 == bytes.size());
 }
 
 }  // namespace
@@ -45,6 +48,7 @@ void RankTracker::exited(int status, TimePoint now) {
            .gpu = view_.gpu,
            .step = view_.step};
   root_pid_ = 0;
+  unfinished_.clear();
   progressed_at_ = now;
 }
 
@@ -62,6 +66,8 @@ void RankTracker::sampled(const RankSample& sample, Depth depth, TimePoint now) 
   const auto python = sample.python.value_or(PythonAnswer());
   view_.joining = python.joining;
   view_.recorder = python.recorder;
+  view_.positions = python.positions;
+  unfinished_ = sample.moving ? "" : python.unfinished;
   view_.joined |= !sample.store_sockets.empty() || python.in_group || (sample.call && sample.call->operation != "init");
   if (python.exiting && stderr_tail_.ends_with_traceback()) view_.state = RankState::raised;
 
@@ -98,6 +104,9 @@ RankView RankTracker::view(Depth depth, TimePoint now) const {
   if (sampled_at_) view.still_for = to_seconds(*sampled_at_ - still_since_);
   if (wrote_at_) view.silent_for = to_seconds(now - *wrote_at_);
   if (view.state == RankState::raised) view.error = stderr_tail_.excerpt();
+  // A rank may start a call early and go on. No call holds it up in the DataLoader.
+  if (view.waiting_in.empty() && view.inside != kInTheDataLoader) view.waiting_in = unfinished_;
+  if (depth == Depth::full) view.gave_up = stderr_tail_.ends_with_giving_up();
   if (depth != Depth::full) view.stack.clear();
   if (depth != Depth::pulse) view.last_output = last_line(output_tail_);
   view.rate = rate(now);

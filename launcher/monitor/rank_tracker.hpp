@@ -20,8 +20,11 @@ class RankTracker {
   void exited(int status, TimePoint now);
   void sampled(const RankSample& sample, Depth depth, TimePoint now);
 
+  int rank() const { return view_.rank; }
   /// Of the process that the launcher started; 0 before that and after its exit.
   int root_pid() const { return root_pid_; }
+  /// Of its main process as last seen, also after its exit.
+  int pid() const { return view_.pid; }
   TimePoint progressed_at() const { return progressed_at_; }
   bool has_written() const { return wrote_at_.has_value(); }
   const StderrTail& stderr_tail() const { return stderr_tail_; }
@@ -46,6 +49,7 @@ class RankTracker {
   std::optional<TimePoint> sampled_at_;
   TimePoint still_since_;
   std::string position_;
+  std::string unfinished_;  // Not in view_, since it depends on how deep the look was, and so shows no movement.
   std::map<int, std::uint64_t> bytes_moved_;
 
   std::vector<Mark> marks_;  // Two that are far enough apart to give a rate, and the latest.

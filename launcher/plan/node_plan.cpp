@@ -18,13 +18,16 @@ class Planner {
       : spec_(spec),
         machine_(machine),
         inherited_(environment.get("CUDA_VISIBLE_DEVICES")),
-        visible_(gpu::visible_gpus(machine.inventory, inherited_, environment.get("CUDA_DEVICE_ORDER"))) {
+        order_(environment.get("CUDA_DEVICE_ORDER")),
+        nccl_may_share_(environment.integer("NCCL_MULTI_RANK_GPU_ENABLE").value_or(0) != 0),
+        visible_(gpu::visible_gpus(machine.inventory, inherited_, order_)) {
     if (spec.scheduler && spec.scheduler->placement) placement_ = *spec.scheduler->placement;
   }
 
   NodePlan plan() {
     for (const auto& text : machine_.inventory.problems) warn(text);
     for (const auto& text : visible_.warnings) warn(text);
+    allow_for_unlike_gpus();
     choose_gpus();
     check_task_binding();
     const int workers = count_workers();
@@ -33,6 +36,9 @@ class Planner {
     plan_.local_world_size = placement_.tasks_on_node * workers;
     bind();
     plan_.gpus = gpus_;
+    for (const auto& each : gpus_) {
+      if (each.device) plan_.devices.push_back(*each.device);
+    }
     plan_.gpu_usage = machine_.inventory.usage;
     return std::move(plan_);
   }
@@ -40,6 +46,19 @@ class Planner {
  private:
   void warn(std::string text) { plan_.notices.push_back({Notice::Level::warning, std::move(text)}); }
   int gpu_count() const { return static_cast<int>(gpus_.size()); }
+
+  /// Under torchrun, a script's rank 0 gets the GPU that CUDA takes for the fastest. NVML cannot tell which that is, so
+  /// the flags that need to know each worker's device keep to NVML's order.
+  void allow_for_unlike_gpus() {
+    if (inherited_ || spec_.gpus.list || !gpu::are_unlike(machine_.inventory.devices)) return;
+    auto warning = gpu::describe_unlike(machine_.inventory);
+    if (spec_.program.is_script && !spec_.gpus.numa && order_ != "PCI_BUS_ID") {
+      visible_ = gpu::in_cudas_order(machine_.inventory);
+      plan_.devices = machine_.inventory.devices;
+      warning += " Without it, CUDA numbers them with the fastest first, as under torchrun.";
+    }
+    if (spec_.gpus.mode != BindMode::none) warn(std::move(warning));
+  }
 
   void choose_gpus() {
     positions_.resize(visible_.gpus.size());
@@ -121,7 +140,8 @@ class Planner {
                           insisted ? "--gpus, --gpu-bind and --virtual-local-rank." : "--numa-binding.");
       }
       if (!gpus_.empty() && mode != BindMode::none) {
-        warn(fmt::format("{}, so no worker is bound to one. NCCL cannot share a GPU between ranks.", shortage));
+        warn(fmt::format("{}, so no worker is bound to one.{}", shortage,
+                         nccl_may_share_ ? "" : " By default, NCCL refuses to share a GPU between ranks."));
         reason = "more workers than GPUs";
       }
       mode = BindMode::none;
@@ -151,6 +171,8 @@ class Planner {
   const JobSpec& spec_;
   const Machine& machine_;
   std::optional<std::string> inherited_;
+  std::optional<std::string> order_;
+  bool nccl_may_share_;
   gpu::VisibleGpus visible_;
   TaskPlacement placement_;
   std::vector<gpu::Gpu> gpus_;          // The job's.
@@ -160,14 +182,6 @@ class Planner {
 };
 
 }  // namespace
-
-std::vector<gpu::Device> NodePlan::devices() const {
-  std::vector<gpu::Device> known;
-  for (const auto& each : gpus) {
-    if (each.device) known.push_back(*each.device);
-  }
-  return known;
-}
 
 NodePlan plan_node(const JobSpec& spec, const Machine& machine, const Environment& environment) {
   try {

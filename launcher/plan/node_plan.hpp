@@ -22,17 +22,16 @@ struct NodePlan {
   };
 
   std::vector<Slot> slots;
-  std::vector<gpu::Gpu> gpus;  ///< The job's on this node.
-  gpu::Usages gpu_usage;       ///< Before any worker started.
-  int first_local_rank = 0;    ///< Above 0 where a scheduler runs several launchers on the machine.
+  std::vector<gpu::Gpu> gpus;        ///< The job's on this node.
+  std::vector<gpu::Device> devices;  ///< Those of NVML's that are known to be among them, in any order.
+  gpu::Usages gpu_usage;             ///< Before any worker started.
+  int first_local_rank = 0;          ///< Above 0 where a scheduler runs several launchers on the machine.
   int local_world_size = 1;
   bool needs_pci_order = false;
   std::string binding;  ///< For the start line: the GPUs, the mode and the reason for it.
   std::vector<Notice> notices;
 
   int workers() const { return static_cast<int>(slots.size()); }
-  /// Those of the GPUs that NVML knows.
-  std::vector<gpu::Device> devices() const;
 };
 
 /// Throws LaunchError if the machine cannot give what was asked for.

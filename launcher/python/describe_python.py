@@ -14,9 +14,16 @@ def main() -> None:
 
     print("torch:", torch.__version__)
     print("cuda:", torch.version.cuda or "")
-    print("sees_gpus:", "yes" if torch.cuda.is_available() else "")
-    print("distributed:", "yes" if dist.is_available() else "")
-    if dist.is_available() and dist.is_nccl_available():
+    try:
+        torch.cuda.init()
+    except Exception as error:
+        print("cuda_error:", " ".join(str(error).split())[:200])
+    if not dist.is_available():
+        return
+    print("distributed: yes")
+    usable = {"gloo": dist.is_gloo_available(), "nccl": dist.is_nccl_available() and torch.cuda.is_available()}
+    print("backends:", *(name for name in usable if usable[name]))
+    if dist.is_nccl_available():
         with open("/proc/self/maps") as maps:
             paths = [line.split()[-1] for line in maps if "/libnccl" in line]
         print("nccl:", ".".join(map(str, torch.cuda.nccl.version())))

@@ -24,6 +24,8 @@ JOINING = {
     "_create_c10d_store": ("hostname", "port", "world_size", "rank", "start_daemon"),
 }
 
+started_at_last_look = ""
+
 
 def line(*values: object) -> str:
     return "\t".join(" ".join(str(value).split())[:300] for value in values) + "\n"
@@ -81,32 +83,64 @@ def process_groups() -> "list[Any]":
     return list(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_pg_map", ()))
 
 
+def native_c10d() -> "Any":
+    return getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
+
+
 def collectives_started() -> "Iterator[str]":
-    yield line("collectives", sum(group._get_sequence_number_for_group() for group in process_groups()))
+    groups = process_groups()
+    started = [group._get_sequence_number_for_group() for group in groups]
+    yield line("collectives", sum(started))
+    # Gloo, and NCCL in a PyTorch that lacks this function, also count sends and receives, which differ between ranks.
+    if groups[0].name() == "nccl" and hasattr(native_c10d(), "_dump_nccl_trace_json"):
+        yield line("position", "default_pg", 2 * started[0])  # A flight recorder's line replaces this.
 
 
-def flight_records() -> "Iterator[Any]":
+def flight_records(with_entries: bool) -> "Iterator[Any]":
     """PyTorch keeps one recorder for NCCL and one for the other back ends."""
-    c10d = getattr(sys.modules.get("torch._C"), "_distributed_c10d", None)
+    c10d = native_c10d()
     for name in ("_dump_nccl_trace_json", "_dump_fr_trace_json"):
         if hasattr(c10d, name) and "json" in sys.modules:
-            yield sys.modules["json"].loads(getattr(c10d, name)())
+            yield sys.modules["json"].loads(getattr(c10d, name)(with_entries))
 
 
-def current_collectives() -> "Iterator[str]":
-    """For each process group, the oldest call that is unfinished, or else the last."""
-    for record in flight_records():
-        chosen = {}  # type: dict[str, tuple[bool, Any]]
+def any_unfinished() -> "Iterator[str]":
+    """From the recorders' totals, which cost far less than their entries and need no CUDA call."""
+    for record in flight_records(with_entries=False):
+        for group in record["pg_status"].values():
+            if int(group["last_enqueued_collective"]) > int(group["last_completed_collective"]):
+                yield line("unfinished", "a collective")
+
+
+def is_finished(entry: "Any") -> bool:
+    return bool(entry["retired"] or entry["state"] == "completed")
+
+
+def current_entries() -> "Iterator[tuple[str, Any]]":
+    """For each process group, the first call after the last that has finished, or else that last one.
+
+    Earlier ones do not count, since NCCL's recorder never marks the parts of a batched call as finished.
+    """
+    for record in flight_records(with_entries=True):
+        chosen = {}  # type: dict[str, Any]
         for entry in record.get("entries", ()):
             number, description = entry["process_group"]
             group = description if description == "default_pg" else f"group {number}"
-            if group not in chosen or chosen[group][0]:
-                chosen[group] = (entry["retired"] or entry["state"] == "completed", entry)
-        for group, (finished, entry) in chosen.items():
-            sizes = "".join(str(size) for size in entry["input_sizes"][:2])
-            number = entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"]
-            call = f"#{number} {entry['profiling_name'].partition(':')[2]} {sizes}"
-            yield line("recorder", group, ("after " if finished else "in ") + call)
+            if group not in chosen or is_finished(chosen[group]) or is_finished(entry):
+                chosen[group] = entry
+        yield from chosen.items()
+
+
+def current_collectives() -> "Iterator[str]":
+    """A later line replaces an earlier one, so unfinished calls come last."""
+    for group, entry in sorted(current_entries(), key=lambda each: not is_finished(each[1])):
+        name, finished = entry["profiling_name"].partition(":")[2], is_finished(entry)
+        number = entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"]
+        sizes = "".join(str(size) for size in entry["input_sizes"][:2])
+        yield line("recorder", group, f"{'after' if finished else 'in'} #{number} {name} {sizes}")
+        yield line("position", group, 2 * entry["collective_seq_id"] - (not finished and not entry["is_p2p"]))
+        if not finished:
+            yield line("unfinished", f"{name} #{number}")
 
 
 def attempt(facts: "Callable[[], Iterator[str]]") -> str:
@@ -118,12 +152,17 @@ def attempt(facts: "Callable[[], Iterator[str]]") -> str:
 
 
 def answer(thread: int, deep: bool, write: "Callable[[str], None]") -> None:
+    global started_at_last_look
     stack, moving = watch(thread)
     text = "".join(f'  File "{file}", line {number} in {function}\n' for file, number, function in stack[:100])
     text += line("moving", int(moving)) + line("raised", int(has_raised(thread)))
     text += attempt(lambda: joining_arguments(thread))
     if process_groups():
-        text += line("in_group") + attempt(collectives_started)
+        started = attempt(collectives_started)
+        text += line("in_group") + started
+        if not deep and not moving and started == started_at_last_look:
+            text += attempt(any_unfinished)
+        started_at_last_look = started
     write(text + line("stack_done"))
     # The recorder asks CUDA about its entries, which may block, so it comes last.
     write((attempt(current_collectives) if deep and process_groups() else "") + line("done"))

@@ -9,6 +9,7 @@ namespace ddp::launcher {
 extern const std::string_view kSitecustomizeSource;
 extern const std::string_view kInspectorSource;
 extern const std::string_view kDescribePythonSource;
+extern const std::string_view kTimeAllReduceSource;
 extern const std::string_view kWarmProcessSource;
 extern const std::string_view kHazardsSource;
 extern const std::string_view kWarmWorkerSource;

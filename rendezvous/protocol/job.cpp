@@ -29,17 +29,19 @@ std::string describe_others(const Outcome& outcome) {
 
 void explain_lost_peer(Outcome& outcome) {
   auto& failure = outcome.first_failure;
-  if (!failure || !failure->blames_peer || !failure->findings.empty()) return;
-  if (outcome.finished.empty()) {
-    failure->findings.push_back({"lost_peer", "the network, or a rank that left its process group",
-                                 "this error only reports a lost peer, and no rank failed with one of its own",
-                                 "check the nodes with `ddplaunch doctor --collectives`", true});
-    return;
+  if (!failure || !failure->blames_peer) return;
+  auto& findings = failure->findings;
+  if (!findings.empty() && findings.front().rule != kRemoteErrorRule) return;
+  if (!outcome.finished.empty()) {
+    findings.insert(findings.begin(),
+                    {"early_exit", fmt::format("{} left while others still needed it", name_ranks(outcome.finished)),
+                     fmt::format("it exited with status 0, and rank {} then reported a lost peer", failure->rank),
+                     "make every rank take the same number of steps; look for uneven data or an early return", true});
+  } else if (findings.empty()) {
+    findings.push_back({"lost_peer", "the network, or a rank that left its process group",
+                        "this error only reports a lost peer, and no rank failed with one of its own",
+                        "check the nodes with `ddplaunch doctor --collectives`", true});
   }
-  failure->findings.push_back(
-      {"early_exit", fmt::format("{} left while others still needed it", name_ranks(outcome.finished)),
-       fmt::format("it exited with status 0, and rank {} then reported a lost peer", failure->rank),
-       "make every rank take the same number of steps; look for uneven data or an early return", true});
 }
 
 Verdict Verdict::stopped_by(int signal, std::string_view where) {

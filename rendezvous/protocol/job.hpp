@@ -144,6 +144,9 @@ struct Outcome {
 /// One line on the ranks other than the first failure's: "rank 3 also failed; ranks 0-1 were stopped".
 std::string describe_others(const Outcome& outcome);
 
+/// The rule that a node gives to NCCL's report of a lost peer, without knowing what became of that peer.
+inline constexpr std::string_view kRemoteErrorRule = "nccl_remote_error";
+
 /// If the first failure only reports a lost peer, adds to it what the other ranks' fates say of that.
 void explain_lost_peer(Outcome& outcome);
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support.cluster import QUICK, WORKER
-from support.jobs import alive, is_stopped, until
+from support.jobs import SANITIZED, alive, is_stopped, until
 
 # So that a lease is soon over. These jobs cannot regroup, so a slow machine only adds pauses.
 BRIEF = "keep_alive_interval=0.25,keep_alive_max_attempt=2"
@@ -148,22 +148,23 @@ def test_ranks_that_finish_during_a_stall_are_not_run_again(cluster, victim):
 
 def test_large_stacks_pass_in_both_directions_at_once(lab, script):
     script("""
-        import os, time
+        import os, sys, time
         def work():
             print("ready")
             while not os.path.exists("end"):
                 time.sleep(0.05)
         scope = {"work": work}
-        exec(compile("def f(k): return f(k - 1) if k else work()", "/" + "p" * 3000 + ".py", "exec"), scope)
+        exec(compile("def f(k): return f(k - 1) if k else work()", "/" + "p" * int(sys.argv[1]) + ".py", "exec"), scope)
         scope["f"](100)""")
     hosts = lab.add_hosts("a", "b")
     for host in hosts:
         host.configure("sysctl -q net.ipv4.tcp_wmem='4096 16384 65536' net.ipv4.tcp_rmem='4096 16384 65536'")
-    jobs = [host.start("--nnodes=2", "--rdzv-endpoint=a", "--nproc-per-node=4", "worker.py") for host in hosts]
+    length = 300 if SANITIZED else 3000  # Unoptimised, megabytes of JSON take longer than `status` waits.
+    jobs = [host.start("--nnodes=2", "--rdzv-endpoint=a", "--nproc-per-node=4", "worker.py", length) for host in hosts]
     for job in jobs:
         job.expect("ready", 4)
     nodes = json.loads(hosts[1].run("status", "--json", "--stacks").out)["nodes"]
-    assert [len(str(rank["stack"])) > 200_000 for node in nodes for rank in node["ranks"]] == [True] * 8
+    assert [len(str(rank["stack"])) > 66 * length for node in nodes for rank in node["ranks"]] == [True] * 8
     (lab.folder / "end").touch()
     for job in jobs:
         job.finish()

@@ -7,8 +7,8 @@ import shutil
 import pytest
 from collectives.ranks import variables_for
 
-from support.gpus import with_gpus
-from support.jobs import DDPLAUNCH, TEST_BIN
+from support.gpus import DRIVER, with_gpus
+from support.jobs import DDPLAUNCH
 
 JOB = ["doctor", "--nnodes=2", "--rdzv-endpoint=10.77.0.1"]
 
@@ -26,6 +26,7 @@ def test_a_healthy_node(lab):
     host.set_hosts_file(f"{host.address()} a")
     said = entries(host.run("doctor", env=with_gpus("H100,H100")))
     for line in ["Driver 570.1, with 2 GPUs", "GPU 1 H100, 0 B of 80 GiB in use", "Name a resolves to 10.77.0.1",
+                 "CUDA it starts, and the driver supports CUDA 12.8",
                  "Interfaces eth0 10.77.0.1", "Gloo network eth0", "Python 3."]:  # fmt: skip
         assert f"\nok {line}" in said
     assert re.search(r"/dev/shm .* free of", said) and "Limits open files" in said
@@ -51,6 +52,26 @@ def test_each_problem_comes_with_its_fix(lab):
         assert re.search(pattern, said), said
 
 
+def test_cudas_own_error_is_quoted_and_not_taken_for_an_old_driver(host, script):
+    """A CUDA build of PyTorch cannot use the stand-in for the driver, so it has one of its own."""
+    script("is_available = is_gloo_available = lambda: True\nis_nccl_available = lambda: False", "torch/distributed.py")
+    script(
+        """
+        __version__ = "2.11.0"
+        class version:
+            cuda = "13.0"
+        class cuda:
+            def init():
+                raise RuntimeError("Error 802: system not yet initialized")
+        """,
+        "torch/__init__.py",
+    )
+    said = entries(host.run("doctor", env=with_gpus("H100", FAKE_CUDA_INIT=802), status=1))
+    assert "PROBLEM CUDA cuInit fails with error 802: system not yet initialized Fix: have Fabric Manager" in said
+    assert "cannot start CUDA: Error 802: system not yet initialized Fix: mend CUDA first" in said
+    assert "update the driver" not in said
+
+
 def test_a_pytorch_for_the_cpu_on_a_node_with_gpus(torch_shell):
     said = entries(torch_shell.run("doctor", env=with_gpus("H100"), status=1))
     assert re.search(r"PROBLEM PyTorch 2\.\d+.* (cannot use this node's GPUs|cannot start CUDA)", said), said
@@ -73,7 +94,7 @@ def test_nodes_that_reach_each_other_time_the_back_ends_for_host_memory(hosts):
 
 def test_nccl_is_timed_with_a_rank_for_each_gpu(hosts):
     """The stand-in for NCCL does not cross network namespaces, so both launchers are on one host."""
-    libraries = f"{variables_for('nccl')['LD_LIBRARY_PATH']}:{TEST_BIN / 'fake-nvml'}"
+    libraries = f"{variables_for('nccl')['LD_LIBRARY_PATH']}:{DRIVER}"
     envs = [with_gpus("H100,H100,H100", visible, LD_LIBRARY_PATH=libraries) for visible in ("0", "1,2")]
     for job in [hosts[0].start(*JOB, "--collectives", env=env) for env in envs]:
         said = entries(job.finish())
@@ -99,7 +120,16 @@ def test_nodes_that_cannot_meet_still_get_their_own_checks(hosts):
     assert re.search(r"Name b resolves.*PROBLEM Rendezvous", entries(job), re.S)
 
 
-def test_a_missing_helper_is_named(host):
+def test_the_launcher_alone_times_pytorchs_own_gloo(hosts, torch_env):
+    """As after `pip install`, which brings no ddp-bench."""
+    shutil.copy(DDPLAUNCH, hosts[0].folder)
+    for job in [host.spawn("./ddplaunch", *JOB, "--collectives", env=torch_env) for host in hosts]:
+        said = entries(job.finish())
+        assert re.search(r"ok PyTorch Gloo a: 16 MiB among 2 ranks on eth0 took [\d.e+]+ ms", said), said
+        assert "ok PyTorch NCCL not tried" in said
+
+
+def test_with_neither_pytorch_nor_ddp_bench_there_is_nothing_to_time(host):
     shutil.copy(DDPLAUNCH, host.folder)
     job = host.spawn("./ddplaunch", "doctor", "--collectives").finish(1)
-    assert "ddp-bench is neither beside ddplaunch nor on PATH" in entries(job)
+    assert "PROBLEM Collectives there is nothing to test" in entries(job)

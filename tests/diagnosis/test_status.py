@@ -144,3 +144,19 @@ def test_a_log_folder_of_each_release_reads_as_it_did_then(shell):
         assert shell.run("status", "./run", env={"TZ": "UTC"}).out == (release / "status.txt").read_text()
         then = json.loads((release / "status.json").read_text())
         assert json.loads(shell.run("status", "--json", "./run").out) == then
+
+
+def test_a_launcher_that_stops_answering_is_not_taken_for_no_job(host, script):
+    script("""
+        import os, socket
+        server = socket.socket(socket.AF_UNIX)
+        server.bind(f"\\0ddplaunch/status/{os.geteuid()}/name/77")
+        server.listen()
+        print("listening", flush=True)
+        with server.accept()[0] as client:
+            client.sendall(b"\\n")
+            client.recv(100)
+            client.sendall(b"\\n{}")
+    """)
+    host.spawn(sys.executable, "worker.py").expect("listening")
+    assert "the launcher with pid 77 did not answer in time" in host.run("status", status=1).err

@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/text.hpp"
+#include "launcher/diagnosis/collective_timeout.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/metrics/metrics_merger.hpp"
 #include "launcher/monitor/peer_messages.hpp"
@@ -25,6 +26,51 @@ TEST_CASE("a hang report groups ranks, with the odd one out first") {
                                  "ranks 0-1, 3-7             train.py:91 in main, waiting in barrier"});
   CHECK(most_suspect_rank(job)->rank == 2);
   CHECK(report.findings.at(0).likely);
+}
+
+TEST_CASE("the rank that is behind in a process group is the suspect") {
+  auto job = test::job_of(4);
+  auto& ranks = job.nodes[0].ranks;
+  for (auto& rank : ranks) rank.positions["default_pg"] = 9;
+  std::string evidence;
+  SECTION("if it is stuck in an earlier call") {
+    ranks[2].positions["default_pg"] = 7;
+    evidence = "rank 2 has not finished a collective of default_pg";
+  }
+  SECTION("if no flight recorder shows that the others wait") {
+    for (auto& rank : ranks) rank.waiting_in.clear();
+    ranks[2].positions["default_pg"] = 8;
+    evidence = "it has started fewer collectives";
+  }
+  SECTION("if it only seems to wait, in backward") {
+    ranks[2].waiting_in = "backward";
+    ranks[2].positions["default_pg"] = 8;
+    evidence = "it is in no collective";
+  }
+  SECTION("and not a rank that is idle outside that group") {
+    ranks[0].positions.clear();
+    ranks[0].waiting_in = ranks[2].waiting_in = "";
+    ranks[2].positions["default_pg"] = 8;
+    evidence = "it is in no collective";
+  }
+  cross_reference(job);
+  const auto finding = explain_hang(job, {}).findings.at(0);
+  CHECK(most_suspect_rank(job)->rank == 2);
+  CHECK(finding.cause == "the job waits for rank 2");
+  CHECK_THAT(finding.evidence, Contains(evidence));
+}
+
+TEST_CASE("a timeout in a subgroup is blamed on a member") {
+  auto job = test::job_of(4);
+  auto& ranks = job.nodes[0].ranks;
+  for (auto& rank : ranks) rank.waiting_in.clear();
+  ranks[2].positions["group 3"] = 2;
+  const auto cause_after = [&](const std::string& prefix) {
+    const auto error = prefix + std::string(kWatchdogTimeout) + ": (SeqNum=2, OpType=ALLREDUCE, Timeout(ms)=5)";
+    return explain_timeout(parse_timeout(error).value(), 1, job).cause;
+  };
+  CHECK(cause_after("[PG ID 1 PG GUID 3(undefined) Rank 0] ") == "rank 2 never arrived at ALLREDUCE #2");
+  CHECK(cause_after("[Rank 0] ") == "one or more of ranks 0, 2-3 never arrived at ALLREDUCE #2");
 }
 
 TEST_CASE("a thousand ranks in a thousand places fit a screen") {

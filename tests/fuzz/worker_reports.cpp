@@ -1,6 +1,7 @@
 // The input is read as each thing that a worker writes: lines of reports and of timers, an error file, and stderr.
 
 #include "base/text.hpp"
+#include "launcher/diagnosis/collective_timeout.hpp"
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/metrics/lines.hpp"
@@ -42,6 +43,7 @@ void check_excerpt(const std::string& text) {
   expect(std::ranges::count(text, '\n') < 12 && text.size() < 5000, "an excerpt is short");
   expect(text.find_first_of("\x1b\r") == std::string::npos, "an excerpt cannot steer a terminal");
   blames_peer(text);
+  if (const auto timeout = parse_timeout(text)) expect(!contains(timeout->call, "\n"), "a call's name is one line");
 }
 
 void check_stderr(std::string_view input) {

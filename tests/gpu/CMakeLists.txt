@@ -8,6 +8,7 @@ set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 # Python loads it, and has no sanitizer's runtime.
 target_compile_options(fake_cuda PRIVATE -fno-sanitize=all)
 set_property(TARGET fake_cuda PROPERTY LINK_OPTIONS "")
-ddp_unit_tests(gpu_tests SOURCES numa_test.cpp LIBRARIES ddp_gpu_discovery)
+ddp_unit_tests(gpu_tests SOURCES memory_test.cpp numa_test.cpp LIBRARIES ddp_launcher)
 ddp_scenarios(test_gpu_binding.py)
 ddp_scenarios(test_gpu_health.py)
+ddp_scenarios(test_errors.py)

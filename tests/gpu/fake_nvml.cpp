@@ -1,12 +1,13 @@
 // Stands in for libnvidia-ml.so.1.
 //
-// FAKE_NVML_GPUS lists the GPUs by name, with commas between. "NAME/3" is split into three MIG instances,
-// and "lost" has fallen off the bus. GPU i has the UUID GPU-<i>aaa... and the PCI bus 0xB<i>.
-// FAKE_NVML_INIT is what nvmlInit_v2 returns, or "hang".
+// FAKE_NVML_GPUS lists the GPUs by name, with commas between. "NAME/3" is split into three MIG instances, numbered
+// from 1. "lost" has fallen off the bus, a "P620" has 2 GiB, and any other has 80 GiB. GPU i has the UUID GPU-<i>aaa...
+// and the PCI bus 0xB<i>. FAKE_NVML_INIT is what nvmlInit_v2 returns, or "hang".
 //
-// What changes is in files of the current folder, for GPU i: gpu<i>.lost (if it exists), gpu<i>.used (bytes),
-// gpu<i>.busy (percent), gpu<i>.ecc (a count) and gpu<i>.holders (lines of a pid and bytes). Each line
-// "<i> <code>" that is added to the file xids is an event.
+// What changes is in files of the current folder, for GPU i: gpu<i>.lost (if it exists; it may hold another error than
+// 15), gpu<i>.glitch (one query fails with 999, and removes it), gpu<i>.used (bytes), gpu<i>.busy (percent), gpu<i>.ecc
+// (a count) and gpu<i>.holders (lines of a pid, bytes and perhaps an instance). Each line "<i> <code> [<instance>]"
+// that is added to the file xids is an event.
 
 #include <unistd.h>
 
@@ -30,7 +31,16 @@ enum Result {
   kNotFound = 6,
   kInsufficientSize = 7,
   kTimeout = 10,
-  kGpuIsLost = 15
+  kGpuIsLost = 15,
+  kVersionMismatch = 25,
+  kUnknown = 999
+};
+
+constexpr unsigned kNoInstance = ~0U;
+
+struct Memory {
+  unsigned version;
+  unsigned long long total, reserved, free, used;
 };
 
 struct Device {
@@ -38,6 +48,7 @@ struct Device {
   std::string name;
   std::string uuid;
   std::deque<Device*> instances;
+  unsigned instance = kNoInstance;
 };
 
 struct PciInfo {
@@ -78,7 +89,22 @@ template <class Number>
 int read_state(const Device* device, const char* what, Number* number) {
   *number = 0;
   state(device, what) >> *number;
-  return initialised == 0 ? kUninitialized : state(device, "lost") ? kGpuIsLost : kSuccess;
+  if (initialised == 0) return kUninitialized;
+  if (::unlink(("gpu" + std::to_string(device->index) + ".glitch").c_str()) == 0) return kUnknown;
+  auto lost = state(device, "lost");
+  int error = kGpuIsLost;
+  if (!lost) return kSuccess;
+  return lost >> error ? error : kGpuIsLost;
+}
+
+/// A line of two numbers, and perhaps an instance.
+bool read_line(std::istream& lines, unsigned& first, unsigned long long& second, unsigned& instance) {
+  std::string line;
+  std::getline(lines, line);
+  std::istringstream fields(line);
+  if (!(fields >> first >> second)) return false;
+  if (!(fields >> instance)) instance = kNoInstance;
+  return true;
 }
 
 std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
@@ -95,8 +121,12 @@ void list_gpus() {
     const auto slash = name.find('/');
     Device& gpu = gpus.emplace_back(Device{index, name.substr(0, slash), "GPU-" + std::to_string(index) + "aaa-bbb"});
     for (int part = 0; slash != std::string::npos && part < std::stoi(name.substr(slash + 1)); ++part) {
-      gpu.instances.push_back(&all_instances.emplace_back(
-          Device{index, name, "MIG-" + std::to_string(index) + "-" + std::to_string(part)}));
+      gpu.instances.push_back(
+          &all_instances.emplace_back(Device{index,
+                                             name,
+                                             "MIG-" + std::to_string(index) + "-" + std::to_string(part),
+                                             {},
+                                             static_cast<unsigned>(part + 1)}));
     }
   }
 }
@@ -115,7 +145,9 @@ int nvmlInit_v2() {
 
 int nvmlShutdown() { return initialised-- > 0 ? kSuccess : kUninitialized; }
 const char* nvmlErrorString(int result) {
-  return result == kGpuIsLost ? "GPU is lost" : "Driver/library version mismatch";
+  return result == kGpuIsLost ? "GPU is lost"
+         : result == kUnknown ? "Unknown Error"
+                              : "Driver/library version mismatch";
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {
@@ -153,14 +185,21 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device* device, unsigned slot, Device** 
   return kSuccess;
 }
 
+int nvmlDeviceGetGpuInstanceId(Device* device, unsigned* id) {
+  *id = device->instance;
+  return *id == kNoInstance ? kNotSupported : kSuccess;
+}
+
 int nvmlSystemGetDriverVersion(char* buffer, unsigned size) {
   return copy_text("570.1" + variable("FAKE_NVML_DRIVER"), buffer, size);
 }
 
-int nvmlDeviceGetMemoryInfo(Device* device, unsigned long long* total_free_used) {
-  const int result = read_state(device, "used", &total_free_used[2]);
-  total_free_used[0] = 80ULL << 30;
-  total_free_used[1] = total_free_used[0] - total_free_used[2];
+int nvmlDeviceGetMemoryInfo_v2(Device* device, Memory* memory) {
+  if (memory->version != (sizeof(Memory) | 2U << 24)) return kVersionMismatch;
+  const int result = read_state(device, "used", &memory->used);
+  memory->total = (device->name == "P620" ? 2ULL : 80ULL) << 30;
+  memory->reserved = 480ULL << 20;
+  memory->free = memory->total - memory->reserved - memory->used;
   return result;
 }
 
@@ -174,7 +213,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count, Pro
   const unsigned room = *count;
   *count = 0;
   Process process{};
-  for (auto lines = state(device, "holders"); lines >> process.pid >> process.bytes; ++*count) {
+  for (auto lines = state(device, "holders"); read_line(lines, process.pid, process.bytes, process.gpu_instance);
+       ++*count) {
     if (*count < room) processes[*count] = process;
   }
   return *count > room ? kInsufficientSize : kSuccess;
@@ -194,7 +234,7 @@ int nvmlEventSetWait_v2(EventSet* events, Event* event, unsigned milliseconds) {
   for (unsigned waited = 0; waited < milliseconds; waited += 10, ::usleep(10'000)) {
     std::ifstream lines("xids");
     unsigned gpu = 0;
-    for (int line = 1; lines >> gpu >> event->data; ++line) {
+    for (int line = 1; read_line(lines, gpu, event->data, event->gpu_instance); ++line) {
       if (line <= events->lines_seen || !events->gpus.contains(gpu)) continue;
       events->lines_seen = line;
       event->device = &gpus[gpu];

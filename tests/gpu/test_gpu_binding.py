@@ -60,10 +60,37 @@ def test_binding(shell, flags, env, expected):
     assert shell.run(*flags.split(), *COMPILED, env=env).lines == expected
 
 
+UNLIKE = "P620,H100,H100"
+MODELS = "warning: this machine's GPUs are of different models (GPU 0: P620, 2 GiB; GPUs 1-2: H100, 80 GiB)"
+
+
+@pytest.mark.parametrize(
+    ("flags", "order", "expected"),
+    [
+        ("", None, ["0 0,1,2 0 unset"]),
+        ("", "FASTEST_FIRST", ["0 0,1,2 0 FASTEST_FIRST"]),
+        ("", "PCI_BUS_ID", ["0 0,1,2 0 PCI_BUS_ID"]),
+        ("--nproc 2 --virtual-local-rank", None, ["0 0 0 unset", "0 1 0 unset"]),
+    ],
+)
+def test_a_script_keeps_cudas_order_of_unlike_gpus_as_under_torchrun(shell, flags, order, expected):
+    job = shell.run(*flags.split(), "--no-python", *COMPILED, env=with_gpus(UNLIKE, CUDA_DEVICE_ORDER=order))
+    assert job.lines == expected
+    assert MODELS in job.err
+
+
+def test_the_warning_about_unlike_gpus_gives_a_list_that_ends_it(shell):
+    job = shell.run(*COMPILED, env=with_gpus(UNLIKE))
+    assert f"{MODELS}. To use only the H100, pass --gpus 1-2." in job.err
+    job = shell.run("--gpus", "1-2", *COMPILED, env=with_gpus(UNLIKE))
+    assert job.lines == ["0 1 0 PCI_BUS_ID", "1 2 0 PCI_BUS_ID"] and "warning" not in job.err
+
+
 def test_more_workers_than_gpus_get_a_warning_and_no_binding(shell):
     job = shell.run("--nproc-per-node=4", *COMPILED, env=with_gpus("RTX"))
     assert job.lines == [f"{rank} unset unset unset" for rank in range(4)]
-    assert "warning: 4 workers, but only 1 GPU" in job.err
+    assert "warning: 4 workers, but only 1 GPU" in job.err and "NCCL refuses" in job.err
+    assert "NCCL" not in shell.run("--nproc=2", "true", env=with_gpus("RTX", NCCL_MULTI_RANK_GPU_ENABLE=1)).err
 
 
 @pytest.mark.parametrize(

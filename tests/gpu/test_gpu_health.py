@@ -23,6 +23,7 @@ def raising(message):
 # The messages are as PyTorch and NCCL word them.
 ORDINAL = "torch.AcceleratorError: CUDA error: invalid device ordinal"
 DUPLICATE = "Duplicate GPU detected : rank 1 and rank 0 both on CUDA device 1000"
+DUPLICATE_SINCE_2_30 = "Multiple Ranks are using the same GPU/Partition. Set NCCL_MULTI_RANK_GPU_ENABLE=1 to enable"
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,7 @@ DUPLICATE = "Duplicate GPU detected : rank 1 and rank 0 both on CUDA device 1000
         ("--gpu-bind=single", ORDINAL, "sees only its own.*LOCAL_RANK=1 and CUDA_VISIBLE_DEVICES=1.*--gpu-bind all"),
         ("--gpu-bind=all", ORDINAL, "a GPU that it does not see.*CUDA_VISIBLE_DEVICES=0,1.*not by RANK"),
         ("--gpu-bind=all", DUPLICATE, "two ranks use the same GPU.*set_device"),
+        ("--gpu-bind=all", DUPLICATE_SINCE_2_30, "two ranks use the same GPU.*set_device"),
         ("--nproc-per-node=3", DUPLICATE, "two ranks use the same GPU.*sees 2 GPUs.*--nproc-per-node gpu"),
         ("--gpu-bind=all", "torch.OutOfMemoryError: CUDA out of memory. Tried to", "memory ran out.*batch size"),
         ("--gpu-bind=all", "CUDA error: uncorrectable ECC error encountered", "memory is faulty"),
@@ -41,10 +43,11 @@ def test_cuda_errors_are_explained_by_the_binding_in_use(shell, flags, message, 
     assert re.search(f"ause: .*{expected}", job.err, re.S), job
 
 
-def test_a_stranger_on_the_gpu_is_named_when_memory_runs_out(shell):
-    (shell.folder / "gpu1.holders").write_text(f"999999 {60 * GIB}")
+@pytest.mark.parametrize(("size", "remedy"), [(60, "end that process"), (1, "lower the batch size")])
+def test_a_stranger_on_the_gpu_is_named_when_memory_runs_out_and_blamed_if_large(shell, size, remedy):
+    (shell.folder / "gpu1.holders").write_text(f"999999 {size * GIB}")
     job = shell.run(*raising("CUDA out of memory"), env=TWO, status=1)
-    job.expect("pid 999999, which is not of this job, holds 60 GiB on GPU 1")
+    job.expect(f"pid 999999, which is not of this job, holds {size} GiB on GPU 1.\n    Try: {remedy}")
 
 
 def test_ecc_errors_count_only_if_they_are_new_and_on_the_ranks_gpu(shell):
@@ -67,25 +70,79 @@ def test_memory_on_another_ranks_gpu_gets_a_warning(shell):
     job.expect(r"note: rank 1 uses a GPU other than .*\n  Evidence: NVML lists 512 MiB held on GPU 0")
 
 
-def test_a_restart_waits_for_the_memory_to_be_freed(shell):
-    program = f'[ "$DDP_ATTEMPT" = 1 ] && exec cat gpu0.used; echo {8 * GIB} > gpu0.used; exit 1'
+def test_a_mig_neighbours_xid_and_memory_are_not_ours(shell):
+    (shell.folder / "gpu0.holders").write_text(f"999999 {30 * GIB} 1")
+    events = "printf '0 94 1\\n0 31 2\\n' >> xids; until [ -e go ]; do sleep 0.02; done"
+    job = shell.start("sh", "-c", f"{events}; echo CUDA out of memory >&2; exit 1", env=with_gpus("A100/2", "MIG-0-1"))
+    job.expect("the driver reports Xid 31")
+    (shell.folder / "go").touch()
+    assert "Xid 94" not in job.finish(1).err and "999999" not in job.err
+
+
+def test_a_restart_waits_for_the_jobs_memory_to_be_freed_but_a_final_report_does_not(shell):
+    program = f"cat gpu0.holders; echo $$ {8 * GIB} > gpu0.holders; exit 3"
     job = shell.start("--max-restarts=1", "sh", "-c", program, env=with_gpus("H100"))
     job.expect("waiting up to 20 s for the driver to free 8 GiB on GPU 0")
-    (shell.folder / "gpu0.used").write_text("0")
-    assert job.finish().out == "0"
+    (shell.folder / "gpu0.holders").write_text("")
+    assert job.finish(3).out == "" and job.err.count("waiting up to") == 1
 
 
-def test_that_wait_is_bounded_and_holds_up_no_final_report(shell):
-    program = f"echo $(( (DDP_ATTEMPT + 1) * {GIB} )) > gpu0.used; exit 3"
-    job = shell.run("--max-restarts=1", "sh", "-c", program, env=with_gpus("H100"), status=3)
-    assert job.err.count("waiting up to") == job.err.count("going on, though the driver has not freed 1 GiB") == 1
+@pytest.mark.parametrize(
+    "stranger", [f"echo {300 << 20} > gpu0.used", f"echo {40 * GIB} > gpu0.used; echo 1 {40 * GIB} > gpu0.holders"]
+)
+def test_a_restart_does_not_wait_for_a_strangers_memory(shell, stranger):
+    job = shell.run("--max-restarts=1", "sh", "-c", f"{stranger}; exit 3", env=with_gpus("H100"), status=3)
+    assert "restart 1 of 1" in job.err and "waiting" not in job.err
 
 
-@pytest.mark.parametrize("then", ["exit 1", "echo 1 79 >> xids; exec sleep 1000"])
-def test_a_lost_gpu_ends_a_job_of_one_node(shell, then):
-    job = shell.run("--max-restarts=5", *on_rank_1(f"touch gpu1.lost; {then}"), env=TWO, status=1)
+@pytest.mark.parametrize(
+    ("fault", "evidence"),
+    [
+        ("touch gpu1.lost; exit 1", 'NVML says "GPU is lost"'),
+        ("echo 999 > gpu1.lost; exit 1", 'NVML says "Unknown Error", while other GPUs answer'),
+        ("echo 999 > gpu1.lost; exec sleep 1000", 'NVML says "Unknown Error"'),
+        ("echo 1 79 >> xids; exec sleep 1000", "the driver reported Xid 79"),
+    ],
+)
+def test_a_lost_gpu_ends_a_job_of_one_node(shell, fault, evidence):
+    job = shell.run("--max-restarts=5", *on_rank_1(fault), env=TWO, status=1)
     job.expect(r"job failed: rank 1 ")
-    job.expect("Not restarted: GPU 1 is lost")
+    job.expect(rf"Not restarted: GPU 1 is lost \({evidence}")
+
+
+def test_an_unknown_error_from_every_gpu_proves_no_loss(shell):
+    for gpu in (0, 1):
+        (shell.folder / f"gpu{gpu}.lost").write_text("999")
+    job = shell.run("--max-restarts=1", *on_rank_1("exit 1"), env=TWO, status=1)
+    assert "restart 1 of 1" in job.err and "lost" not in job.err
+
+
+def test_an_unknown_error_that_passes_proves_no_loss(shell):
+    job = shell.run("--max-restarts=1", *on_rank_1("touch gpu1.glitch; exit 1"), env=TWO, status=1)
+    assert "restart 1 of 1" in job.err and "lost" not in job.err and not (shell.folder / "gpu1.glitch").exists()
+
+
+def test_a_restart_waits_for_memory_that_a_container_sees_under_the_hosts_pids(shell):
+    program = f"echo {8 * GIB} > gpu0.used; echo 999999 {8 * GIB} > gpu0.holders; exit 3"
+    job = shell.run("--max-restarts=1", "sh", "-c", program, env=with_gpus("H100"), status=3)
+    assert "for the driver to free 8 GiB on GPU 0" in job.err
+
+
+def test_a_stranger_on_the_display_card_does_not_change_the_advice(shell):
+    (shell.folder / "gpu0.holders").write_text(f"999999 {GIB}")
+    job = shell.run(
+        "--no-python", "sh", "-c", "echo CUDA out of memory >&2; exit 1", env=with_gpus("P620,H100"), status=1
+    )
+    job.expect("Try: lower the batch size")
+
+
+def test_among_unlike_gpus_a_loss_counts_only_for_one_that_the_job_uses(shell):
+    program = f"echo $$ {GIB} > gpu1.holders; exec sleep 1000"
+    job = shell.start("--no-python", "sh", "-c", program, env=with_gpus("P620,H100"))
+    (shell.folder / "xids").write_text("0 79\n")
+    job.expect("the driver reports Xid 79 .* on GPU 0")
+    (shell.folder / "xids").write_text("0 79\n1 79\n")
+    job.finish(1).expect("Not restarted: GPU 1 is lost")
 
 
 @pytest.mark.parametrize("sick_rank", [0, 1])

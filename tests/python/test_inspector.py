@@ -42,10 +42,10 @@ def answer(thread, deep=False):
     return "".join(pieces).splitlines()
 
 
-def pretend_recorder(monkeypatch, dump):
-    group = types.SimpleNamespace(_get_sequence_number_for_group=lambda: 7)
+def pretend_recorder(monkeypatch, dump, backend="nccl"):
+    group = types.SimpleNamespace(_get_sequence_number_for_group=lambda: 7, name=lambda: backend)
     monkeypatch.setitem(sys.modules, "torch.distributed.distributed_c10d", types.SimpleNamespace(_pg_map=[group]))
-    c10d = types.SimpleNamespace(_dump_fr_trace_json=dump)
+    c10d = types.SimpleNamespace(_dump_nccl_trace_json=dump)
     monkeypatch.setitem(sys.modules, "torch._C", types.SimpleNamespace(_distributed_c10d=c10d))
 
 
@@ -101,16 +101,44 @@ def test_each_group_shows_its_oldest_unfinished_call_or_else_its_last(parked, mo
     other = ("1", "undefined")
     entries = [entry(1, "broadcast", True), entry(2, "all_reduce", False), entry(3, "barrier", False)]
     entries += [entry(1, "reduce", True, other), entry(2, "gather", True, other)]
-    pretend_recorder(monkeypatch, lambda: json.dumps({"entries": entries}))
-    thread = parked(lambda park: park())
-    assert answer(thread, deep=True)[-3:] == [
-        "recorder\tdefault_pg\tin #2 all_reduce [3]",
+    pretend_recorder(monkeypatch, lambda with_entries: json.dumps({"entries": entries}))
+    assert answer(parked(lambda park: park()), deep=True)[-6:] == [
         "recorder\tgroup 1\tafter #2 gather [3]",
+        "position\tgroup 1\t4",
+        "recorder\tdefault_pg\tin #2 all_reduce [3]",
+        "position\tdefault_pg\t3",
+        "unfinished\tall_reduce #2",
         "done",
     ]
-    assert answer(thread)[-4:] == ["in_group", "collectives\t7", "stack_done", "done"]
+
+
+def test_the_parts_of_a_batch_that_has_finished_are_no_wait(parked, monkeypatch):
+    entries = [entry(1, "send 0->1", False), entry(1, "recv 0<-1", False), entry(1, "coalesced", True)]
+    pretend_recorder(monkeypatch, lambda with_entries: json.dumps({"entries": entries}))
+    lines = answer(parked(lambda park: park()), deep=True)
+    assert "recorder\tdefault_pg\tafter #1 coalesced [3]" in lines and "unfinished" not in "".join(lines)
+
+
+def test_a_shallow_look_reads_only_the_totals_and_only_of_a_rank_that_stands_still(parked, monkeypatch):
+    calls = []
+
+    def dump(with_entries):
+        calls.append(with_entries)
+        return json.dumps({"pg_status": {"0": {"last_enqueued_collective": "7", "last_completed_collective": "6"}}})
+
+    pretend_recorder(monkeypatch, dump)
+    monkeypatch.setattr(inspector, "started_at_last_look", "")
+    thread = parked(lambda park: park())
+    assert answer(thread)[-5:] == ["in_group", "collectives\t7", "position\tdefault_pg\t14", "stack_done", "done"]
+    assert "unfinished\ta collective" in answer(thread)
+    assert calls == [False]
 
 
 def test_a_recorder_of_another_shape_costs_only_its_own_lines(parked, monkeypatch):
-    pretend_recorder(monkeypatch, lambda: '{"entries": [{}]}')
-    assert answer(parked(lambda park: park()), deep=True)[-3:] == ["collectives\t7", "stack_done", "done"]
+    pretend_recorder(monkeypatch, lambda with_entries: '{"entries": [{}]}')
+    assert answer(parked(lambda park: park()), deep=True)[-3:] == ["position\tdefault_pg\t14", "stack_done", "done"]
+
+
+def test_gloos_count_of_calls_is_no_position_since_it_includes_sends(parked, monkeypatch):
+    pretend_recorder(monkeypatch, lambda with_entries: '{"pg_status": {}}', backend="gloo")
+    assert answer(parked(lambda park: park()))[-3:] == ["collectives\t7", "stack_done", "done"]

@@ -1,4 +1,4 @@
-// The doctor runs itself twice: to load the driver where a hang can be survived, and as the worker of a job.
+// The doctor runs itself: to load the driver where a hang can be survived, and as the worker of a job.
 
 #include "apps/ddplaunch/commands/entry_points.hpp"
 
@@ -20,6 +20,7 @@ namespace {
 using namespace launcher;
 
 constexpr const char* kAsGpuCheck = "--as-gpu-check";
+constexpr const char* kAsCudaCheck = "--as-cuda-check";
 constexpr const char* kAsWorker = "--as-worker";
 constexpr const char* kCollectives = "--collectives";
 constexpr Duration kSlowDriver = 3s;
@@ -30,18 +31,25 @@ void extend(Checks& checks, Checks more) { std::ranges::move(more, std::back_ins
 
 std::string own_binary() { return read_link("/proc/self/exe"); }
 
-Checks check_node(const Environment& environment) {
-  Subprocess subprocess({own_binary(), "doctor", kAsGpuCheck}, environment);
+/// Runs checks that load the driver in a child, since they may hang or crash.
+Checks check_in_child(const char* flag, const std::string& subject, const Environment& environment) {
+  Subprocess subprocess({own_binary(), "doctor", flag}, environment);
   if (!subprocess.await(Clock::now() + kSlowDriver).status)
     std::fputs("ddplaunch: waiting for the NVIDIA driver\n", stderr);
   const auto result = subprocess.await(Clock::now() + kDriverTimeout - kSlowDriver);
   auto checks = decode_checks(result.out);
   if (!result.success()) {
-    checks.push_back({Check::Level::problem, "Driver", "asking it failed: " + why_it_failed(result, kDriverTimeout),
+    checks.push_back({Check::Level::problem, subject, "asking it failed: " + why_it_failed(result, kDriverTimeout),
                       "see whether nvidia-smi works, and reboot the node if it does not"});
   }
+  return checks;
+}
+
+Checks check_node(const Environment& environment) {
+  auto checks = check_in_child(kAsGpuCheck, "Driver", environment);
+  if (gpu_count(checks) > 0) extend(checks, check_in_child(kAsCudaCheck, std::string(kCuda), environment));
   checks.push_back({Check::Level::fact, "ddplaunch", DDP_VERSION});
-  extend(checks, check_python(environment, gpu_count(checks) > 0));
+  extend(checks, check_python(environment, checks));
   extend(checks, check_network(environment));
   extend(checks, check_resources());
   return checks;
@@ -64,8 +72,7 @@ int be_worker(const std::string& file, bool collectives, const Environment& envi
     const auto self = own_binary();
     const Environment search(
         {{"PATH", fmt::format("{}:{}", self.substr(0, self.rfind('/')), environment.get("PATH").value_or(""))}});
-    extend(checks, check_collectives(peers, environment, self, find_on_path("ddp-bench", search).value_or(""),
-                                     gpu_count(facts)));
+    extend(checks, check_collectives(peers, environment, self, find_on_path("ddp-bench", search).value_or(""), facts));
   }
   return std::ofstream(file) << encode_checks(checks) << std::flush ? 0 : 1;
 }
@@ -119,6 +126,7 @@ int run_doctor(std::vector<std::string> arguments, const Environment& environmen
   const bool collectives = std::erase(arguments, kCollectives) > 0;
   if (arguments.size() == 2 && arguments[0] == kAsWorker) return be_worker(arguments[1], collectives, environment);
   if (arguments.size() == 1 && arguments[0] == kAsGpuCheck) return print(encode_checks(check_gpus(environment)));
+  if (arguments.size() == 1 && arguments[0] == kAsCudaCheck) return print(encode_checks({check_cuda()}));
   const auto options = parse_command_line(arguments, environment);
   if (options.is_on("help")) return print(help_text("doctor"));
   JobSpec spec;

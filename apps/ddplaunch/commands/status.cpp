@@ -116,6 +116,10 @@ int run_status(const CommandWords& words, const std::optional<std::string>& secr
     return print_history(find_run_folder(words.operand), words);
   }
   auto text = snapshot(launchers, words, secret);
+  if (!text && !launchers.empty()) {
+    throw LaunchError(1, "the launcher with pid {} did not answer in time. Its job may just have ended; try again.",
+                      launcher_pid(launchers.front().socket));
+  }
   if (!text) {
     throw LaunchError(1,
                       "no job of yours{} runs on this node. Run this on one of the job's nodes, or name a "

@@ -44,14 +44,15 @@ Command status() {
 }
 
 Command doctor() {
-  return {
-      .name = "doctor",
-      .summary = "Checks this node, or a job's nodes, for what makes distributed jobs fail.",
-      .notes = {"It also takes a job's flags. With the job's --nnodes and --rdzv-endpoint on every node, or under "
-                "srun, the nodes also check that they reach each other and have the same versions.",
-                "The exit status is 1 if there is a problem, and 0 if there are only warnings."},
-      .flags = {own_switch("collectives", "Also time an all-reduce on each back end, with ddp-bench."), shared("help")},
-      .takes_launcher_flags = true};
+  return {.name = "doctor",
+          .summary = "Checks this node, or a job's nodes, for what makes distributed jobs fail.",
+          .notes = {"It also takes a job's flags. With the job's --nnodes and --rdzv-endpoint on every node, or under "
+                    "srun, the nodes also check that they reach each other and have the same versions.",
+                    "The exit status is 1 if there is a problem, and 0 if there are only warnings."},
+          .flags = {own_switch("collectives",
+                               "Also time an all-reduce on each back end of PyTorch and of the C++ library."),
+                    shared("help")},
+          .takes_launcher_flags = true};
 }
 
 Command serve() {

@@ -33,4 +33,4 @@ fuzzer(checkpoint collectives/data_parallel/checkpoint_format.cpp)
 fuzzer(host_list launcher/scheduler/host_list.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
 fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
-       launcher/diagnosis/stderr_tail.cpp)
+       launcher/diagnosis/collective_timeout.cpp launcher/diagnosis/stderr_tail.cpp)

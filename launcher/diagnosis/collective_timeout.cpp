@@ -1,0 +1,78 @@
+#include "launcher/diagnosis/collective_timeout.hpp"
+
+#include <algorithm>
+
+namespace ddp::launcher {
+namespace {
+
+constexpr const char* kTimeoutRule = "collective_timeout";
+constexpr std::size_t kMostPlacesOfLatecomers = 3;
+
+/// As the Python hook names it. PyTorch writes "PG GUID 0(default_pg)" or "PG GUID 3(undefined)".
+std::string group_in(std::string_view error) {
+  const auto number = text_after(error, "PG GUID ", "( ");
+  if (number.empty()) return {};
+  return contains(text_after(error, "PG GUID ", " "), "(default_pg)") ? "default_pg" : fmt::format("group {}", number);
+}
+
+/// Those that have neither waited nor failed. If some are known members of the group, or are behind, the rest have no
+/// part in this.
+Ranks find_latecomers(const JobView& job, int reporter, const std::string& group) {
+  const auto is_suspect = [&](const RankView& rank) {
+    return rank.rank != reporter && !rank.gave_up && rank.exit_status.value_or(0) == 0;
+  };
+  const auto members = select(
+      job, [&](const RankView& rank) { return is_suspect(rank) && !waits(rank) && rank.positions.contains(group); });
+  return most_awaited(job, members.empty() ? select(job, is_suspect) : members);
+}
+
+std::string places_of(const Ranks& ranks) {
+  std::vector<std::string> places;
+  for (const auto& [text, there] : group_ranks(ranks, whereabouts)) {
+    const auto* verb = there.front()->state == RankState::exited ? "had" : there.size() == 1 ? "was at" : "were at";
+    places.push_back(fmt::format("{} {} {}", label(there), verb, text));
+  }
+  return list_some(std::move(places), kMostPlacesOfLatecomers);
+}
+
+}  // namespace
+
+std::optional<CollectiveTimeout> parse_timeout(std::string_view error) {
+  const auto milliseconds = [&](std::string_view start) {
+    return parse_integer<std::int32_t>(text_after(error, start, ")m"));
+  };
+  if (const auto limit = milliseconds("Timeout(ms)="); limit && contains(error, kWatchdogTimeout)) {
+    const auto call = fmt::format("{} #{}", text_after(error, "OpType=", ",)"), text_after(error, "SeqNum=", ",)"));
+    return CollectiveTimeout{call, std::chrono::milliseconds(*limit), group_in(error)};
+  }
+  if (const auto limit = milliseconds("Timed out waiting "); limit && contains(error, " operation to complete"))
+    return CollectiveTimeout{"a collective", std::chrono::milliseconds(*limit)};
+  return std::nullopt;
+}
+
+protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job) {
+  const auto gave_up = fmt::format("rank {} gave it up after {}", rank, format_duration(timeout.limit));
+  if (const auto late = find_latecomers(job, rank, timeout.group); !late.empty()) {
+    const bool all_exited =
+        std::ranges::all_of(late, [](const RankView* each) { return each->exit_status.has_value(); });
+    return {kTimeoutRule,
+            fmt::format("{}{} never arrived at {}", late.size() == 1 ? "" : "one or more of ", name_ranks(late),
+                        timeout.call),
+            fmt::format("{}, when {}", gave_up, places_of(late)),
+            all_exited ? "make every rank take the same number of steps; look for uneven data or an early return"
+                       : "see why it skips the call or is stuck there; if it is only slow, give init_process_group a "
+                         "longer timeout",
+            true};
+  }
+  if (job.nodes.empty() || !job.missing_nodes().empty()) {
+    return {kTimeoutRule, fmt::format("{} did not finish: a rank never arrived, or a node was cut off", timeout.call),
+            fmt::format("{}, and not every node said where its ranks were", gave_up),
+            "read the other nodes' output, and run `ddplaunch doctor --collectives` on the same nodes", true};
+  }
+  return {kTimeoutRule,
+          fmt::format("{} did not finish: the calls differ, or the network or a GPU is stuck", timeout.call),
+          fmt::format("{}, and no rank was seen to be missing", gave_up),
+          "compare the ranks' calls and shapes, and run `ddplaunch doctor --collectives` on the same nodes", true};
+}
+
+}  // namespace ddp::launcher

@@ -1,0 +1,26 @@
+#pragma once
+
+// A collective that PyTorch gave up. The rank that reports it is innocent, and the one that never came is still
+// running. Pure.
+
+#include "base/time.hpp"
+#include "launcher/diagnosis/view.hpp"
+#include "rendezvous/protocol/job.hpp"
+
+namespace ddp::launcher {
+
+inline constexpr std::string_view kWatchdogTimeout = "Watchdog caught collective operation timeout";
+
+struct CollectiveTimeout {
+  std::string call;  ///< "ALLREDUCE #199", or "a collective" if the error does not say.
+  Duration limit{};
+  std::string group;  ///< A key of RankView::positions, or empty.
+};
+
+/// From the error of PyTorch's NCCL watchdog or of Gloo.
+std::optional<CollectiveTimeout> parse_timeout(std::string_view error);
+
+/// `job` is a view from before the other ranks were stopped. It has no nodes if there was no chance to take one.
+protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job);
+
+}  // namespace ddp::launcher
