@@ -1,0 +1,89 @@
+"""The PyTorch workers of the checks. The one argument names the scenario."""
+
+# ruff: noqa: E402
+import sys
+
+PRELOADED = "torch" in sys.modules
+
+import hashlib
+import os
+import signal
+import time
+from datetime import timedelta
+from typing import Any
+
+import device
+import torch
+import torch.distributed as dist
+
+
+def say(line: str) -> None:
+    os.write(1, f"{line}\n".encode())  # In one piece, since torchrun lets the ranks' writes mix.
+
+
+def train(place: Any, steps: int) -> str:
+    """Returns a digest of the weights."""
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)).to(place)
+    model = torch.nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.AdamW(model.parameters())
+    torch.manual_seed(1 + dist.get_rank())
+    for _ in range(steps):
+        batch = torch.randn(32, 64).to(place)
+        optimizer.zero_grad()
+        (model(batch) - batch.sum(1, keepdim=True)).square().mean().backward()
+        optimizer.step()
+    return hashlib.sha256(repr([weights.tolist() for weights in model.parameters()]).encode()).hexdigest()[:16]
+
+
+def restart(place: Any) -> None:
+    held = device.allocate(0.7)
+    train(place, 1)
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        say(f"killed {time.time()} holding {held.numel()}")
+        os.kill(os.getpid(), signal.SIGKILL)
+    say(f"stepped {time.time()} {'warm' if PRELOADED else 'cold'}")
+
+
+def save_model() -> None:
+    time.sleep(3600)
+
+
+def wait_in_vain(place: Any, scenario: str) -> None:
+    loss = torch.ones(1, device=place)
+    device.reduce_and_read(loss)
+    group = None
+    if scenario in ("watchdog", "early-exit"):
+        group = dist.new_group(timeout=timedelta(seconds=10))
+        device.reduce_and_read(loss, group)
+    if dist.get_rank() == 1:
+        if scenario == "early-exit":
+            os._exit(0)
+        save_model()
+    if scenario == "hang-barrier":
+        dist.barrier()
+    device.reduce_and_read(loss, group)
+    time.sleep(3600)  # The watchdog's abort ends the call a moment before it ends the process.
+
+
+def main(scenario: str) -> None:
+    place = device.select(own_gpu=scenario != "duplicate-gpu")
+    if scenario == "out-of-memory":
+        device.allocate(2)
+    if scenario == "bad-ordinal":
+        device.select_missing()
+    dist.init_process_group(device.BACKEND)
+    if scenario == "train":
+        say(f"weights {train(place, 20)} on {place.type}")
+    elif scenario == "restart":
+        restart(place)
+    elif scenario == "duplicate-gpu":
+        device.reduce_and_read(torch.ones(1, device=place))
+    else:
+        wait_in_vain(place, scenario)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
