@@ -25,11 +25,14 @@ bool is_programs_xid(std::uint64_t code) {
 
 }  // namespace
 
+Finding lost_gpu_finding(unsigned index, const std::string& sign) {
+  return {"gpu_lost", fmt::format("GPU {} is lost", index), sign,
+          "take the node out of service; it needs a GPU reset or a reboot"};
+}
+
 Match gpu_lost(const Evidence& seen) {
   for (const auto& [index, usage] : seen.gpus.at_end) {
-    if (usage.lost.empty() || !is_its_gpu(seen, index)) continue;
-    return Finding{"gpu_lost", fmt::format("GPU {} is lost", index), usage.lost,
-                   "take the node out of service; it needs a GPU reset or a reboot"};
+    if (!usage.lost.empty() && is_its_gpu(seen, index)) return lost_gpu_finding(index, usage.lost);
   }
   return std::nullopt;
 }

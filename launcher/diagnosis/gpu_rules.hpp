@@ -13,6 +13,9 @@ Match gpu_out_of_memory(const Evidence& seen);
 Match invalid_ordinal(const Evidence& seen);
 Match duplicate_gpu(const Evidence& seen);
 
+/// `index` is NVML's, and `sign` is how the loss showed.
+Finding lost_gpu_finding(unsigned index, const std::string& sign);
+
 /// The driver logs this for a process that is killed in the middle of a kernel, as stopped peers are.
 inline constexpr std::uint64_t kXidOfAKill = 45;
 inline constexpr std::uint64_t kXidOffTheBus = 79;

@@ -50,10 +50,11 @@ void AttemptMonitor::look_here(JobPoll::Done done) {
   });
 }
 
-void AttemptMonitor::on_gpu_lost(std::size_t worker, const std::string& reason) {
-  if (attempt_.context.spec.rules.max_nodes > 1) return attempt_.send(protocol::Withdraw{reason});
-  attempt_.abort(attempt_.sampler.ranks().at(worker),
-                 {.status = {.code = 1}, .charge = "lost its GPU", .final_because = reason});
+void AttemptMonitor::on_gpu_lost(const GpuMonitor::Loss& loss) {
+  if (attempt_.context.spec.rules.max_nodes > 1) return attempt_.send(protocol::Withdraw{loss.reason});
+  attempt_.abort(
+      attempt_.sampler.ranks().at(loss.worker),
+      {.status = {.code = 1}, .charge = "lost its GPU", .final_because = loss.reason, .findings = {loss.finding}});
 }
 
 }  // namespace ddp::launcher

@@ -21,7 +21,7 @@ bool is_alive(int pid) { return ::kill(pid, 0) == 0 || errno == EPERM; }
 
 }  // namespace
 
-GpuMonitor::GpuMonitor(const Context& context, std::function<void(std::size_t, const std::string&)> on_lost)
+GpuMonitor::GpuMonitor(const Context& context, std::function<void(const Loss&)> on_lost)
     : context_(context),
       devices_(context.plan.devices),
       on_lost_(std::move(on_lost)),
@@ -135,8 +135,9 @@ gpu::Usages GpuMonitor::with_xids(gpu::Usages usages) const {
 void GpuMonitor::note_lost(const gpu::Usages& usages) {
   for (const auto& [index, usage] : usages) {
     if (!lost_.empty() || usage.lost.empty() || !workers_by_gpu_.contains(index)) continue;
-    lost_ = fmt::format("GPU {} is lost ({})", index, usage.lost);
-    on_lost_(workers_by_gpu_.at(index), lost_);
+    const auto finding = lost_gpu_finding(index, usage.lost);
+    lost_ = fmt::format("{} ({})", finding.cause, finding.evidence);
+    on_lost_({workers_by_gpu_.at(index), finding, lost_});
   }
 }
 

@@ -107,6 +107,7 @@ def test_a_restart_does_not_wait_for_a_strangers_memory(shell, stranger):
 def test_a_lost_gpu_ends_a_job_of_one_node(shell, fault, evidence):
     job = shell.run("--max-restarts=5", *on_rank_1(fault), env=TWO, status=1)
     job.expect(r"job failed: rank 1 ")
+    job.expect("Try: take the node out of service")
     job.expect(rf"Not restarted: GPU 1 is lost \({evidence}")
 
 
@@ -142,7 +143,7 @@ def test_among_unlike_gpus_a_loss_counts_only_for_one_that_the_job_uses(shell):
     (shell.folder / "xids").write_text("0 79\n")
     job.expect("the driver reports Xid 79 .* on GPU 0")
     (shell.folder / "xids").write_text("0 79\n1 79\n")
-    job.finish(1).expect("Not restarted: GPU 1 is lost")
+    job.finish(1).expect("Cause: GPU 1 is lost")
 
 
 @pytest.mark.parametrize("sick_rank", [0, 1])
