@@ -180,7 +180,8 @@ def test_the_store_stays_up_for_the_last_worker_of_any_node(shell, node, port):
 
 
 def test_the_store_stays_up_while_another_node_saves_after_a_stop_signal(shell, node, port):
-    saver = ["sh", "-c", f"trap 'echo saving; {until_file('saved')}; exit' TERM; echo up; sleep 1000 & wait"]
+    # A child that was forked after the trap could miss the signal, and the launcher would wait for it.
+    saver = ["sh", "-c", f"sleep 1000 & trap 'echo saving; {until_file('saved')}; exit' TERM; echo up; wait"]
     host, other = node("--node-rank=0", *STAY), node("--node-rank=1", "--shutdown-timeout=1000", *saver)
     other.expect("up")
     host.signal(signal.SIGTERM)

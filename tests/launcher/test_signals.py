@@ -167,7 +167,7 @@ def test_a_tee_lives_while_the_program_before_it_saves(shell, script):
 
 
 def test_a_rank_that_crashes_while_saving_is_not_called_stopped(shell):
-    job = shell.start("sh", "-c", "trap 'exit 9' TERM; echo ready; sleep 1000 & wait")
+    job = shell.start("sh", "-c", "sleep 1000 & trap 'exit 9' TERM; echo ready; wait")
     job.expect("ready")
     job.signal(signal.SIGTERM)
     job.finish(143).expect("stopped by SIGTERM: rank 0 failed$")
