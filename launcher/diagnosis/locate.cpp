@@ -16,11 +16,13 @@ struct Landmark {
   bool waits_for_peers;
 };
 
+constexpr std::string_view kDataLoaderFile = "/torch/utils/data/dataloader.py";
+
 constexpr auto kLandmarks = std::to_array<Landmark>({
     {"/torch/distributed/distributed_c10d.py", "", true},
     {"/torch/distributed/rendezvous.py", "the rendezvous", true},
     {"/torch/distributed/rpc/", "an RPC call", true},
-    {"/torch/utils/data/dataloader.py", kInTheDataLoader, false},
+    {kDataLoaderFile, "in the DataLoader", false},
     {"/torch/serialization.py", "in torch.save or torch.load", false},
     {"/torch/autograd/", "backward", true},
     {"/torch/nn/parallel/distributed.py", "DistributedDataParallel", true},
@@ -36,6 +38,8 @@ bool is_debugger(const Frame& frame) {
   return frame.function == "interaction" ? contains(frame.file, "db") : frame.function == "do_wait_suspend";
 }
 
+bool is_data_loader(const Frame& frame) { return frame.file.ends_with(kDataLoaderFile); }
+
 bool starts_a_child(const Frame& frame) {
   return frame.function == "_bootstrap" && frame.file.ends_with("/multiprocessing/process.py");
 }
@@ -49,6 +53,7 @@ void locate_python(const std::vector<Frame>& stack, RankView& view) {
     view.stack.push_back(fmt::format("{}:{} in {}", frame.file, frame.line, frame.function));
   if (std::ranges::any_of(stack, is_debugger)) view.state = RankState::debugger;
   view.spawned = std::ranges::any_of(stack, starts_a_child);
+  view.loading = std::ranges::any_of(stack, is_data_loader);
 
   // Of a program that is all installed, the place is the last frame outside PyTorch and Python's own library.
   auto own = std::ranges::find_if_not(stack, is_library);
@@ -102,6 +107,7 @@ void locate(const RankSample& sample, RankView& view) {
   view.waiting_in = view.inside = {};
   view.stack.clear();
   view.spawned = false;
+  view.loading = false;
   const auto& python = sample.python;
   if (sample.call && (sample.call->waiting || !python)) {
     locate_call(*sample.call, view);

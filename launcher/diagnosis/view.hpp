@@ -43,6 +43,7 @@ struct RankView {
   std::vector<std::string> stack;
   std::string error;     ///< The traceback, if it has raised.
   bool spawned = false;  ///< All this is of a process that the worker started through Python's multiprocessing.
+  bool loading = false;  ///< It is in PyTorch's DataLoader, or in a dataset that this has called. Only its node knows.
 
   bool joined = false;  ///< It has been seen at the store or in a process group.
   std::vector<std::string> store_sockets;
@@ -105,9 +106,6 @@ struct JobView {
 
 /// Fills in what takes all nodes to know: who waits for which key, who lags behind, and who only seems to wait.
 void cross_reference(JobView& job);
-
-/// A value of RankView::inside.
-inline constexpr std::string_view kInTheDataLoader = "in the DataLoader";
 
 /// "rank 2 (node02, pid 4411)".
 std::string identify(const RankView& rank);

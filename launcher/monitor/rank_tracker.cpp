@@ -105,7 +105,7 @@ RankView RankTracker::view(Depth depth, TimePoint now) const {
   if (wrote_at_) view.silent_for = to_seconds(now - *wrote_at_);
   if (view.state == RankState::raised) view.error = stderr_tail_.excerpt();
   // A rank may start a call early and go on. No call holds it up in the DataLoader.
-  if (view.waiting_in.empty() && view.inside != kInTheDataLoader) view.waiting_in = unfinished_;
+  if (view.waiting_in.empty() && !view.loading) view.waiting_in = unfinished_;
   if (depth == Depth::full) view.gave_up = stderr_tail_.ends_with_giving_up();
   if (depth != Depth::full) view.stack.clear();
   if (depth != Depth::pulse) view.last_output = last_line(output_tail_);

@@ -56,8 +56,9 @@ def test_the_rank_that_is_behind_is_blamed(torch_shell, script, scenario):
 
 
 def test_an_early_exit_is_reported_long_before_the_warning_and_across_nodes(torch_shell, two_nodes, script):
-    first, _ = two_nodes("--hang-warning=1000", script(TRAIN), "leave()", on=torch_shell)
-    first.expect(rf"rank 0 has waited for others for about 10 s\.\n.*exited with status 0\n.*{WAITS}")
+    # With a second worker on its node, rank 1's child is not cleaned up.
+    first, _ = two_nodes("--hang-warning=1000", "--nproc-per-node=2", script(TRAIN), "leave()", on=torch_shell)
+    first.expect(rf"ranks 0, 2-3 have waited for others for about 10 s\.\n.*exited with status 0\n.*{WAITS}")
     first.expect(r"ause: rank 1 \(.*\) exited with status 0 too early")
 
 
