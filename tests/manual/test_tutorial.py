@@ -10,8 +10,9 @@ from support.docs import examples, snippets
 
 TRANSCRIPTS = {block.partition("\n")[0].removeprefix("$ ddplaunch "): block for block in examples("tutorial.md")}
 *SHORT_JOBS, LONG_JOB, STATUS, HISTORY = TRANSCRIPTS
-# What differs from run to run or from machine to machine: pids, times, losses, paths, and the reason for using the CPU.
-VARIES = r"(?<=pid )\d+|\d+\.\d+|\d\d:\d\d:\d\d|(?<=up )\w+|/home/me|/tmp/\S+|(?<=CPU )\(.*\)"
+# What differs from run to run or from machine to machine: pids, times, losses, paths, the reason for using the CPU, and
+# whether a rank notices its peer's crash before it is stopped.
+VARIES = r"(?<=pid )\d+|\d+\.\d+|\d\d:\d\d:\d\d|(?<=up )\w+|/home/me|/tmp/\S+|(?<=CPU )\(.*\)|was stopped"
 
 
 def assert_shown(command, output):
