@@ -62,8 +62,8 @@ Agent::Agent(const Context& context)
               {.on_packet = [this](const Packet& packet, const std::vector<UniqueFd>&) { on_packet(packet); },
                .on_closed = [this] { on_keeper_lost(); }}),
       signals_(context.loop, watched_signals(context.spec), [this](int signal) { on_signal(signal); }),
-      gpus_(context, [this](const GpuMonitor::Loss& loss) {
-        if (monitor_) monitor_->on_gpu_lost(loss);
+      gpus_(context, [this](std::size_t worker, const Finding& finding) {
+        if (monitor_) monitor_->on_gpu_lost(worker, finding);
       }) {
   start_status_servers();
 }

@@ -115,7 +115,9 @@ std::string StderrTail::excerpt() const {
 
 bool StderrTail::ends_with_giving_up() const {
   // The watchdog logs much more between its timeout and the abort, and a process never recovers from it.
-  return contains(tail_, kWatchdogTimeout) || parse_timeout(excerpt()) || blames_peer(excerpt());
+  if (contains(tail_, kWatchdogTimeout)) return true;
+  const auto error = excerpt();
+  return parse_timeout(error) || blames_peer(error);
 }
 
 std::string excerpt(std::string_view text) {

@@ -50,11 +50,11 @@ void AttemptMonitor::look_here(JobPoll::Done done) {
   });
 }
 
-void AttemptMonitor::on_gpu_lost(const GpuMonitor::Loss& loss) {
-  if (attempt_.context.spec.rules.max_nodes > 1) return attempt_.send(protocol::Withdraw{loss.reason});
+void AttemptMonitor::on_gpu_lost(std::size_t worker, const Finding& finding) {
+  if (attempt_.context.spec.rules.max_nodes > 1) return attempt_.send(protocol::Withdraw{gpus_.lost()});
   attempt_.abort(
-      attempt_.sampler.ranks().at(loss.worker),
-      {.status = {.code = 1}, .charge = "lost its GPU", .final_because = loss.reason, .findings = {loss.finding}});
+      attempt_.sampler.ranks().at(worker),
+      {.status = {.code = 1}, .charge = "lost its GPU", .final_because = gpus_.lost(), .findings = {finding}});
 }
 
 }  // namespace ddp::launcher

@@ -27,7 +27,7 @@ class AttemptMonitor {
 
   void receive(const protocol::Post& post);
   void on_workers_ended();
-  void on_gpu_lost(const GpuMonitor::Loss& loss);
+  void on_gpu_lost(std::size_t worker, const Finding& finding);
   /// The job with this node alone, at Depth::gauges.
   void look_here(JobPoll::Done done);
 

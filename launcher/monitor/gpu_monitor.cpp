@@ -21,7 +21,7 @@ bool is_alive(int pid) { return ::kill(pid, 0) == 0 || errno == EPERM; }
 
 }  // namespace
 
-GpuMonitor::GpuMonitor(const Context& context, std::function<void(const Loss&)> on_lost)
+GpuMonitor::GpuMonitor(const Context& context, OnLost on_lost)
     : context_(context),
       devices_(context.plan.devices),
       on_lost_(std::move(on_lost)),
@@ -81,11 +81,12 @@ void GpuMonitor::check_after(Duration delay) {
       }
       return sample;
     };
-    check_.run(take_sample, kDriverTimeout, [this](const std::optional<Sample>& sample) {
+    check_.run(take_sample, kDriverTimeout, [this](const std::optional<Sample>& answer) {
       if (!pids_) return;
-      if (sample) note_holders(*sample);
-      if (sample) warn_of_wrong_gpu(*sample);
-      note_lost(with_xids(sample ? sample->usages : gpu::Usages()));
+      const auto sample = answer.value_or(Sample());
+      note_holders(sample);
+      warn_of_wrong_gpu(sample);
+      note_lost(with_xids(sample.usages));
     });
   });
 }
@@ -137,7 +138,7 @@ void GpuMonitor::note_lost(const gpu::Usages& usages) {
     if (!lost_.empty() || usage.lost.empty() || !workers_by_gpu_.contains(index)) continue;
     const auto finding = lost_gpu_finding(index, usage.lost);
     lost_ = fmt::format("{} ({})", finding.cause, finding.evidence);
-    on_lost_({workers_by_gpu_.at(index), finding, lost_});
+    on_lost_(workers_by_gpu_.at(index), finding);
   }
 }
 

@@ -10,14 +10,10 @@ namespace ddp::launcher {
 /// Follows the health of this node's GPUs through all attempts. Without GPUs it does nothing.
 class GpuMonitor {
  public:
-  struct Loss {
-    std::size_t worker = 0;
-    Finding finding;
-    std::string reason;  ///< The finding's cause and evidence in one phrase.
-  };
+  using OnLost = std::function<void(std::size_t worker, const Finding& finding)>;
 
-  /// `on_lost` is called once, for the first worker whose GPU can no longer be used.
-  GpuMonitor(const Context& context, std::function<void(const Loss&)> on_lost);
+  /// `on_lost` is called once, for the first worker whose GPU can no longer be used. lost() is set by then.
+  GpuMonitor(const Context& context, OnLost on_lost);
 
   /// `pids` gives the workers' at any time until end_attempt().
   void begin_attempt(int first_rank, std::function<std::vector<int>()> pids);
@@ -50,7 +46,7 @@ class GpuMonitor {
 
   const Context& context_;
   std::vector<gpu::Device> devices_;
-  std::function<void(const Loss&)> on_lost_;
+  OnLost on_lost_;
   std::function<std::vector<int>()> pids_;
   int first_rank_ = 0;
   GpuEvidence evidence_;
