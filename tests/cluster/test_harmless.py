@@ -164,7 +164,8 @@ def test_large_stacks_pass_in_both_directions_at_once(lab, script):
     for job in jobs:
         job.expect("ready", 4)
     nodes = json.loads(hosts[1].run("status", "--json", "--stacks").out)["nodes"]
-    assert [len(str(rank["stack"])) > 66 * length for node in nodes for rank in node["ranks"]] == [True] * 8
+    least = 200_000 * length // 3000
+    assert [len(str(rank["stack"])) > least for node in nodes for rank in node["ranks"]] == [True] * 8
     (lab.folder / "end").touch()
     for job in jobs:
         job.finish()

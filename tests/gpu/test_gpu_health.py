@@ -127,6 +127,7 @@ def test_a_restart_waits_for_memory_that_a_container_sees_under_the_hosts_pids(s
     program = f"echo {8 * GIB} > gpu0.used; echo 999999 {8 * GIB} > gpu0.holders; exit 3"
     job = shell.run("--max-restarts=1", "sh", "-c", program, env=with_gpus("H100"), status=3)
     assert "for the driver to free 8 GiB on GPU 0" in job.err
+    assert job.err.count("going on, though the driver has not freed 8 GiB") == 1
 
 
 def test_a_stranger_on_the_display_card_does_not_change_the_advice(shell):
