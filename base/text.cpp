@@ -138,6 +138,21 @@ std::string printable(std::string text) {
   return text;
 }
 
+std::string escaped(std::string_view text) {
+  std::string shown;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (letter == '\r' || letter == '\t') {
+      shown += letter == '\r' ? "\\r" : "\\t";
+    } else if ((byte < ' ' && letter != '\n') || byte == 127) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else {
+      shown += letter;
+    }
+  }
+  return shown;
+}
+
 bool natural_less(std::string_view left, std::string_view right) {
   while (!left.empty() && !right.empty()) {
     if (is_digit(left.front()) && is_digit(right.front())) {

@@ -50,6 +50,9 @@ std::string_view clip_utf8(std::string_view text, std::size_t bytes);
 /// With '?' for each control character but tabs and newlines, so that it cannot steer a terminal.
 std::string printable(std::string text);
 
+/// With \r, \t or \x1b for each control character but newlines, for a message about those very characters.
+std::string escaped(std::string_view text);
+
 /// As one word for a POSIX shell.
 std::string single_quoted(std::string_view text);
 

@@ -1,4 +1,4 @@
-foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize time_all_reduce warm_process)
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize terminal time_all_reduce warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
@@ -62,6 +62,7 @@ ddp_library(
   output/routing.cpp
   output/terminal.cpp
   output/worker_stream.cpp
+  plan/argument_macros.cpp
   plan/interfaces.cpp
   plan/macros.cpp
   plan/node_plan.cpp
@@ -77,12 +78,19 @@ ddp_library(
   process/spawn.cpp
   process/subprocess.cpp
   process/warm_process.cpp
+  scheduler/allocation.cpp
+  scheduler/ancestors.cpp
+  scheduler/detection.cpp
+  scheduler/host_exchange.cpp
   scheduler/host_list.cpp
+  scheduler/mpi.cpp
   scheduler/requeue.cpp
   scheduler/slurm.cpp
+  scheduler/step.cpp
   scratch/deletion_watch.cpp
   scratch/line_pipe.cpp
   scratch/scratch_folder.cpp
+  spec/elf.cpp
   spec/program.cpp
   spec/secret_source.cpp
   spec/workload.cpp

@@ -12,6 +12,7 @@ ddp_library(
   flags/job_options.cpp
   flags/options.cpp
   flags/rendezvous_options.cpp
+  flags/script_mistakes.cpp
   manual/completion.cpp
   manual/manual.cpp)
 target_link_libraries(ddp_command_line PUBLIC ddp_launcher PRIVATE CLI11::CLI11)

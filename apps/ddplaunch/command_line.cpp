@@ -44,7 +44,7 @@ const Flag& short_flag(const std::string& typed) {
 
 /// Moves the launcher's own flags off the front of `rest`, and returns their values by full name. CLI11 knows neither
 /// argparse's abbreviations nor where the program starts.
-std::map<std::string, std::string> take_flags(std::span<const std::string>& rest) {
+std::map<std::string, std::string> take_flags(std::span<const std::string>& rest, Mistakes& mistakes) {
   std::map<std::string, std::string> given;
   while (!rest.empty() && rest.front().size() > 1 && rest.front().starts_with('-')) {
     const std::string& typed = rest.front();
@@ -59,11 +59,16 @@ std::map<std::string, std::string> take_flags(std::span<const std::string>& rest
       value = "true";
     } else if (name_end < typed.size()) {
       value = typed.substr(name_end + (typed[name_end] == '=' ? 1 : 0));
+      if (value.starts_with("--") && !flag.value.starts_with("TEXT"))
+        mistakes.push_back(
+            fmt::format("the value of --{} is itself a flag. Check the variable that gives it.", flag.name));
     } else {
       if (rest.empty() || rest.front().starts_with("--"))
-        throw LaunchError("--{} needs a value: {}", flag.name, flag.value);
+        throw LaunchError("--{} needs a value, {}, which an unset shell variable may have left out", flag.name,
+                          flag.value);
       value = rest.front();
       rest = rest.subspan(1);
+      check_for_swallowed_program(flag, value, rest, mistakes);
     }
   }
   return given;
@@ -87,8 +92,11 @@ void check_flags(const Command& command, std::vector<std::string>& arguments) {
 
 Options parse_command_line(const std::vector<std::string>& arguments, const Environment& environment) {
   std::span<const std::string> rest = arguments;
-  const auto given = take_flags(rest);
-  return {given, {rest.begin(), rest.end()}, environment};
+  auto mistakes = find_damaged_words(arguments);
+  return with_likely_causes(mistakes, [&] {
+    const auto given = take_flags(rest, mistakes);
+    return Options(given, {rest.begin(), rest.end()}, environment, mistakes);
+  });
 }
 
 std::optional<std::string> CommandWords::get(std::string_view flag) const {

@@ -25,7 +25,8 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
       supervisor_(context.plan.workers(),
                   {.grace = context.spec.shutdown_timeout,
                    .broadcast_window = context.environment.get("SLURM_JOB_ID") ? kSignalSpread : Duration::zero(),
-                   .shutdown_window = assignment.node_count > 1 ? kSignalSpread : Duration::zero()}) {
+                   .shutdown_window = assignment.node_count > 1 ? kSignalSpread : Duration::zero(),
+                   .wait_for_children = context.spec.wait_for_children}) {
   for (BoundedWriter* writer : context.outputs.writers()) writer->forbid_dropping();
   const auto folder = fmt::format("attempt_{}", assignment.attempt);
   for (const auto& entry : context.spec.output.duplicate_filters) {
@@ -38,12 +39,15 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
                           assignment, monitor.tracker(index), [&monitor] { monitor.hangs().suspect(); });
   }
   context.outputs.set_on_room([this] { for_each_stream(&WorkerStream::resume); });
+  monitor_.channels().reports().set_on_turn(
+      [this](int index, Turn turn) { workers_.at(static_cast<std::size_t>(index)).follow(turn); });
   prepare(find_variables);
 }
 
 Attempt::~Attempt() {
   preloader_.when_settled({});
   context_.outputs.set_on_room({});
+  monitor_.channels().reports().set_on_turn({});
 }
 
 void Attempt::prepare(const FindVariables& find_variables) {
@@ -114,6 +118,7 @@ void Attempt::on_packet(const Packet& packet) {
       break;
     case Type::paused: monitor_.hangs().suspect(); break;
     case Type::all_gone: supervisor_.all_gone(now); break;
+    case Type::swept: report_swept(packet.text.data()); break;
     case Type::signalled: supervisor_.keeper_signalled(packet.value, now); break;
     default: break;
   }
@@ -122,6 +127,7 @@ void Attempt::on_packet(const Packet& packet) {
 
 void Attempt::worker_ended(int index, ExitStatus status) {
   const bool may_be_cause = supervisor_.worker_ended(index, status, Clock::now());
+  monitor_.set_waits_for_children(supervisor_.waits_for_children());
   if (status.success()) return;
   Worker& worker = workers_.at(static_cast<std::size_t>(index));
   ++unanswered_;
@@ -179,6 +185,7 @@ void Attempt::act() {
     std::visit(Overloaded{
                    [&](const Packet& order) { keeper_.send(order); },
                    [&](const Supervisor::ReportStragglers& report) { report_stragglers(report.until_kill); },
+                   [&](const Supervisor::ReportChildren&) { report_children(); },
                    [&](const Supervisor::Finish& end) {
                      end_ = end;
                      if (end.survivors) name_survivors();
@@ -202,6 +209,21 @@ void Attempt::report_stragglers(Duration until_kill) {
   });
 }
 
+void Attempt::report_children() {
+  describe_processes([this](const std::string& left) {
+    if (left.empty()) return;
+    context_.reporter.report(Notice::waiting("the workers have exited; waiting up to {} for {}",
+                                             format_duration(context_.spec.wait_for_children), left));
+  });
+}
+
+void Attempt::report_swept(std::string_view processes) {
+  context_.reporter.warn(
+      "ending what the workers left running, with SIGTERM: {}. To let it finish, as torchrun would, {} "
+      "--wait-for-children, such as 10m.",
+      processes, context_.spec.wait_for_children > Duration::zero() ? "give a longer" : "add");
+}
+
 void Attempt::name_survivors() {
   ++unanswered_;
   describe_processes([this](const std::string& left) {
@@ -215,6 +237,7 @@ void Attempt::name_survivors() {
 }
 
 void Attempt::finish() {
+  monitor_.set_waits_for_children(false);
   for_each_stream(&WorkerStream::catch_up);
   auto result = outcome();
   if (end_->survivors && result.first_failure)

@@ -46,6 +46,8 @@ class Attempt {
   void schedule();
   void act();
   void report_stragglers(Duration until_kill);
+  void report_children();
+  void report_swept(std::string_view processes);
   void name_survivors();
   bool is_over() const { return end_ && unanswered_ == 0; }
   void finish();

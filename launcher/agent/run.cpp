@@ -1,5 +1,6 @@
 #include "launcher/agent/run.hpp"
 
+#include <cstdio>
 #include <fstream>
 
 #include "launcher/agent/agent.hpp"
@@ -191,6 +192,10 @@ class Run {
 }  // namespace
 
 int run_job(JobSpec spec, const Environment& environment, std::span<char*> argv) {
+  if (spec.scheduler && spec.scheduler->is_extra_task) {
+    std::fputs("ddplaunch: another task starts this node's workers, so this one exits\n", stderr);
+    return 0;
+  }
   prepare_process();
   block_signals(watched_signals(spec));
   const auto scratch = choose_scratch_path(environment);

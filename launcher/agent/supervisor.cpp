@@ -31,17 +31,26 @@ bool Supervisor::worker_ended(int index, ExitStatus status, TimePoint now) {
   worker.killed = killing_ && status.signal == SIGKILL;
   worker.told = killing_ || (stop_ && !(worker.spared && signal_spared_at_ != kNever));
   --running_;
-  if (running_ == 0) {
-    sweep_at_ = stop_ ? std::max(now, stop_asked_at_ + timing_.broadcast_window) : now + kTimeToSettle;
-    start_grace(now);
-  }
+  if (running_ == 0) plan_sweep(now);
   if (!worker.told && status.shell_status() == 128 + SIGTERM) finish_not_before_ = now + timing_.shutdown_window;
   return awaits_cause() && !worker.told && !status.success();
 }
 
+void Supervisor::plan_sweep(TimePoint now) {
+  if (stop_) {
+    start_grace(now);
+    const auto wait = killing_ ? Duration::zero() : std::min(timing_.wait_for_children, (kill_at_ - now) / 2);
+    sweep_at_ = std::max(now + wait, stop_asked_at_ + timing_.broadcast_window);
+    return;
+  }
+  sweep_at_ = now + std::max(kTimeToSettle, timing_.wait_for_children);
+  if (timing_.wait_for_children > kReportAfter) report_children_at_ = now + kReportAfter;
+  start_grace(now + timing_.wait_for_children);
+}
+
 void Supervisor::all_gone(TimePoint now) {
   if (running_ > 0) return;
-  sweep_at_ = report_at_ = kill_at_ = give_up_at_ = kNever;
+  sweep_at_ = report_at_ = report_children_at_ = kill_at_ = give_up_at_ = kNever;
   // A broadcast may end the workers before it reaches the launcher, which must still hear of it.
   finish_at_ = std::min(finish_at_, std::max(now + timing_.broadcast_window, finish_not_before_));
 }
@@ -58,6 +67,10 @@ void Supervisor::stop(const protocol::Stop& stop, const std::vector<int>& dying,
   if (stop_ && !ends_wait) return;
   stop_ = stop;
   stop_asked_at_ = now;
+  if (waits_for_children() && sweep_at_ != kNever && !killing_) {
+    kill_at_ = report_at_ = report_children_at_ = kNever;
+    plan_sweep(now);
+  }
   if (running_ == 0 || killing_) return;
   signal_at_ = now + (stop.after_failure ? Duration::zero() : timing_.broadcast_window);
   for (Worker& worker : workers_) worker.spared = stop.await_cause;
@@ -97,6 +110,7 @@ void Supervisor::advance(TimePoint now) {
   if (due(signal_spared_at_, now) && !all_were_told) signal_ranks(Type::stop_rank, stop_->signal, true);
   if (due(sweep_at_, now) && !all_were_told) actions_.emplace_back(Packet{.type = Type::sweep});
   if (due(report_at_, now) && kill_at_ > now) actions_.emplace_back(ReportStragglers{kill_at_ - now});
+  if (due(report_children_at_, now)) actions_.emplace_back(ReportChildren{});
   if (due(kill_at_, now)) kill(now);
   if (now >= finish_at_ || now >= give_up_at_) {
     finished_ = true;
@@ -107,7 +121,8 @@ void Supervisor::advance(TimePoint now) {
 TimePoint Supervisor::next_deadline() const {
   if (finished_) return kNever;
   if (!actions_.empty()) return {};
-  auto next = std::min({signal_at_, signal_spared_at_, sweep_at_, report_at_, kill_at_, give_up_at_, finish_at_});
+  auto next = std::min(
+      {signal_at_, signal_spared_at_, sweep_at_, report_at_, report_children_at_, kill_at_, give_up_at_, finish_at_});
   for (const auto& forward : forwards_) next = std::min(next, forward.second + timing_.broadcast_window);
   return next;
 }

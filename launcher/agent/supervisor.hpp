@@ -24,6 +24,8 @@ class Supervisor {
     /// A node's shutdown may send SIGTERM to a worker this long before the launcher. The attempt does not
     /// end sooner, so that it counts as the node leaving and not as a failure.
     Duration shutdown_window{};
+    /// From the last rank's exit to the SIGTERM for what they left. In a stop, it is at most half of the grace left.
+    Duration wait_for_children{};
   };
 
   enum class Fate {
@@ -38,11 +40,13 @@ class Supervisor {
   struct ReportStragglers {
     Duration until_kill;
   };
+  /// Say which processes `wait_for_children` is waiting for.
+  struct ReportChildren {};
   /// The last action.
   struct Finish {
     bool survivors;
   };
-  using Action = std::variant<Packet, ReportStragglers, Finish>;
+  using Action = std::variant<Packet, ReportStragglers, ReportChildren, Finish>;
 
   Supervisor(int workers, Timing timing)
       : workers_(static_cast<std::size_t>(workers)), running_(workers), timing_(timing) {}
@@ -67,6 +71,7 @@ class Supervisor {
   TimePoint next_deadline() const;
   std::vector<Action> take_actions() { return std::exchange(actions_, {}); }
 
+  bool waits_for_children() const { return running_ == 0 && timing_.wait_for_children > Duration::zero(); }
   Fate fate(int worker) const;
 
  private:
@@ -80,6 +85,7 @@ class Supervisor {
 
   void signal_ranks(Packet::Type type, int signal, bool spared);
   bool was_broadcast(int signal, TimePoint asked_at) const;
+  void plan_sweep(TimePoint now);
   void start_grace(TimePoint from);
 
   std::vector<Worker> workers_;
@@ -98,6 +104,7 @@ class Supervisor {
   TimePoint signal_spared_at_ = kNever;
   TimePoint sweep_at_ = kNever;
   TimePoint report_at_ = kNever;
+  TimePoint report_children_at_ = kNever;
   TimePoint kill_at_ = kNever;
   TimePoint give_up_at_ = kNever;
   TimePoint finish_at_ = kNever;

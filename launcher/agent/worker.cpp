@@ -55,11 +55,18 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
   spec_.variables["TORCHELASTIC_ERROR_FILE"] =
       has_folder ? fmt::format("{}/{}{}", context_.logs.path(), folder(), kErrorFile) : "";
 
+  const auto route_of = [&](Stream stream) {
+    return route_stream(job, spec_, world_size_, stream, context_.outputs.console(stream).is_terminal());
+  };
+  if (const auto columns = context_.environment.integer("COLUMNS");
+      columns && context_.outputs.console(Stream::out).is_terminal())
+    spec_.variables["COLUMNS"] = std::to_string(columns_beside(route_of(Stream::out).prefix, *columns));
+
   std::vector<UniqueFd> descriptors;
   descriptors.push_back(pack_command(make_command(job.program, spec_, context_.environment)));
-  descriptors.push_back(open_stdin(job.stdin_rank == spec_.rank || job.stdin_rank == kStdinToAll));
+  descriptors.push_back(open_stdin(job.gets_stdin(spec_.rank)));
   for (const Stream stream : {Stream::out, Stream::err}) {
-    auto route = route_stream(job, spec_, world_size_, stream, context_.outputs.console(stream).is_terminal());
+    auto route = route_of(stream);
     WorkerStream::Files files;
     if (route.to_file) {
       context_.logs.keep_for_output();
@@ -145,6 +152,10 @@ protocol::WorkerFailure Worker::failure(TimePoint now) const {
   failure.blames_peer = blames_peer(failure.error);
   failure.final_because = context_.spec.why_final(status_->shell_status());
   return failure;
+}
+
+void Worker::follow(Turn turn) {
+  for (auto& entry : streams_) entry.second.follow(turn);
 }
 
 void Worker::for_each_stream(void (WorkerStream::*action)()) {

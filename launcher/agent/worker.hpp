@@ -36,6 +36,7 @@ class Worker {
   /// After that.
   protocol::WorkerFailure failure(TimePoint now) const;
 
+  void follow(Turn turn);
   void for_each_stream(void (WorkerStream::*action)());
 
  private:

@@ -133,6 +133,17 @@ Match ascii_locale(const Evidence& seen) {
                  "set LC_ALL=C.UTF-8 or PYTHONUTF8=1, or pass encoding=\"utf-8\" to open()", true};
 }
 
+Match empty_stdin(const Evidence& seen) {
+  const auto sign = says(seen, {"eof when reading a line", "bdbquit"});
+  // A prompt's own error is often caught, and another raised in its place.
+  const bool was_caught = contains(seen.stderr_tail, "EOFError: EOF when reading a line");
+  if ((sign.empty() && !was_caught) || seen.spec.gets_stdin(seen.failure.rank)) return std::nullopt;
+  return Finding{"empty_stdin", fmt::format("rank {} asked for input, but its stdin is empty", seen.failure.rank),
+                 sign.empty() ? "its stderr has an EOFError from input()" : sign,
+                 fmt::format("give it the launcher's stdin with --stdin-rank {}, or --stdin-rank all as under torchrun",
+                             seen.failure.rank)};
+}
+
 /// Gloo's threads drop their last tensors a moment after a collective returns, and that needs the interpreter.
 Match abort_at_exit(const Evidence& seen) {
   const auto sign = says(seen, {"terminate called without an active exception"});
@@ -158,6 +169,7 @@ constexpr std::array kRules = {
     address_in_use,
     missing_module,
     ascii_locale,
+    empty_stdin,
     abort_at_exit,
 };
 

@@ -26,6 +26,7 @@ class AttemptMonitor {
   JobPoll& job_poll() { return attempt_.job_poll; }
 
   void receive(const protocol::Post& post);
+  void set_waits_for_children(bool waits) { attempt_.sampler.set_waits_for_children(waits); }
   void on_workers_ended();
   void on_gpu_lost(std::size_t worker, const Finding& finding);
   /// The job with this node alone, at Depth::gauges.

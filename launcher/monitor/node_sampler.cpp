@@ -30,6 +30,7 @@ std::vector<int> NodeSampler::root_pids() const {
 }
 
 TimePoint NodeSampler::progressed_at() const {
+  if (waits_for_children_) return Clock::now();
   auto latest = store_() != nullptr ? store_()->last_change() : TimePoint::min();
   for (const auto& rank : ranks_) latest = std::max(latest, rank.progressed_at());
   return latest;
@@ -77,11 +78,12 @@ void NodeSampler::finish_look(Depth depth, std::size_t requests, const ProbeResu
 }
 
 NodeView NodeSampler::view(Depth depth, const gpu::Usages& gpus) const {
+  const auto last_progress = progressed_at();
   const auto now = Clock::now();
   NodeView node{.node_rank = assignment_.node_rank,
                 .name = context_.spec.node.name,
                 .pid = ::getpid(),
-                .quiet_for = to_seconds(now - progressed_at()),
+                .quiet_for = to_seconds(now - last_progress),
                 .output_blocked = std::ranges::any_of(context_.outputs.writers(), &BoundedWriter::congested)};
   for (const auto& wait : store().value_or(store::Activity()).waits)
     node.store_waits.push_back({wait.client, wait.key, to_seconds(now - wait.since)});

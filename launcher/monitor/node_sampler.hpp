@@ -25,6 +25,8 @@ class NodeSampler {
 
   /// Of any rank here, or of the store if it is here.
   TimePoint progressed_at() const;
+  /// That wait has a limit of its own, so it counts as progress.
+  void set_waits_for_children(bool waits) { waits_for_children_ = waits; }
 
   /// Calls back within seconds, with what is known, even if the kernel or the driver does not answer.
   void look(Depth depth, std::function<void(NodeView)> done);
@@ -45,6 +47,7 @@ class NodeSampler {
   const Context& context_;
   protocol::Assignment assignment_;
   FindStore store_;
+  bool waits_for_children_ = false;
   std::deque<RankTracker> ranks_;
   std::deque<Request> requests_;
   io::Background gpu_query_{context_.loop};

@@ -17,6 +17,8 @@ namespace {
 constexpr std::string_view kName = "ddp-stacks";
 constexpr const char* kHookFile = "sitecustomize.py";
 constexpr const char* kInspectorFile = "inspector";  // No extension, so that no import can find it.
+constexpr const char* kTerminalFile = "terminal";
+constexpr std::string_view kTerminalCode = "<ddplaunch terminal>";
 constexpr int kLook = 61;
 constexpr int kLookDeeply = 62;
 constexpr int kDumpWithoutGil = 63;
@@ -42,6 +44,7 @@ std::optional<Frame> parse_frame(std::string_view line) {
 }  // namespace
 
 void keep_python_hook(ScratchFolder& folder) {
+  folder.keep_file(kTerminalFile, kTerminalSource);
   folder.keep_file(kHookFile, kSitecustomizeSource);
   folder.keep_file(kInspectorFile, kInspectorSource);
 }
@@ -58,6 +61,7 @@ PythonAnswer parse_python_answer(std::string_view text) {
     // faulthandler lists the main thread last, unless it breaks off after a hundred.
     if (line.starts_with("Thread ") || line.starts_with("Current thread ") || line == "...") answer.stack.clear();
     if (auto frame = parse_frame(line)) {
+      if (frame->file == kTerminalCode) continue;
       if (stack_is_whole) answer = {};  // A later answer follows a late one.
       stack_is_whole = false;
       answer.stack.push_back(std::move(*frame));

@@ -1,8 +1,14 @@
 #include "launcher/monitor/report_collector.hpp"
 
+#include <array>
+
 #include "launcher/metrics/lines.hpp"
 
 namespace ddp::launcher {
+
+// python/terminal.py has the other end of these.
+constexpr auto kTurnLines = std::to_array<std::pair<std::string_view, Turn>>(
+    {{"terminal began", Turn::began}, {"terminal answered", Turn::answered}, {"terminal ended", Turn::ended}});
 
 constexpr Duration kBatchInterval = 50ms;
 constexpr Duration kFirstResend = 2s;
@@ -20,6 +26,11 @@ ReportCollector::ReportCollector(AttemptState& attempt) : attempt_(attempt) {
 
 void ReportCollector::on_line(int worker, std::string_view line) {
   if (trim(line).empty()) return;
+  for (const auto& [text, turn] : kTurnLines) {
+    if (line != text) continue;
+    if (on_turn_) on_turn_(worker, turn);
+    return;
+  }
   const int rank = attempt_.assignment.first_rank + worker;
   Report report;
   try {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/monitor/attempt_state.hpp"
+#include "launcher/output/terminal.hpp"
 #include "launcher/scratch/line_pipe.hpp"
 
 namespace ddp::launcher {
@@ -16,6 +17,9 @@ class ReportCollector {
 
   /// It is there after the scratch folder's next make().
   const std::string& pipe_of(int worker) const { return pipes_.at(static_cast<std::size_t>(worker)).path(); }
+
+  /// For news of a worker's turn at the terminal, which the Python hook sends through the same pipe.
+  void set_on_turn(std::function<void(int worker, Turn)> on_turn) { on_turn_ = std::move(on_turn); }
 
   /// Sends on all that the workers have written.
   void drain();
@@ -33,6 +37,7 @@ class ReportCollector {
   AttemptState& attempt_;
   const Context& context_ = attempt_.context;
   std::deque<LinePipe> pipes_;
+  std::function<void(int, Turn)> on_turn_;
   Reports batch_;
   std::size_t batch_bytes_ = 0;
   int batches_sent_ = 0;

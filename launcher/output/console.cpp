@@ -31,6 +31,11 @@ void Console::close(LineMux::SourceId source) {
   drain();
 }
 
+void Console::note_enter(LineMux::SourceId source) {
+  if (terminal_) mux_.note_echoed_newline(source, mux_time());
+  drain();
+}
+
 void Console::say(std::string_view lines) {
   mux_.interject(lines);
   writer_.write(destination_, mux_.take_output());

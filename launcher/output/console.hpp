@@ -18,6 +18,8 @@ class Console {
   LineMux::SourceId open(std::string prefix) { return mux_.open(std::move(prefix)); }
   void write(LineMux::SourceId source, std::string_view bytes);
   void close(LineMux::SourceId source);
+  /// The user has answered the source's prompt.
+  void note_enter(LineMux::SourceId source);
   bool has_room_for(LineMux::SourceId source) const { return !writer_.congested() && !mux_.backed_up(source); }
 
   /// The launcher's own whole lines.

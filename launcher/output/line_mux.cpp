@@ -19,6 +19,17 @@ std::size_t size_of_lines(std::string_view text) {
   return last == nullptr ? 0 : static_cast<std::size_t>(last - text.begin()) + 1;
 }
 
+/// The size of the codes at the start of `text` that erase the line or move up, as rich's bars send them.
+std::size_t size_of_erasing(std::string_view text) {
+  std::size_t size = 0;
+  while (text.substr(size).starts_with("\x1b[")) {
+    const auto end = text.find_first_not_of("0123456789", size + 2);
+    if (end == std::string_view::npos || (text[end] != 'K' && text[end] != 'A')) break;
+    size = end + 1;
+  }
+  return size;
+}
+
 }  // namespace
 
 LineMux::SourceId LineMux::open(std::string prefix) {
@@ -43,6 +54,11 @@ void LineMux::close(SourceId id, TimePoint now) {
   Source& source = sources_.at(id);
   source.closed = true;
   if (source.pending.empty()) sources_.erase(id);
+  advance(now);
+}
+
+void LineMux::note_echoed_newline(SourceId id, TimePoint now) {
+  if (line_open_ && owner_ == id) note_written("\n");
   advance(now);
 }
 
@@ -126,6 +142,11 @@ void LineMux::emit(SourceId id, std::size_t size) {
 /// The prefix follows every return to the margin, unless nothing is written there before the line ends.
 void LineMux::emit_prefixed(const std::string& prefix, std::string_view text) {
   while (!text.empty()) {
+    if (const auto erasing = at_margin_ ? size_of_erasing(text) : 0; erasing > 0) {  // They would take the prefix too.
+      output_ += text.substr(0, erasing);
+      text.remove_prefix(erasing);
+      continue;
+    }
     auto piece = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
     piece = piece.substr(0, std::min(piece.find('\r'), piece.size() - 1) + 1);
     if (at_margin_ && piece != "\r" && !(piece == "\n" && line_open_)) output_ += prefix;

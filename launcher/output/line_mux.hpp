@@ -26,6 +26,9 @@ class LineMux {
   /// What the source has left still comes out.
   void close(SourceId id, TimePoint now);
 
+  /// If the open line is this source's, the terminal has ended it.
+  void note_echoed_newline(SourceId id, TimePoint now);
+
   /// Puts whole lines out at once, ahead of all that waits.
   void interject(std::string_view lines);
 

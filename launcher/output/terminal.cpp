@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -22,7 +23,7 @@ StreamEnds open_pipe() {
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
-StreamEnds open_pseudo_terminal(int real_terminal) {
+StreamEnds open_pseudo_terminal() {
   constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
   StreamEnds ends{.ours = UniqueFd(::posix_openpt(kFlags))};
   std::array<char, 64> path{};
@@ -33,12 +34,19 @@ StreamEnds open_pseudo_terminal(int real_terminal) {
   if (!ends.workers || ::tcgetattr(ends.workers.get(), &modes) != 0) return open_pipe();
   modes.c_oflag &= ~static_cast<tcflag_t>(OPOST);
   ::tcsetattr(ends.workers.get(), TCSANOW, &modes);
-  copy_window_size(real_terminal, ends.ours.get());
   return ends;
 }
 
-void copy_window_size(int from, int to) {
-  if (winsize size{}; ::ioctl(from, TIOCGWINSZ, &size) == 0) ::ioctl(to, TIOCSWINSZ, &size);
+int columns_beside(std::string_view prefix, int columns) {
+  const auto taken = static_cast<int>(std::ranges::count_if(prefix, starts_character));
+  return taken < columns ? columns - taken : columns;
+}
+
+void copy_window_size(int from, int to, std::string_view prefix) {
+  winsize size{};
+  if (::ioctl(from, TIOCGWINSZ, &size) != 0) return;
+  size.ws_col = static_cast<unsigned short>(columns_beside(prefix, size.ws_col));
+  ::ioctl(to, TIOCSWINSZ, &size);
 }
 
 TerminalModes::TerminalModes() {

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "launcher/output/outputs.hpp"
 #include "launcher/output/routing.hpp"
+#include "launcher/output/terminal.hpp"
 
 namespace ddp::launcher {
 
@@ -33,8 +34,12 @@ class WorkerStream {
   void catch_up() { our_end_->catch_up(); }
   void follow_window_size();
 
+  /// While its worker has the terminal, a stream that is hidden from the console is shown, from its last few lines on.
+  void follow(Turn turn);
+
  private:
   void pass_on(std::string_view bytes);
+  void keep_last_lines(std::string_view bytes);
   void filter(std::string_view line);
   void finish();
   bool has_room() const;
@@ -48,6 +53,7 @@ class WorkerStream {
   UniqueFd workers_end_;
   std::optional<io::PipeReader> our_end_;
   std::optional<LineMux::SourceId> source_;
+  std::string unseen_;
   bool may_pause_ = true;
 };
 

@@ -9,7 +9,7 @@ namespace {
 Macros::const_iterator macro_at_start(std::string_view text, const Macros& macros) {
   return std::ranges::find_if(macros, [&](const auto& macro) {
     if (!text.starts_with(macro.first)) return false;
-    if (macro.first.ends_with('}') || text.size() == macro.first.size()) return true;
+    if (macro.first.ends_with('}') || macro.first.ends_with('$') || text.size() == macro.first.size()) return true;
     const auto next = static_cast<unsigned char>(text[macro.first.size()]);
     return std::isalnum(next) == 0 && next != '_';
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "launcher/plan/argument_macros.hpp"
 #include "launcher/spec/launch_error.hpp"
 
 namespace ddp::launcher {
@@ -12,16 +13,35 @@ using gpu::BindMode;
 
 constexpr std::size_t kLongestGpuList = 40;
 
+/// ROCm reads HIP_VISIBLE_DEVICES in place of CUDA_VISIBLE_DEVICES. Some sites set it on NVIDIA's machines too.
+bool follows_hip_list(const Machine& machine, const Environment& environment) {
+  return !machine.inventory.has_driver && environment.non_empty("HIP_VISIBLE_DEVICES");
+}
+
+/// Both count within the GPUs that ROCR_VISIBLE_DEVICES leaves, which therefore stays as it is.
+std::optional<std::string> inherited_gpu_list(const Machine& machine, const Environment& environment) {
+  if (follows_hip_list(machine, environment)) return environment.get("HIP_VISIBLE_DEVICES");
+  auto list = environment.get("CUDA_VISIBLE_DEVICES");
+  const auto outer = environment.non_empty("ROCR_VISIBLE_DEVICES");
+  if (list || !outer || machine.inventory.has_driver) return list;
+  auto positions = split(*outer, ',');
+  for (std::size_t position = 0; position < positions.size(); ++position)
+    positions[position] = std::to_string(position);
+  return join(positions, ",");
+}
+
 class Planner {
  public:
   Planner(const JobSpec& spec, const Machine& machine, const Environment& environment)
       : spec_(spec),
         machine_(machine),
-        inherited_(environment.get("CUDA_VISIBLE_DEVICES")),
+        inherited_(inherited_gpu_list(machine, environment)),
         order_(environment.get("CUDA_DEVICE_ORDER")),
         nccl_may_share_(environment.integer("NCCL_MULTI_RANK_GPU_ENABLE").value_or(0) != 0),
         visible_(gpu::visible_gpus(machine.inventory, inherited_, order_)) {
     if (spec.scheduler && spec.scheduler->placement) placement_ = *spec.scheduler->placement;
+    plan_.follows_hip_list = follows_hip_list(machine, environment);
+    plan_.notices = notices_about_macros(spec);
   }
 
   NodePlan plan() {
@@ -35,6 +55,8 @@ class Planner {
     plan_.first_local_rank = placement_.task_on_node * workers;
     plan_.local_world_size = placement_.tasks_on_node * workers;
     bind();
+    check_cpu_binding();
+    check_for_mpi();
     plan_.gpus = gpus_;
     for (const auto& each : gpus_) {
       if (each.device) plan_.devices.push_back(*each.device);
@@ -79,6 +101,21 @@ class Planner {
         "srun gave each task GPUs of its own, which hides them from each other and breaks NCCL between them. Use `srun "
         "--ntasks-per-node=1 --gpus-per-node={} ddplaunch ...`, without --gpus-per-task or --gpu-bind.",
         gpu_count() * placement_.tasks_on_node));
+  }
+
+  void check_cpu_binding() {
+    if (!spec_.scheduler || !spec_.scheduler->may_bind_cpus || std::ssize(machine_.cpus) >= plan_.workers()) return;
+    warn(fmt::format("{} share {}, since mpirun binds its tasks. Add --bind-to none to mpirun.",
+                     count_of(plan_.workers(), "worker"), count_of(std::ssize(machine_.cpus), "CPU")));
+  }
+
+  void check_for_mpi() {
+    const Program& program = spec_.program;
+    if (program.mpi_library.empty() || (plan_.workers() == 1 && spec_.rules.max_nodes == 1)) return;
+    warn(fmt::format(
+        "{} links MPI ({}), which takes no ranks from ddplaunch. If it calls MPI_Init, each worker will be rank 0 of a "
+        "job of its own, so start it with mpirun or srun instead.",
+        program.name, program.mpi_library));
   }
 
   int count_workers() {

@@ -28,7 +28,8 @@ struct NodePlan {
   int first_local_rank = 0;          ///< Above 0 where a scheduler runs several launchers on the machine.
   int local_world_size = 1;
   bool needs_pci_order = false;
-  std::string binding;  ///< For the start line: the GPUs, the mode and the reason for it.
+  bool follows_hip_list = false;  ///< HIP_VISIBLE_DEVICES has listed the GPUs, and must change with CUDA's variable.
+  std::string binding;            ///< For the start line: the GPUs, the mode and the reason for it.
   std::vector<Notice> notices;
 
   int workers() const { return static_cast<int>(slots.size()); }

@@ -1,8 +1,16 @@
 #include "launcher/plan/worker_spec.hpp"
 
-#include "launcher/plan/macros.hpp"
+#include "launcher/plan/argument_macros.hpp"
 
 namespace ddp::launcher {
+namespace {
+
+void show_devices(const NodePlan& plan, const std::string& list, Environment::Variables& variables) {
+  variables["CUDA_VISIBLE_DEVICES"] = list;
+  if (plan.follows_hip_list) variables["HIP_VISIBLE_DEVICES"] = list;
+}
+
+}  // namespace
 
 Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan, const Environment& inherited) {
   Environment::Variables variables = {
@@ -16,7 +24,7 @@ Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan,
   if (plan.needs_pci_order) variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
   // A mode shows all workers the same GPUs, or each its own.
   const auto& devices = plan.slots.front().gpu.visible_devices;
-  if (devices && devices == plan.slots.back().gpu.visible_devices) variables["CUDA_VISIBLE_DEVICES"] = *devices;
+  if (devices && devices == plan.slots.back().gpu.visible_devices) show_devices(plan, *devices, variables);
   return variables;
 }
 
@@ -50,15 +58,10 @@ WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const pro
       {"DDP_ATTEMPT", std::to_string(assignment.attempt)},
   };
   variables.merge(node_variables(spec, plan, inherited));
-  if (slot.gpu.visible_devices) variables["CUDA_VISIBLE_DEVICES"] = *slot.gpu.visible_devices;
+  if (slot.gpu.visible_devices) show_devices(plan, *slot.gpu.visible_devices, variables);
   if (slot.gpu.ordinal) variables["DDP_DEVICE"] = std::to_string(*slot.gpu.ordinal);
 
-  const Macros macros = {{"${local_rank}", std::to_string(worker.local_rank)},
-                         {"$local_rank", std::to_string(worker.local_rank)},
-                         {"${rank}", variables["RANK"]},
-                         {"${world_size}", variables["WORLD_SIZE"]},
-                         {"${master_addr}", variables["MASTER_ADDR"]},
-                         {"${master_port}", variables["MASTER_PORT"]}};
+  const auto macros = argument_macros(spec, worker.local_rank, variables);
   for (const auto& argument : spec.program.arguments) worker.arguments.push_back(expand_macros(argument, macros));
   return worker;
 }

@@ -143,6 +143,7 @@ class KeeperProcess {
     if (killing_) workers_.clear();
     killing_ = sweep_wanted_ = false;
     told_to_stop_.clear();
+    if (workers_.empty()) ended_sessions_.clear();
     tree_.reset();
     const auto forked = warm ? fork_warm(batch) : std::vector<pid_t>();
     for (std::size_t index = 0; index < batch.size(); ++index) {
@@ -219,6 +220,16 @@ class KeeperProcess {
     for (const auto& worker : workers_) ::kill(-worker.first, SIGKILL);  // Works even without /proc.
   }
 
+  /// What a failed or stopped rank has in its own session, such as its data loaders, is expected to end with it.
+  void name_leftovers() {
+    const auto text = attempts_processes().describe_leftovers(ended_sessions_);
+    if (text.empty()) return;
+    Packet news{.type = Type::swept};
+    const auto clipped = clip_utf8(text, news.text.size() - 1);
+    std::ranges::copy(clipped, news.text.begin());
+    channel_.send(news);
+  }
+
   void reap() {
     pid_t pid = 0;
     bool reaped_any = false;
@@ -236,6 +247,7 @@ class KeeperProcess {
         drop_warm();
       }
       if (const auto worker = workers_.extract(pid)) {
+        if (status != 0 || told_to_stop_.contains(pid)) ended_sessions_.insert(pid);
         channel_.send({.type = Type::exited, .worker = worker.mapped(), .value = status});
       }
     }
@@ -247,6 +259,7 @@ class KeeperProcess {
       std::erase_if(told_to_stop_, [](pid_t told) { return ::kill(told, 0) != 0; });
       if (!told_to_stop_.empty()) return;
       sweep_wanted_ = false;
+      name_leftovers();
       signal_all(SIGTERM);
     }
   }
@@ -263,6 +276,7 @@ class KeeperProcess {
   std::vector<Start> batch_;
   std::vector<Batch> waiting_;  // For a lease.
   std::set<pid_t> told_to_stop_;
+  std::set<pid_t> ended_sessions_;
   std::optional<ProcessTree> tree_;  // One look at /proc serves a whole batch of orders.
   bool sweep_wanted_ = false;
   bool killing_ = false;

@@ -27,6 +27,7 @@ struct Packet {
     start_failed,  ///< `value` is the errno.
     exited,        ///< `value` is the wait status.
     paused,        ///< One of its children was stopped by a signal, and not for its lease.
+    swept,         ///< The sweep has signalled the processes in `text`, which torchrun would have left running.
     all_gone,      ///< The keeper has no descendants but the warm process and its own.
     warm_started,  ///< `value` is the pid.
     warm_failed,   ///< It did not start or fork, and is killed. `value` is the errno.
@@ -38,6 +39,7 @@ struct Packet {
   int worker = 0;
   int value = 0;
   TimePoint until;
+  std::array<char, 512> text{};  ///< Ends with a NUL.
 };
 
 /// Packets over a SOCK_SEQPACKET socket. Sending never blocks, so neither side can stall the other.

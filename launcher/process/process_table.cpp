@@ -16,6 +16,7 @@ namespace ddp::launcher {
 namespace {
 
 constexpr std::size_t kMostNamed = 5;
+constexpr std::size_t kLongestCommand = 72;
 constexpr Duration kKillRound = 50ms;
 
 bool runs_a_shell(pid_t proc_id) {
@@ -159,6 +160,22 @@ std::string ProcessTree::describe() const {
   for (const auto& process : processes_) {
     names.push_back(fmt::format("{} (pid {}{}", process.name, process.pid,
                                 process.state == 'D' ? ", in uninterruptible sleep)" : ")"));
+  }
+  return list_some(names, kMostNamed);
+}
+
+std::string ProcessTree::describe_leftovers(const std::set<pid_t>& but_sessions) const {
+  // These serve a rank and end by themselves, a moment after it.
+  constexpr std::array<std::string_view, 4> kRanksHelpers = {"torch_shm_manager", "multiprocessing.resource_tracker",
+                                                             "multiprocessing.forkserver", "_inductor/compile_worker"};
+  std::vector<std::string> names;
+  for (const auto& process : processes_) {
+    if (but_sessions.contains(process.session)) continue;
+    auto command = read_file(fmt::format("/proc/{}/cmdline", process.proc_id));
+    std::ranges::replace_if(command, [](char letter) { return letter == '\0' || letter == '\n'; }, ' ');
+    if (command.empty() || std::ranges::any_of(kRanksHelpers, [&](auto name) { return contains(command, name); }))
+      continue;
+    names.push_back(fmt::format("`{}` (pid {})", trim(clip_utf8(command, kLongestCommand)), process.pid));
   }
   return list_some(names, kMostNamed);
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,9 @@ class ProcessTree {
 
   /// "python3 (pid 4411, in uninterruptible sleep), ...", abridged.
   std::string describe() const;
+
+  /// The command lines of those whose work a SIGTERM would cut short, outside these sessions. Reads /proc.
+  std::string describe_leftovers(const std::set<pid_t>& but_sessions) const;
 
  private:
   std::vector<const ProcessInfo*> through_wrappers(pid_t rank, int signal) const;

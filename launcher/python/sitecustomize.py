@@ -84,9 +84,18 @@ def install() -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
+def share_terminal() -> None:
+    if os.isatty(0) and os.environ.get("WORLD_SIZE") != "1":
+        module = type(sys)("terminal")
+        with open(FOLDER + "/terminal", "rb") as file:
+            exec(compile(file.read(), "<ddplaunch terminal>", "exec"), vars(module))
+        module.install()
+
+
 def install_quietly() -> None:
     try:
         install()
+        share_terminal()
     except Exception:
         return
 

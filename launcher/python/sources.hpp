@@ -8,6 +8,7 @@ namespace ddp::launcher {
 
 extern const std::string_view kSitecustomizeSource;
 extern const std::string_view kInspectorSource;
+extern const std::string_view kTerminalSource;
 extern const std::string_view kDescribePythonSource;
 extern const std::string_view kTimeAllReduceSource;
 extern const std::string_view kWarmProcessSource;

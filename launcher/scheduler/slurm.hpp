@@ -1,30 +1,19 @@
 #pragma once
 
-#include "launcher/spec/job_spec.hpp"
+#include "launcher/scheduler/ancestors.hpp"
+#include "launcher/scheduler/step.hpp"
 
 namespace ddp::launcher {
 
-/// The srun step that this launcher is a task of.
-struct SlurmStep {
-  std::string name;  ///< "<job>.<step>".
-  std::vector<std::string> nodes;
-  std::vector<int> tasks_per_node;
-  int task_count = 1;
-  int task = 0;
-  TaskPlacement placement;
-  SchedulerSpec scheduler;
+/// Nothing outside srun, in the shell of an interactive step, or if the step's variables were inherited from the job
+/// that submitted this one. Throws LaunchError if they are damaged.
+std::optional<Step> detect_slurm_step(const Environment& environment, const SlurmTask& task = {});
 
-  bool is_first_on_first_node() const { return placement.node_index == 0 && placement.task_on_node == 0; }
+/// For a launcher that is no task of a step: a warning if its SLURM job has several nodes.
+std::optional<std::string> forgotten_srun_warning(const Environment& environment, const SlurmTask& task);
 
-  /// The same on every node, different between steps, and below Linux's ephemeral range.
-  std::vector<std::uint16_t> ports() const;
-};
-
-/// Nothing outside srun, or in an interactive step. Throws LaunchError if the variables are damaged.
-std::optional<SlurmStep> detect_slurm_step(const Environment& environment);
-
-/// A warning if this runs outside srun in an allocation of several nodes.
-std::optional<std::string> forgotten_srun_warning(const Environment& environment);
+/// How `scontrol` is told of this job alone, or nothing outside one.
+std::optional<std::string> own_slurm_job(const Environment& environment);
 
 /// Runs `scontrol requeue`, blocking for half a minute at most, and returns what to tell the user.
 Notice requeue_slurm_job(const std::string& job_id, const Environment& environment);

@@ -3,6 +3,7 @@
 // Everything that the user asked for, from flags, variables and the scheduler, checked once.
 
 #include <map>
+#include <memory>
 #include <set>
 
 #include "gpu/discovery/binding.hpp"
@@ -63,6 +64,8 @@ struct OutputSpec {
   std::optional<int> final_message_fd;
 };
 
+enum class MacroChoice { automatic, all, torchrun };
+
 inline constexpr int kStdinToNone = -1;
 inline constexpr int kStdinToAll = -2;
 
@@ -78,6 +81,10 @@ struct SchedulerSpec {
   std::optional<TaskPlacement> placement;
   std::optional<int> gpus_on_node;
   bool binds_gpus_per_task = false;
+  bool may_bind_cpus = false;  ///< By default, as Open MPI does.
+  bool is_extra_task = false;  ///< Another launcher stands for this node, so this one has nothing to do.
+  /// What shows this launcher to the step's other tasks for as long as it runs.
+  std::vector<std::shared_ptr<const void>> presence;
 };
 
 struct Requeue {
@@ -101,11 +108,13 @@ struct ListenPort {
 struct JobSpec {
   Program program;
   std::vector<std::string> preload;  ///< Python modules. Only for a program that is a Python script or module.
+  MacroChoice macros = MacroChoice::automatic;
   WorkerCount workers;
   GpuSpec gpus;
   std::string role = "default";
 
   transport::Endpoint endpoint;  ///< For one node, the host may still be a name.
+  bool store_has_tls = false;    ///< PyTorch's own, on rank 0.
   protocol::JobRules rules;
   protocol::NodeInfo node;  ///< Its name, ranks and chosen address.
   std::optional<Duration> exit_barrier_timeout;
@@ -113,6 +122,7 @@ struct JobSpec {
   std::optional<Requeue> requeue;
 
   Duration shutdown_timeout = 30s;
+  Duration wait_for_children{};  ///< Before what the ranks have left running gets SIGTERM.
   std::set<int> stop_signals;
   std::string stop_signals_text;
   std::set<int> final_statuses;
@@ -125,9 +135,12 @@ struct JobSpec {
 
   OutputSpec output;
   int stdin_rank = 0;
+  bool shares_terminal = false;  ///< Stdin is a terminal, which the ranks read in turn.
   bool dry_run = false;
 
   std::vector<Notice> notices;  ///< About settings that have no effect or look mistaken.
+
+  bool gets_stdin(int rank) const { return shares_terminal || stdin_rank == rank || stdin_rank == kStdinToAll; }
 
   /// Why a failure with this shell status allows no restart, or nothing.
   std::string why_final(int status) const {

@@ -15,7 +15,7 @@ class LaunchError : public std::runtime_error {
  public:
   template <class... Args>
   LaunchError(int exit_status, fmt::format_string<Args...> format, Args&&... args)
-      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)), exit_status_(exit_status) {}
+      : std::runtime_error(escaped(fmt::format(format, std::forward<Args>(args)...))), exit_status_(exit_status) {}
   template <class... Args>
   explicit LaunchError(fmt::format_string<Args...> format, Args&&... args)
       : LaunchError(kExitBadUsage, format, std::forward<Args>(args)...) {}

@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "launcher/spec/elf.hpp"
 #include "launcher/spec/launch_error.hpp"
 
 namespace ddp::launcher {
@@ -79,6 +80,14 @@ bool runs_script_file(const std::vector<std::string>& words) {
       std::find_if(words.begin() + 1, words.end(), [](const auto& word) { return !word.starts_with('-'); });
   return (interpreter && operand != words.end() && has_type(*operand, S_IFREG)) ||
          std::ranges::any_of(words, [](const std::string& word) { return word.ends_with(".sh"); });
+}
+
+std::string linked_mpi_library(const std::string& executable) {
+  std::ifstream file(executable, std::ios::binary);
+  for (auto& name : needed_libraries(file)) {
+    if (name.starts_with("libmpi.") || name.starts_with("libmpi_") || name.starts_with("libmpich")) return name;
+  }
+  return {};
 }
 
 /// The names in a folder that start with `start`, in descending order.
@@ -166,6 +175,7 @@ Program find_program(const std::vector<std::string>& words, ProgramMode mode, co
   } else {
     program.executable = find_executable(name, environment, "the program");
     program.command = {name};
+    program.mpi_library = linked_mpi_library(program.executable);
     if (mode == ProgramMode::no_python) {
       program.kind = "run with --no-python";
     } else if (first_line(program.executable).starts_with("#!") || runs_script_file(words)) {

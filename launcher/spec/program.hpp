@@ -16,6 +16,7 @@ struct Program {
   bool is_script = false;
   bool is_python_file = false;  ///< A script or module, for which we chose the interpreter.
   std::string kind;             ///< For messages: "a Python script", "a compiled program", ...
+  std::string mpi_library;      ///< The one that the executable links, if any.
 
   /// Whether the executable itself is an interpreter.
   bool is_python() const;

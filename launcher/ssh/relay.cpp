@@ -181,7 +181,7 @@ class Relay {
   }
 
   StreamEnds open_stream(bool as_terminal) const {
-    auto ends = as_terminal ? open_pseudo_terminal(-1) : open_pipe();
+    auto ends = as_terminal ? open_pseudo_terminal() : open_pipe();
     ::ioctl(ends.ours.get(), TIOCSWINSZ, &window_);
     return ends;
   }

@@ -28,7 +28,9 @@ std::vector<std::string> ssh_arguments(const std::string& destination) {
   // Single quotes mean the same to sh, csh and fish, as long as they hold no backslash, newline or exclamation mark.
   const auto command = fmt::format(R"(sh -c 'IFS= read -r p; [ -x "$p" ] || p=ddplaunch; exec "$p" {}')", kAsRelay);
   // A terminal would change the bytes, and many logins at once cannot share one for their questions.
-  return {"ssh", "-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", "--", destination, command};
+  // The user's port forwardings would collide between the logins, and with a session that is already open.
+  return {"ssh",       "-T",   "-oBatchMode=yes", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "--",
+          destination, command};
 }
 
 Ending explain_failed_login(const std::string& destination, ExitStatus status, std::string_view said,

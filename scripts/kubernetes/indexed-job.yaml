@@ -30,11 +30,12 @@ spec:
         onPodConditions:
           - type: DisruptionTarget
             status: "True"
+      # 137 is what a pod gets when memory runs out, since the kernel then kills ddplaunch with the workers.
       # Any other failure has already used ddplaunch's own restarts.
       - action: FailJob
         onExitCodes:
           operator: NotIn
-          values: [143]
+          values: [137, 143]
   template:
     metadata:
       labels:

@@ -61,6 +61,8 @@ def test_variables_give_defaults_and_flags_win(shell):
         ("--nnodes=", "--nnodes is empty"),
         ("--tee 4", "1 (stdout)"),
         ("--shutdown-timeout nan", "not a number of seconds"),
+        ("--hang-timeout 1h30", "a duration such as 90s, 10m"),
+        ("--hang-timeout 10minutes", "a duration such as 90s, 10m"),
         ("--signals-to-handle SIGKILL", "cannot be used to stop"),
         ("--no-restart-on 0", "from 1 to 255"),
         ("--requeue-on USR1", "only inside a SLURM job"),
@@ -235,3 +237,9 @@ def test_the_program_needs_only_glibc(shell):
     sanitizers = {"libasan", "libubsan", "libresolv", "libstdc++", "libgcc_s"} if SANITIZED else set()
     assert "libc" in needed
     assert needed <= {"libc", "libm", "libdl", "libpthread"} | sanitizers
+
+
+@pytest.mark.parametrize(("name", "value", "ours"), [("CERT", "a.pem", False), ("REQUIRE", 0, True), ("CA", "", True)])
+def test_rank_0_hosts_a_store_that_must_speak_tls(shell, name, value, ours):
+    job = shell.run("printenv", "TORCHELASTIC_USE_AGENT_STORE", env={f"TORCH_TCPSTORE_TLS_{name}": value})
+    assert job.out == f"{ours}\n" and ("asks for TLS" in job.err) != ours

@@ -1,5 +1,6 @@
 """Real PyTorch jobs on one node, beside the real torchrun."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import signal
 import pytest
 
 from support.jobs import ROOT
+from support.terminal import Terminal
 from support.training import PACED, accuracy, weights
 
 TRAIN = ROOT / "apps/pytorch/train.py"
@@ -80,3 +82,18 @@ def test_workers_get_torchruns_whole_environment(torch_shell, torchrun, script):
         contract = {name: value for name, value in expected.items() if ours_matter.match(name)}
         assert len(contract) >= 17
         assert {name: ours[rank].get(name) for name in contract} == contract
+
+
+def test_dist_breakpoint_gets_the_terminal(torch_shell, script):
+    script("""
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.breakpoint(rank=1)
+        dist.destroy_process_group()
+    """)
+    with contextlib.closing(Terminal(torch_shell)) as terminal:
+        job = terminal.start("--nproc-per-node=2", "worker.py")
+        terminal.expect(r"\[1\] \S*\(Pdb\) ")
+        terminal.type("p 1000 + get_rank()\nc\n")
+        terminal.expect("(?s)1001.*succeeded")
+        job.finish()

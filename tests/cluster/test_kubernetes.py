@@ -110,6 +110,21 @@ def test_a_deleted_pod_is_replaced_and_a_deleted_job_saves(kubernetes):
         assert pod.termination_log.read_text().startswith("stopped by SIGTERM")
 
 
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_pod_that_runs_out_of_memory_is_replaced(kubernetes, workload, victim):
+    """With cgroup v2, the kernel kills all of the container's processes, and its status is 137."""
+    (fatal,) = (rule for rule in workload.job["spec"]["podFailurePolicy"]["rules"] if rule["action"] == "FailJob")
+    assert fatal["onExitCodes"]["operator"] == "NotIn" and 137 in fatal["onExitCodes"]["values"]
+    pods = kubernetes.start()
+    kubernetes.publish(pods)
+    await_ranks(pods)
+    pods[victim].signal(signal.SIGKILL)
+    pods[victim].job.finish(None)
+    pods[victim] = Pod(kubernetes, victim)
+    kubernetes.publish(pods)
+    await_ranks(pods, attempt=1)
+
+
 def test_the_termination_log_has_whatever_ended_the_launcher(shell, tmp_path):
     log = tmp_path / "message"
     for arguments, status, words in [

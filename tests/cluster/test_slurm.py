@@ -1,12 +1,15 @@
 """Under a real SLURM."""
 
+import contextlib
 import os
 import re
+import signal
 import sys
 
 import pytest
 
 from support.jobs import ROOT, is_stopped, process_status, until
+from support.terminal import Terminal
 from support.training import accuracy
 
 TEMPLATES = ROOT / "scripts/slurm"
@@ -16,6 +19,7 @@ SHOW = [
     "echo $RANK/$WORLD_SIZE $(hostname) $GROUP_RANK/$GROUP_WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE"
     " gpu $CUDA_VISIBLE_DEVICES",
 ]
+MPI_NAMES = ["RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"]
 
 # Counts warnings, and then saves. After a requeue it just says so.
 SAVER = """
@@ -102,6 +106,66 @@ def test_an_interactive_step_is_left_alone(slurm, tmp_path):
     os.close(terminal)
     os.close(inner)
     assert (tmp_path / "size").read_text() == "1\n"
+
+
+@pytest.fixture
+def typed(slurm, tmp_path):
+    """Runs a line with a terminal, and returns what was written to the file `out`."""
+
+    def run(line):
+        terminal = Terminal(slurm.login)
+        with contextlib.closing(terminal):
+            terminal.spawn("bash", "-c", f"cd {tmp_path}; {line}").finish()
+        return (tmp_path / "out").read_text()
+
+    return run
+
+
+SIZES = "ddplaunch sh -c 'echo size $WORLD_SIZE >> out'"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "srun --nodes=1 --pty sbatch --wait --nodes=2 --ntasks=2 --wrap 'srun {}'",
+        "salloc --nodes=2 srun --interactive --preserve-env --pty bash -c 'srun {}; true'",
+        "srun --nodes=2 --pty {}",
+    ],
+)
+@pytest.mark.parametrize("task", ["./exec.sh", "./wrapper.sh"])
+def test_a_step_is_one_job_whatever_shell_it_came_from(typed, script, line, task):
+    script(f"#!/bin/sh\nexec {SIZES}", "exec.sh")
+    script(f"#!/bin/sh\n{SIZES} 2>> out\ntrue", "wrapper.sh")
+    out = typed(line.format(task))
+    if line.endswith("--pty {}") and task == "./wrapper.sh":  # Nothing tells this from a user's own shell.
+        assert out.count("size 1") == out.count("started from an interactive step's shell") == 2
+    else:
+        assert out.count("size 2") == 2 and "warning" not in out
+
+
+@pytest.mark.parametrize(("nodes", "start"), [(1, ""), (2, ""), (2, "exec"), (1, "unshare --pid --fork --mount-proc")])
+def test_a_batch_script_ignores_the_step_that_submitted_it(srun, script, tmp_path, nodes, start):
+    script(f"#!/bin/sh\n{start} {SIZES} 2>> out", "batch.sh")
+    submit = f"[ $SLURM_PROCID = 0 ] || sbatch --nodes={nodes} --ntasks={nodes} batch.sh"
+    srun("--nodes=2", "sh", "-c", submit).finish()
+    out = tmp_path / "out"
+    until(lambda: out.exists() and "succeeded" in out.read_text(), "the batch job")
+    assert "size 1" in out.read_text() and ("started without srun" in out.read_text()) == (nodes == 2)
+
+
+def test_a_step_ignores_the_mpirun_that_submitted_its_job(srun):
+    inherited = {f"OMPI_COMM_WORLD_{name}": 0 if "RANK" in name else 5 for name in MPI_NAMES}
+    assert srun("--nodes=2", "ddplaunch", "printenv", "WORLD_SIZE", env=inherited).finish().lines == ["2", "2"]
+
+
+@pytest.mark.parametrize("mpirun", ["mpirun.openmpi --allow-run-as-root --bind-to none", "mpirun.mpich"])
+def test_mpirun_within_an_allocation(sbatch, tmp_path, mpirun):
+    line = (
+        f"HOME={tmp_path} {mpirun} -n 4 ddplaunch --rank-prefix=never sh -c 'echo rank $RANK/$WORLD_SIZE $LOCAL_RANK'"
+    )
+    output = sbatch("--nodes=2", "--ntasks-per-node=2", f"--wrap={line}")
+    assert sorted(output.expect("^rank (.*)", 4)) == ["0/4 0", "1/4 1", "2/4 0", "3/4 1"]
+    assert "warning" not in output.out
 
 
 def test_a_step_smaller_than_its_job_and_a_forgotten_srun(sbatch):
@@ -200,6 +264,21 @@ def test_a_job_on_serve_is_requeued_too(slurm, sbatch, script):
     output = sbatch("--nodes=2", "--requeue", f"--wrap={line}")
     slurm.ask("scancel", "--signal=USR1", output.expect(r"ready \d job (\d+)", 2)[0])
     assert sorted(output.expect(r"resumed (\d) after 1 warning", 2)) == ["0", "1"]
+
+
+def test_only_its_own_task_of_an_array_is_requeued(slurm, sbatch):
+    """The last task has the array's own job id."""
+    worker = """echo task $SLURM_ARRAY_TASK_ID job $SLURM_JOB_ID start ${SLURM_RESTART_COUNT:-0} launcher $PPID
+        [ $SLURM_ARRAY_TASK_ID = 1 ] || exec sleep 1000"""
+    output = sbatch("--array=1-3", "--requeue", f"--wrap=srun ddplaunch --requeue-on SIGUSR1 sh -c '{worker}'")
+    output.expect("job succeeded")
+    output.expect("task 2 job")
+    ((job, keeper),) = output.expect(r"task 3 job (\d+) start 0 launcher (\d+)")
+    os.kill(int(process_status(keeper, "PPid")), signal.SIGUSR1)
+    output.expect(r"task 3 job \d+ start 1")
+    assert sorted(word for word in slurm.ask("scontrol", "show", "job", job) if word.startswith("Restarts=")) == [
+        f"Restarts={count}" for count in (0, 0, 1)
+    ]
 
 
 def test_the_training_template_trains_across_three_nodes(sbatch, slurm, torch_python):

@@ -71,6 +71,12 @@ def test_aliases_users_ports_and_a_jump_host(net):
     net.await_nothing_left()
 
 
+def test_the_users_port_forwardings_do_not_collide(net):
+    net.add_hosts("a", "b")
+    net.configure("Host *\n    LocalForward 127.0.0.1:6006 127.0.0.1:6006\n    ExitOnForwardFailure yes")
+    assert net.desk.run("--hosts=a,b", "sh", "-c", "echo $RANK").lines == ["0", "1"]
+
+
 def test_hosts_meet_on_a_network_that_they_share(net):
     a, b = net.add_hosts("a", "b")
     b.configure(

@@ -38,6 +38,7 @@ void replay(std::string_view name, void (*target)(std::string_view)) {
 TEST_CASE("the fuzz targets pass on their seeds") {
   replay("agent_messages", fuzz::agent_messages);
   replay("checkpoint", fuzz::checkpoint);
+  replay("elf", fuzz::elf);
   replay("host_list", fuzz::host_list);
   replay("store_requests", fuzz::store_requests);
   replay("worker_reports", fuzz::worker_reports);

@@ -60,6 +60,21 @@ def test_binding(shell, flags, env, expected):
     assert shell.run(*flags.split(), *COMPILED, env=env).lines == expected
 
 
+@pytest.mark.parametrize(
+    ("inherited", "expected"),
+    [
+        ({"HIP_VISIBLE_DEVICES": "5, 3", "CUDA_VISIBLE_DEVICES": "0,1"}, ["3/3/", "5/5/"]),
+        ({"HIP_VISIBLE_DEVICES": "", "CUDA_VISIBLE_DEVICES": "2,4"}, ["2//", "4//"]),
+        ({"ROCR_VISIBLE_DEVICES": "6,7"}, ["0//6,7", "1//6,7"]),
+        ({"ROCR_VISIBLE_DEVICES": "5,6,7", "HIP_VISIBLE_DEVICES": "1,2"}, ["1/1/5,6,7", "2/2/5,6,7"]),
+    ],
+)
+@pytest.mark.parametrize("flags", [[], ["--virtual-local-rank", "--nproc-per-node=2"]])
+def test_amds_variables_are_mapped_as_torchrun_maps_them(shell, inherited, flags, expected):
+    show = "echo $CUDA_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/$ROCR_VISIBLE_DEVICES"
+    assert shell.run(*flags, "sh", "-c", show, env=with_gpus("", FAKE_NVML_INIT=9) | inherited).lines == expected
+
+
 UNLIKE = "P620,H100,H100"
 MODELS = "warning: this machine's GPUs are of different models (GPU 0: P620, 2 GiB; GPUs 1-2: H100, 80 GiB)"
 

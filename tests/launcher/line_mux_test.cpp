@@ -97,3 +97,17 @@ TEST_CASE("random pieces of random lines come out as each source's own lines, in
   for (auto& entry : written) entry.second += '\n';
   CHECK((read == written));
 }
+
+TEST_CASE("a prompt's line is over once the terminal has echoed Enter") {
+  const ddp::TimePoint start;
+  LineMux mux(true);
+  const auto asker = mux.open("[0] ");
+  const auto other = mux.open("[1] ");
+  mux.feed(asker, "Go on? ", start);
+  mux.advance(start + 100ms);
+  mux.feed(other, "waits\n", start + 100ms);
+  mux.note_echoed_newline(other, start + 100ms);
+  CHECK(mux.take_output() == "[0] Go on? ");
+  mux.note_echoed_newline(asker, start + 100ms);
+  CHECK(mux.take_output() == "[1] waits\n");
+}

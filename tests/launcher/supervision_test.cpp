@@ -38,6 +38,7 @@ struct ThreeWorkers {
                                    order.type == Packet::Type::signal_all ? "all" : std::to_string(order.worker));
               },
               [](const Supervisor::ReportStragglers&) { return std::string("report"); },
+              [](const Supervisor::ReportChildren&) { return std::string("name children"); },
               [](const Supervisor::Finish& end) { return std::string(end.survivors ? "give up" : "finish"); },
           },
           action));
@@ -146,4 +147,20 @@ TEST_CASE("only a fresh and final traceback dates a failure") {
   for (int line = 0; line < 20'000; ++line) words.append("it went on\n", start + 2s);
   CHECK_FALSE(words.raised_at(start + 2s));
   CHECK(words.size() < 100'000);
+}
+
+TEST_CASE("what the ranks left gets its time, and then the whole grace period") {
+  ThreeWorkers workers;
+  workers.supervisor = Supervisor(1, {.grace = 30s, .wait_for_children = 10min});
+  workers.supervisor.worker_ended(0, {}, workers.now);
+  CHECK(workers.during(9min) == "name children");
+  SECTION("if nothing stops the job") {
+    CHECK(workers.during(1min + 29s) == "sweep, report");
+    CHECK(workers.during(2s) == "SIGKILL to all");
+  }
+  SECTION("but a stop keeps to its own limit") {
+    workers.supervisor.stop({.signal = SIGTERM}, {}, workers.now);
+    CHECK(workers.during(14s) == "report");
+    CHECK(workers.during(17s) == "sweep, SIGKILL to all");
+  }
 }

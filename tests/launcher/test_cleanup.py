@@ -123,3 +123,35 @@ def test_a_process_that_will_not_die_is_named_and_not_awaited(shell, root):
         (group / "freezer.state").write_text("THAWED")
         until(lambda: not (group / "cgroup.procs").read_text(), "the thawed process to die")
         group.rmdir()
+
+
+UPLOAD = "setsid sh -c 'touch begun; until [ -e go ]; do sleep 0.05; done; touch uploaded' &\n"
+UPLOAD += "until [ -e begun ]; do sleep 0.01; done\n"
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_detached_child_that_is_ended_is_named(shell, status):
+    job = shell.run("sh", "-c", f"{UPLOAD} exit {status}", status=status)
+    job.expect(
+        r"warning: ending what the workers left running.*`sh -c touch begun; .*` \(pid \d+\).*--wait-for-children"
+    )
+
+
+def test_a_ranks_ordinary_helpers_are_not_named(shell, script):
+    assert "left running" not in shell.run("sh", "-c", "sleep 1000 & exit 1", status=1).err
+    script("import multiprocessing\nlock = multiprocessing.get_context('spawn').Lock()\nprint('done')")
+    assert "left running" not in shell.run("worker.py").err
+
+
+def test_children_can_be_given_time_which_is_no_hang(shell):
+    job = shell.start("--wait-for-children=1h", "--hang-timeout=2", "--shutdown-timeout=0", "sh", "-c", UPLOAD)
+    job.expect(r"waiting up to 3600 s for sh \(pid")
+    (shell.folder / "go").touch()
+    assert "warning" not in job.finish().err and (shell.folder / "uploaded").exists()
+
+
+def test_a_stop_cuts_the_wait_for_children_short(shell):
+    job = shell.start("--wait-for-children=1h", "--shutdown-timeout=2", "sh", "-c", UPLOAD)
+    job.expect("waiting up to")
+    job.signal(signal.SIGTERM)
+    job.finish(None).expect("left running.*give a longer --wait-for-children")

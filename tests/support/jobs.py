@@ -20,6 +20,7 @@ PRELOAD = os.environ.get("DDP_TEST_PRELOAD")  # Set when a file of scenarios run
 PATIENCE = int(os.environ.get("DDP_TEST_PATIENCE", 180))  # Seconds. Only a failing test waits this long.
 
 _NOT_INHERITED = ("PET_", "SLURM", "TORCH", "DDP_", "NCCL_", "GLOO_", "CUDA_", "OMP_", "MASTER_", "PYTHON", "LOGLEVEL")
+_NOT_INHERITED += ("PBS_", "LSB_", "LSF_", "JSM_", "FLUX_", "PALS_", "PMI", "OMPI_", "MPI_", "HIP_", "ROCR_", "COLUMNS")
 
 
 def clean_environment(folder):

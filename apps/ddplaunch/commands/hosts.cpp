@@ -92,7 +92,9 @@ JobSpec check_flags(const Options& options, FlagValues values, const Environment
            variables.emplace(setting->source, setting->text).second;
   });
   const Environment checked(std::move(variables));
-  return read_job_flags(Options(values, options.program(), checked), checked);
+  return with_likely_causes(options.mistakes(), [&] {
+    return read_job_flags(Options(values, options.program(), checked, options.mistakes()), checked);
+  });
 }
 
 void read_endpoint(const Options& options, Request& request, JobSpec& spec) {

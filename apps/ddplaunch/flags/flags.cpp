@@ -26,8 +26,8 @@ constexpr std::string_view kCompatible = "Accepted for compatibility with torchr
 
 constexpr auto kFlags = std::to_array<Flag>({
     {kWorkers, "nproc-per-node", "N",
-     "Workers on this node: a number, gpu, cpu or auto. Default: one per GPU for a compiled program and under srun "
-     "or --hosts, else 1."},
+     "Workers on this node: a number, gpu, cpu or auto. Default: one per GPU for a compiled program and under srun, "
+     "mpirun or --hosts, else 1."},
     {kWorkers, "module", "", "Run PROGRAM as a Python module.", kTorchruns, 'm'},
     {kWorkers, "no-python", "", "Execute PROGRAM itself, even a .py file."},
     {kWorkers, "run-path", "", "Run PROGRAM as a Python script, whatever its name."},
@@ -37,7 +37,11 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kWorkers, "inject-local-rank", "", "Pass --local-rank=N as the first argument, as torch.distributed.launch does.",
      kOurs},
     {kWorkers, "use-env", "", "Pass no --local-rank=N. This is the default."},
-    {kWorkers, "stdin-rank", "RANK", "The rank that reads stdin, or all, or none. Default: 0.", kOurs},
+    {kWorkers, "stdin-rank", "RANK",
+     "The rank that reads stdin, or all, or none. Default: 0, but all ranks take turns at a terminal.", kOurs},
+    {kWorkers, "macros", "auto|all|torchrun",
+     "Which macros are replaced in ARGS. Default: auto, which is all but those that a name=value in ARGS defines.",
+     kOurs},
 
     {kGpus, "gpus", "LIST", "The GPUs to use, among the visible ones: positions, ranges or UUIDs, such as 0,2-3.",
      kOurs},
@@ -49,7 +53,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kGpus, "numa-binding", "node|socket|exclusive|core-complex", "Keep each worker on the CPUs near its GPU."},
 
     {kNodes, "nnodes", "N[:MAX]",
-     "Nodes in the job, or the range in which it may grow and shrink. Default: 1, or srun's."},
+     "Nodes in the job, or the range in which it may grow and shrink. Default: 1, or the scheduler's."},
     {kNodes, "rdzv-endpoint", "HOST[:PORT],...",
      "Where the nodes meet: one of them, or a `ddplaunch serve`. The default port is 29400. Listing more nodes "
      "lets new nodes find the job if the first is lost."},
@@ -62,8 +66,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kNodes, "master-port", "PORT", "Its port. Default: 29500, or a free one on a single node."},
     {kNodes, "local-addr", "HOST",
      "How other nodes reach this one. Default: the address of its connection to the endpoint."},
-    {kNodes, "standalone", "", "Run on this node alone, even under srun."},
-    {kNodes, "exit-barrier-timeout", "SECONDS",
+    {kNodes, "standalone", "", "Run on this node alone, even under srun or mpirun."},
+    {kNodes, "exit-barrier-timeout", "DURATION",
      "How long a node that has finished waits for the job's result. Default: for as long as it takes."},
 
     {kSsh, "hosts", "HOST[:N],...", "Start the job on these hosts, with N workers on each.", kOurs},
@@ -77,16 +81,18 @@ constexpr auto kFlags = std::to_array<Flag>({
 
     {kFailures, "max-restarts", "N", "Restarts of all workers that failures may cause. Default: 0."},
     {kFailures, "no-restart-on", "CODES", "Exit statuses or signals that are final, such as 2,64-78,SIGSEGV.", kOurs},
-    {kFailures, "max-restart-delay", "SECONDS", "The longest pause in a crash loop. Default: 30.", kOurs},
-    {kFailures, "shutdown-timeout", "SECONDS", "From a stop signal to SIGKILL. Default: 30."},
+    {kFailures, "max-restart-delay", "DURATION", "The longest pause in a crash loop. Default: 30 s.", kOurs},
+    {kFailures, "shutdown-timeout", "DURATION", "From a stop signal to SIGKILL, as in 90, 10m or 2h. Default: 30 s."},
+    {kFailures, "wait-for-children", "DURATION",
+     "How long processes that the workers leave running, such as an upload, may go on. Default: 0.", kOurs},
     {kFailures, "signals-to-handle", "SIGNALS",
      "Signals that are forwarded and stop the job. Default: SIGTERM,SIGINT,SIGHUP,SIGQUIT."},
     {kFailures, "requeue-on", "SIGNAL",
      "Under SLURM: on this signal, let the workers save and exit, then requeue the job.", kOurs},
 
-    {kWatching, "hang-warning", "SECONDS",
-     "Show where every rank is after this long without progress; 0 for never. Default: 120.", kOurs},
-    {kWatching, "hang-timeout", "SECONDS", "Treat this long without progress as a failure. Default: 0, for never.",
+    {kWatching, "hang-warning", "DURATION",
+     "Show where every rank is after this long without progress; 0 for never. Default: 120 s.", kOurs},
+    {kWatching, "hang-timeout", "DURATION", "Treat this long without progress as a failure. Default: 0, for never.",
      kOurs},
     {kWatching, "python-stacks", "on|off", "Add a hook to PYTHONPATH that tells where Python workers are. Default: on.",
      kOurs},
@@ -112,7 +118,7 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kOther, "version", "", "Print the version.", kOurs},
     {kOther, "help", "", "Print this text.", kTorchruns, 'h'},
 
-    {kCompatible, "monitor-interval", "SECONDS", "No effect: nothing is polled."},
+    {kCompatible, "monitor-interval", "DURATION", "No effect: nothing is polled."},
     {kCompatible, "start-method", "spawn|fork|forkserver", "No effect: every worker is a new process."},
     {kCompatible, "event-log-handler", "NAME", "null, or console to print every event."},
     {kCompatible, "logs-specs", "NAME", "default. Python plug-ins cannot be loaded."},

@@ -1,7 +1,11 @@
 #include "apps/ddplaunch/flags/job_options.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+
+#include "launcher/scheduler/slurm.hpp"
 
 namespace ddp::cli {
 namespace {
@@ -95,15 +99,16 @@ int read_stop_signal(const Setting& setting) {
 
 void read_failure_handling(const Options& options, const Environment& environment, JobSpec& spec) {
   if (const auto restarts = options.get("max-restarts")) spec.rules.max_restarts = restarts->integer(0);
-  if (const auto delay = options.get("max-restart-delay")) spec.rules.max_restart_delay = delay->seconds();
+  if (const auto delay = options.get("max-restart-delay")) spec.rules.max_restart_delay = delay->duration();
   if (const auto timeout =
           flag_or_variable(options, "shutdown-timeout", environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")) {
-    spec.shutdown_timeout = timeout->seconds();
+    spec.shutdown_timeout = timeout->duration();
   }
   if (const auto timeout =
           flag_or_variable(options, "exit-barrier-timeout", environment, "TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT")) {
-    spec.exit_barrier_timeout = timeout->seconds();
+    spec.exit_barrier_timeout = timeout->duration();
   }
+  if (const auto wait = options.get("wait-for-children")) spec.wait_for_children = wait->duration();
   for (const auto& item : options.get("no-restart-on").value_or(Setting{}).items()) {
     const bool named = std::isalpha(static_cast<unsigned char>(item.text.front())) != 0;
     for (const int status : named ? std::vector{128 + item.signal()} : item.range(1, 255))
@@ -116,7 +121,7 @@ void read_failure_handling(const Options& options, const Environment& environmen
 
   if (const auto requeue = options.get("requeue-on")) {
     const int signal = read_stop_signal(*requeue);
-    const auto job = environment.non_empty("SLURM_JOB_ID");
+    const auto job = own_slurm_job(environment);
     if (!job) throw LaunchError("{} works only inside a SLURM job, and SLURM_JOB_ID is not set", requeue->source);
     spec.requeue = {signal, *job};
     spec.stop_signals.insert(signal);
@@ -126,7 +131,7 @@ void read_failure_handling(const Options& options, const Environment& environmen
 void read_watching(const Options& options, const Environment& environment, JobSpec& spec) {
   for (const auto& [flag, limit] :
        {std::pair{"hang-warning", &spec.hang.warning}, {"hang-timeout", &spec.hang.timeout}}) {
-    if (const auto setting = options.get(flag)) *limit = setting->seconds();
+    if (const auto setting = options.get(flag)) *limit = setting->duration();
     if (*limit == Duration::zero()) limit->reset();
   }
   spec.python_stacks = options.get("python-stacks").value_or(Setting{}).text != "off";
@@ -225,7 +230,7 @@ int read_stdin_rank(const Setting& setting) {
 
 void note_what_has_no_effect(const Options& options, JobSpec& spec) {
   if (const auto interval = options.get("monitor-interval")) {
-    interval->seconds();
+    interval->duration();
     note_no_effect(spec, *interval, "a worker's exit is seen at once");
   }
   if (const auto method = options.get("start-method")) note_no_effect(spec, *method, "every worker is a new process");
@@ -239,6 +244,10 @@ JobSpec read_job_flags(const Options& options, const Environment& environment) {
   if (const auto count = options.get("nproc-per-node")) spec.workers = read_worker_count(*count);
   if (const auto role = options.get("role")) spec.role = role->text;
   if (const auto rank = options.get("stdin-rank")) spec.stdin_rank = read_stdin_rank(*rank);
+  spec.shares_terminal = (!options.get("stdin-rank") || spec.stdin_rank == kStdinToAll) && ::isatty(STDIN_FILENO) == 1;
+  if (const auto macros = options.get("macros"); macros && macros->text != "auto")
+    spec.macros = macros->text == "all" ? MacroChoice::all : MacroChoice::torchrun;
+  for (const auto& mistake : options.mistakes()) spec.notices.push_back(Notice::warning("{}", mistake));
   spec.dry_run = options.is_on("dry-run");
   spec.gpus = read_gpus(options);
   read_failure_handling(options, environment, spec);
@@ -252,10 +261,12 @@ JobSpec read_job_flags(const Options& options, const Environment& environment) {
 }
 
 JobSpec make_job_spec(const Options& options, const Environment& environment) {
-  auto spec = read_job_flags(options, environment);
-  spec.program = read_program(options, environment);  // Last, so that bad usage is told as such.
-  if (const auto modules = options.get("preload")) read_preload(*modules, spec);
-  return spec;
+  return with_likely_causes(options.mistakes(), [&] {
+    auto spec = read_job_flags(options, environment);
+    spec.program = read_program(options, environment);  // Last, so that bad usage is told as such.
+    if (const auto modules = options.get("preload")) read_preload(*modules, spec);
+    return spec;
+  });
 }
 
 }  // namespace ddp::cli

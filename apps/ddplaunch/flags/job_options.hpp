@@ -22,7 +22,7 @@ struct HostAndPort {
 HostAndPort read_host_and_port(const Setting& setting);
 
 /// Fills in how many nodes there are, where they meet and this one's place, from the flags and, where
-/// those are silent, from srun. `spec.workers` must be set. Throws LaunchError.
+/// those are silent, from the scheduler. `spec.workers` must be set. Throws LaunchError.
 void read_rendezvous(const Options& options, const Environment& environment, launcher::JobSpec& spec);
 
 /// Completes that with the secret in --secret-file, or else with what DDP_SECRET held. Throws LaunchError.

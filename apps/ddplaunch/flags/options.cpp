@@ -12,12 +12,41 @@ namespace {
 
 /// Names and free texts, for which torchrun takes nothing to mean the default.
 bool may_be_empty(const Flag& flag) {
-  constexpr std::array<std::string_view, 10> kStrict = {"[ADDR:]PORT", "MIB",     "PATH", "N",    "N[:MAX]",
-                                                        "PORT",        "SECONDS", "RANK", "LIST", "HOST[:N],..."};
+  constexpr std::array<std::string_view, 10> kStrict = {"[ADDR:]PORT", "MIB",      "PATH", "N",    "N[:MAX]",
+                                                        "PORT",        "DURATION", "RANK", "LIST", "HOST[:N],..."};
   return flag.choices().empty() && std::ranges::count(kStrict, flag.value) == 0;
 }
 
+std::optional<double> seconds_in_unit(std::string_view unit) {
+  constexpr auto kUnits = std::to_array<std::pair<std::string_view, double>>(
+      {{"ms", 0.001}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}});
+  const auto* found = std::ranges::find(kUnits, unit, &std::pair<std::string_view, double>::first);
+  return found == kUnits.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<double> parse_seconds(std::string_view text) {
+  std::optional<double> total;
+  while (!text.empty()) {
+    double number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error != std::errc{} || !(number >= 0)) return std::nullopt;
+    text.remove_prefix(static_cast<std::size_t>(end - text.begin()));
+    if (text.empty() && !total) return number;
+    const auto unit = text.substr(0, text.find_first_of("0123456789"));
+    const auto factor = seconds_in_unit(trim(unit));
+    if (!factor) return std::nullopt;
+    total = total.value_or(0) + number * *factor;
+    text.remove_prefix(unit.size());
+  }
+  return total;
+}
+
 }  // namespace
+
+Setting Setting::unquoted() const {
+  const auto first = std::min(text.find_first_not_of("'\""), text.size());
+  return part(std::string_view(text).substr(first, text.find_last_not_of("'\"") + 1 - first));
+}
 
 Setting Setting::part(std::string_view piece) const { return {std::string(trim(piece)), source}; }
 
@@ -48,14 +77,12 @@ std::vector<int> Setting::range(int least, int most) const {
   return numbers;
 }
 
-Duration Setting::seconds() const {
+Duration Setting::duration() const {
   // People write huge numbers to mean "for ever", which must not overflow a deadline.
   constexpr double kLongest = 365.0 * 24 * 3600;
-  const auto digits = trim(text);
-  double value = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-  if (error != std::errc{} || end != digits.end() || !(value >= 0)) reject("is not a number of seconds");
-  return std::chrono::round<Duration>(std::chrono::duration<double>(std::min(value, kLongest)));
+  const auto value = parse_seconds(trim(text));
+  if (!value) reject("is not a number of seconds, or a duration such as 90s, 10m, 1h30m or 2d");
+  return std::chrono::round<Duration>(std::chrono::duration<double>(std::min(*value, kLongest)));
 }
 
 std::size_t Setting::mebibytes() const { return static_cast<std::size_t>(integer(1)) << 20; }
@@ -89,8 +116,8 @@ int Setting::signal() const {
 }
 
 Options::Options(const std::map<std::string, std::string>& given, std::vector<std::string> program,
-                 const Environment& environment)
-    : program_(std::move(program)) {
+                 const Environment& environment, Mistakes mistakes)
+    : program_(std::move(program)), mistakes_(std::move(mistakes)) {
   for (const Flag& flag : flags()) {
     Setting setting;
     if (const auto found = given.find(std::string(flag.name)); found != given.end()) {
@@ -98,9 +125,11 @@ Options::Options(const std::map<std::string, std::string>& given, std::vector<st
     } else if (flag.name != "help" && flag.name != "version") {
       setting = {environment.get(flag.variable()).value_or(""), flag.variable()};
     }
-    if (setting.text.empty()) {
-      if (!setting.source.starts_with("--") || may_be_empty(flag)) continue;
-      throw launcher::LaunchError("{}", flag.explain_empty());
+    if (setting.text.empty() && setting.source != "--role") {
+      if (!setting.source.starts_with("--")) continue;
+      if (!may_be_empty(flag)) throw launcher::LaunchError("{}", flag.explain_empty());
+      if (flag.name == "master-addr") mistakes_.push_back(flag.explain_empty() + '.');
+      continue;
     }
     if (const auto choices = flag.choices(); !choices.empty() && std::ranges::count(choices, setting.text) == 0) {
       setting.reject("is not one of {}", join(choices, ", "));

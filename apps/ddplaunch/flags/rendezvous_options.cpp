@@ -1,9 +1,13 @@
 #include "apps/ddplaunch/flags/job_options.hpp"
 
 #include <algorithm>
+#include <cstdio>
 
+#include "base/net/abstract_name.hpp"
 #include "base/text.hpp"
-#include "launcher/scheduler/slurm.hpp"
+#include "launcher/events/events.hpp"
+#include "launcher/scheduler/detection.hpp"
+#include "launcher/scheduler/host_exchange.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "launcher/spec/secret_source.hpp"
 #include "rendezvous/protocol/codec.hpp"
@@ -23,6 +27,11 @@ enum class Backend { unspecified, fixed_ranks, c10d };
 
 std::uint16_t read_port(const Setting& setting) { return static_cast<std::uint16_t>(setting.integer(0, 65535)); }
 
+bool is_loopback_name(const std::string& host) {
+  const auto address = net::Address::parse(host);
+  return host == "localhost" || (address && address->is_loopback());
+}
+
 Backend read_backend(const std::optional<Setting>& setting) {
   if (!setting) return Backend::unspecified;
   if (setting->text == "static") return Backend::fixed_ranks;
@@ -35,6 +44,14 @@ Backend read_backend(const std::optional<Setting>& setting) {
   setting->reject("is neither static nor c10d, and ddplaunch cannot load Python plug-ins; leave the flag out");
 }
 
+/// One of those with which PyTorch's client refuses a store in plain text, such as ours.
+std::optional<std::string> store_tls_variable(const Environment& environment) {
+  for (const auto& [name, value] : environment.variables()) {
+    if (name.starts_with("TORCH_TCPSTORE_TLS_") && !value.empty() && value != "0") return name;
+  }
+  return std::nullopt;
+}
+
 class RendezvousReader {
  public:
   RendezvousReader(const Options& options, const Environment& environment, JobSpec& spec)
@@ -45,14 +62,12 @@ class RendezvousReader {
 
   void read() {
     read_node_count();
+    for (const auto& item : options_.get("rdzv-conf").value_or(Setting{}).items()) read_conf_item(item.unquoted());
     const bool alone_on_purpose =
         options_.is_on("standalone") || (options_.get("nnodes") && spec_.rules.max_nodes == 1);
-    if (!alone_on_purpose) {
-      step_ = detect_slurm_step(environment_);
-      if (auto warning = forgotten_srun_warning(environment_))
-        spec_.notices.push_back({Notice::Level::warning, *warning});
-    }
-    spec_.node.name = (step_ ? environment_.non_empty("SLURMD_NODENAME") : std::nullopt).value_or(net::host_name());
+    if (!alone_on_purpose) find_step();
+    const auto slurms_name = step_ && step_->is_slurm() ? environment_.non_empty("SLURMD_NODENAME") : std::nullopt;
+    spec_.node.name = slurms_name.value_or(net::host_name());
     if (step_) adopt_step();
     read_node_rank();
     if (spec_.rules.max_nodes == 1) {
@@ -61,8 +76,11 @@ class RendezvousReader {
       read_shared_endpoint();
     }
     read_job_id();
-    for (const auto& item : options_.get("rdzv-conf").value_or(Setting{}).items()) read_conf_item(item);
-    spec_.endpoint.launcher_hosts_store = environment_.get("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") != "1";
+    if (is_host_) spec_.endpoint.hosting = *is_host_ ? Hosting::always : Hosting::never;
+    const auto tls = store_tls_variable(environment_);
+    if (tls) spec_.notices.push_back(Notice::info("rank 0 hosts the store, since {} asks for TLS", *tls));
+    spec_.endpoint.launcher_hosts_store = !tls && environment_.get("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") != "1";
+    spec_.store_has_tls = tls.has_value();
     if (const auto limit = options_.get("max-store-memory")) {
       spec_.endpoint.store_memory_limit = limit->mebibytes();
       if (!spec_.endpoint.launcher_hosts_store) note_no_effect(spec_, *limit, "rank 0 hosts the store");
@@ -84,6 +102,42 @@ class RendezvousReader {
     rules.max_nodes = 1;
   }
 
+  bool names_endpoint() const { return options_.get("rdzv-endpoint") || options_.get("master-addr"); }
+
+  void find_step() {
+    const bool places_nodes = options_.get("nnodes") && (names_endpoint() || options_.get("node-rank"));
+    auto [step, if_alone] = detect_step(environment_, options_.program(), places_nodes);
+    step_ = std::move(step);
+    if (if_alone && spec_.rules.max_nodes == 1) spec_.notices.push_back({Notice::Level::warning, *if_alone});
+    if (!step_ || step_->is_slurm()) return;
+    if (step_->one_task_per_node) claim_node();
+    if (step_->nodes.empty()) find_hosts();
+    if (step_->task != 0) return;
+    spec_.notices.push_back(Notice::info("the {} launchers of {} form one job; --standalone would keep each alone",
+                                         step_->task_count, step_->starter));
+  }
+
+  void claim_node() {
+    auto claim = net::AbstractName(fmt::format("ddplaunch-node-{:016x}-{}", stable_hash(step_->name), step_->task))
+                     .bind(SOCK_DGRAM);
+    step_->scheduler.is_extra_task = !claim && errno == EADDRINUSE;
+    step_->scheduler.presence.push_back(std::make_shared<UniqueFd>(std::move(claim)));
+  }
+
+  void find_hosts() {
+    if (step_->placement.node_count == 1) {
+      step_->nodes = {"127.0.0.1"};
+    } else if (options_.is_on("dry-run") || step_->scheduler.is_extra_task) {
+      step_->nodes = {"first-node"};  // The others would have gone before this one had seen them.
+    } else if (!names_endpoint()) {
+      const auto exchange = std::make_shared<HostExchange>(*step_, environment_);
+      step_->place(exchange->await_hosts(spec_.rules.join_timeout, [](const Notice& notice) {
+        std::fprintf(stderr, "ddplaunch: %s\n", console_text(notice).text.c_str());
+      }));
+      step_->scheduler.presence.push_back(exchange);
+    }
+  }
+
   /// Each task of the step is one member of the job, whether it has a machine to itself or not.
   void adopt_step() {
     auto& rules = spec_.rules;
@@ -91,7 +145,7 @@ class RendezvousReader {
     const int nodes = step_->placement.node_count;
     spec_.scheduler = step_->scheduler;
     if (nnodes && step_->task_count < rules.min_nodes) {  // The job spans several steps.
-      if (!options_.get("rdzv-endpoint") && !options_.get("master-addr")) {
+      if (!names_endpoint()) {
         nnodes->reject("is more than this step's {}; leave the flag out, or give --rdzv-endpoint",
                        count_of(step_->task_count, "task"));
       }
@@ -100,9 +154,9 @@ class RendezvousReader {
     }
     if (step_->task_count > nodes) {
       if (nnodes && spec_.workers.fixed > 1 && rules.max_nodes < step_->task_count) {
-        throw LaunchError(
-            "srun started {} launchers on {}, and each would start {} workers. Add --ntasks-per-node=1 to srun.",
-            step_->task_count, count_of(nodes, "node"), spec_.workers.fixed);
+        throw LaunchError("{} started {} launchers on {}, and each would start {} workers. {}", step_->starter,
+                          step_->task_count, count_of(nodes, "node"), spec_.workers.fixed,
+                          step_->is_slurm() ? "Add --ntasks-per-node=1 to srun." : "Start one on each node.");
       }
       spec_.scheduler->placement = step_->placement;
     }
@@ -117,7 +171,7 @@ class RendezvousReader {
     const auto setting = options_.get("node-rank");
     if (backend_ == Backend::fixed_ranks || (setting && backend_ == Backend::unspecified)) {
       rules.min_nodes = rules.max_nodes;
-      rules.join_timeout = kStaticJoinTimeout;
+      if (!has_join_timeout_) rules.join_timeout = kStaticJoinTimeout;
       rules.elective = false;
     }
     if (!setting) return;
@@ -125,7 +179,7 @@ class RendezvousReader {
     if (options_.is_on("standalone")) {
       if (rank != 0) note_no_effect(spec_, *setting, "--standalone runs on this node alone");
     } else if (spec_.scheduler && spec_.scheduler->placement) {
-      note_no_effect(spec_, *setting, "with several tasks on a node, ranks follow srun's");
+      note_no_effect(spec_, *setting, "with several tasks on a node, ranks follow the tasks'");
     } else if (backend_ == Backend::c10d) {
       // Many scripts pass 0 on every node, since torchrun's c10d ignores it. A true rank 0 still gets its
       // place, as the only one left.
@@ -196,6 +250,11 @@ class RendezvousReader {
       endpoint.hosting = step_->is_first_on_first_node() ? Hosting::always : Hosting::never;
       if (!named.port) endpoint.ports = step_->ports();
     }
+    if (step_ && step_->placement.node_count > 1 && is_loopback_name(named.host)) {
+      spec_.notices.push_back(Notice::warning(
+          "the endpoint {} is loopback, which cannot join a job of {} nodes. Leave it out, or name the first node.",
+          named.host, step_->placement.node_count));
+    }
     read_alternatives();
     if (const auto local = options_.get("local-addr")) spec_.node.chosen_address = read_host_and_port(*local).host;
   }
@@ -225,12 +284,11 @@ class RendezvousReader {
 
   void read_job_id() {
     const auto id = options_.get("rdzv-id");
-    const bool endpoint_named = options_.get("rdzv-endpoint") || options_.get("master-addr");
     if (id && id->text.size() > kLongestJobId) id->reject("is longer than {} bytes", kLongestJobId);
     if (id && !protocol::survives_encoding(id->text)) id->reject("is not valid UTF-8");
     if (id) {
       spec_.endpoint.job = id->text;
-    } else if (step_ && (!spec_.rules.replaceable || !endpoint_named)) {  // Nobody outside the step is expected.
+    } else if (step_ && (!spec_.rules.replaceable || !names_endpoint())) {  // Nobody outside the step is expected.
       spec_.endpoint.job = step_->name;
     } else {
       spec_.endpoint.job = spec_.rules.max_nodes == 1 ? random_name(12) : std::string(kDefaultJobId);
@@ -238,28 +296,30 @@ class RendezvousReader {
   }
 
   void read_conf_item(const Setting& item) {
+    if (item.text.empty()) return;
     const auto equals = item.text.find('=');
     if (equals == std::string::npos) item.reject("is not of the form KEY=VALUE");
-    const auto key = item.part(item.text.substr(0, equals)).text;
-    const Setting value{item.part(item.text.substr(equals + 1)).text, fmt::format("{} in {}", key, item.source)};
+    const auto key = item.part(item.text.substr(0, equals)).unquoted().text;
+    const Setting value{item.part(item.text.substr(equals + 1)).unquoted().text,
+                        fmt::format("{} in {}", key, item.source)};
     auto& rules = spec_.rules;
     if (key == "join_timeout" || key == "timeout") {
-      if (key == "join_timeout" || !has_join_timeout_) rules.join_timeout = value.seconds();
+      if (key == "join_timeout" || !has_join_timeout_) rules.join_timeout = value.duration();
       has_join_timeout_ = true;
     } else if (key == "last_call_timeout") {
-      rules.last_call = value.seconds();
+      rules.last_call = value.duration();
     } else if (key == "close_timeout") {
-      spec_.endpoint.close_timeout = value.seconds();
+      spec_.endpoint.close_timeout = value.duration();
     } else if (key == "keep_alive_interval") {
-      rules.keep_alive_interval = std::min<Duration>(value.seconds(), protocol::kLongestKeepAliveInterval);
+      rules.keep_alive_interval = std::min<Duration>(value.duration(), protocol::kLongestKeepAliveInterval);
       if (rules.keep_alive_interval < protocol::kShortestKeepAliveInterval)
         value.reject("is too short; give at least 0.01");
     } else if (key == "keep_alive_max_attempt") {
       rules.keep_alive_attempts = std::min(value.integer(1), protocol::kMostKeepAliveAttempts);
     } else if (key == "is_host") {
-      spec_.endpoint.hosting = value.boolean() ? Hosting::always : Hosting::never;
+      is_host_ = value.boolean();
     } else if (key == "heartbeat_timeout" || key == "read_timeout") {
-      value.seconds();
+      value.duration();
       note_no_effect(spec_, value, "join_timeout and the keep_alive keys bound every wait");
     } else if (key == "store_type") {
       if (to_lower(value.text) != "tcp")
@@ -276,8 +336,9 @@ class RendezvousReader {
   const Environment& environment_;
   JobSpec& spec_;
   Backend backend_;
-  std::optional<SlurmStep> step_;  // Set only if the step holds the whole job.
+  std::optional<Step> step_;  // Set only if the step holds the whole job.
   bool has_join_timeout_ = false;
+  std::optional<bool> is_host_;
 };
 
 }  // namespace
@@ -289,6 +350,8 @@ HostAndPort read_host_and_port(const Setting& setting) {
   std::string host(text.starts_with('[') && host_end > 1 ? text.substr(1, host_end - 2) : text.substr(0, host_end));
   const auto rest = text.substr(host_end);
   const bool is_name = !host.empty() && host.find_first_of(" \t/,:[]@") == std::string::npos;
+  if (host.empty() && rest.starts_with(':'))
+    setting.reject("lacks its host, as an unset shell variable would leave it");
   if ((!is_name && !net::Address::parse(host)) || (!rest.empty() && !rest.starts_with(':'))) {
     setting.reject("is not of the form HOST or HOST:PORT, with an IPv6 address in brackets");
   }
@@ -307,7 +370,7 @@ void read_rendezvous(const Options& options, const Environment& environment, Job
 void adopt_secret(const Options& options, const std::optional<std::string>& variable, JobSpec& spec) {
   const auto file = options.get("secret-file");
   spec.endpoint.secret = read_secret(file ? std::optional(file->text) : std::nullopt, variable);
-  if (!spec.endpoint.secret || spec.endpoint.launcher_hosts_store) return;
+  if (!spec.endpoint.secret || spec.endpoint.launcher_hosts_store || spec.store_has_tls) return;
   spec.notices.push_back(Notice::warning(
       "the secret does not guard the store, since rank 0 hosts it; unset TORCH_DISABLE_SHARE_RDZV_TCP_STORE"));
 }

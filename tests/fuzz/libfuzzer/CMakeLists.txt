@@ -30,6 +30,7 @@ file(GLOB_RECURSE protocol CONFIGURE_DEPENDS RELATIVE ${root} ${root}/rendezvous
 list(FILTER protocol EXCLUDE REGEX "election|local_roles|participant|search")
 fuzzer(agent_messages ${protocol} base/exit_status.cpp base/net/address.cpp)
 fuzzer(checkpoint collectives/data_parallel/checkpoint_format.cpp)
+fuzzer(elf launcher/spec/elf.cpp)
 fuzzer(host_list launcher/scheduler/host_list.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
 fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
