@@ -151,9 +151,12 @@ std::string format_error_file(const Verdict& verdict, std::chrono::system_clock:
   const auto error = verdict.cause ? verdict.cause->error : verdict.reason;
   const int signal = verdict.cause ? verdict.cause->status.signal : 0;
   const auto timestamp = std::to_string(std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count());
+  Json extra = {{"py_callstack", error}, {"timestamp", timestamp}};
+  if (const auto& cause = verdict.cause)
+    extra.update({{"rank", cause->rank}, {"local_rank", cause->local_rank}, {"pid", cause->pid}});
   return json_line({{"message",
                      {{"message", error.substr(error.rfind('\n') + 1)},
-                      {"extraInfo", {{"py_callstack", error}, {"timestamp", timestamp}}},
+                      {"extraInfo", extra},
                       {"errorCode", signal != 0 ? -signal : verdict.exit_status}}}});
 }
 
