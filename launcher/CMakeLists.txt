@@ -1,4 +1,5 @@
-foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector sitecustomize terminal time_all_reduce warm_process)
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector shim_call shim_start sitecustomize
+               terminal time_all_reduce warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()

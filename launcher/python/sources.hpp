@@ -14,5 +14,7 @@ extern const std::string_view kTimeAllReduceSource;
 extern const std::string_view kWarmProcessSource;
 extern const std::string_view kHazardsSource;
 extern const std::string_view kWarmWorkerSource;
+extern const std::string_view kShimStartSource;
+extern const std::string_view kShimCallSource;
 
 }  // namespace ddp::launcher
