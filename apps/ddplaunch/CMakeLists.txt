@@ -6,6 +6,7 @@ ddp_library(
   commands/hosts.cpp
   commands/relay.cpp
   commands/serve.cpp
+  commands/shim.cpp
   commands/status.cpp
   flags/commands.cpp
   flags/flags.cpp
@@ -14,7 +15,11 @@ ddp_library(
   flags/rendezvous_options.cpp
   flags/script_mistakes.cpp
   manual/completion.cpp
-  manual/manual.cpp)
+  manual/manual.cpp
+  shim/forwarder.cpp
+  shim/shim_folder.cpp
+  shim/stand_in.cpp
+  shim/wrapped_command.cpp)
 target_link_libraries(ddp_command_line PUBLIC ddp_launcher PRIVATE CLI11::CLI11)
 
 add_executable(ddplaunch main.cpp)

@@ -3,6 +3,8 @@
 #include "apps/ddplaunch/commands/entry_points.hpp"
 #include "apps/ddplaunch/flags/job_options.hpp"
 #include "apps/ddplaunch/manual/manual.hpp"
+#include "apps/ddplaunch/shim/shim_folder.hpp"
+#include "apps/ddplaunch/shim/stand_in.hpp"
 #include "launcher/agent/run.hpp"
 #include "launcher/events/final_message.hpp"
 #include "launcher/spec/launch_error.hpp"
@@ -27,7 +29,17 @@ int launch(const Options& options, const Environment& environment, const std::op
   throw;
 }
 
+int run_launcher(const std::vector<std::string>& arguments, const Environment& environment,
+                 const std::optional<std::string>& secret_variable, std::span<char*> argv) {
+  const auto options = parse_command_line(arguments, environment);
+  if (options.is_on("help")) return print(help_text());
+  if (options.is_on("version")) return print("ddplaunch " DDP_VERSION "\n");
+  if (const auto shell = options.get("print-completion")) return print(completion_script(shell->text));
+  return launch(options, environment, secret_variable, argv);
+}
+
 int run(std::span<char*> argv) {
+  if (const auto folder = linking_shim()) run_hidden_torchrun(*folder, argv);
   const auto secret_variable = take_secret_variable();
   const auto environment = Environment::of_this_process();
   const std::vector<std::string> arguments(argv.begin() + (argv.empty() ? 0 : 1), argv.end());
@@ -40,11 +52,15 @@ int run(std::span<char*> argv) {
   }
   if (command == "doctor") return run_doctor(after_command, environment, secret_variable, argv);
   if (command == ssh::kAsRelay) return run_as_relay(environment, DDP_VERSION, argv);
-  const auto options = parse_command_line(arguments, environment);
-  if (options.is_on("help")) return print(help_text());
-  if (options.is_on("version")) return print("ddplaunch " DDP_VERSION "\n");
-  if (const auto shell = options.get("print-completion")) return print(completion_script(shell->text));
-  return launch(options, environment, secret_variable, argv);
+  if (command == "--shim" || (command == "shim" && !is_a_program(command, environment)))
+    return run_shim(after_command, environment, secret_variable);
+  if (command == kAsForwarder) return run_as_forwarder(after_command);
+  if (command == kAsTorchrun) {
+    mark_shims_used(environment);
+    const auto outside = outside_the_shim(environment);
+    return run_launcher(with_torchrun_defaults(after_command, outside), outside, secret_variable, argv);
+  }
+  return run_launcher(arguments, environment, secret_variable, argv);
 }
 
 }  // namespace

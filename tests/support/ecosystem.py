@@ -2,10 +2,16 @@
 
 import os
 import re
+from pathlib import Path
 
 from support.jobs import ROOT
 
 WORKERS = ROOT / "tests/ecosystem/workers"
+
+
+def activated(python):
+    """The variables of a user who has activated that Python's environment, and has told ddplaunch nothing of it."""
+    return {"PATH": f"{Path(python).parent}:{os.environ['PATH']}", "PYTHON_EXEC": None}
 
 
 def assert_resumed_as_one_group(*nodes, world_size=2):

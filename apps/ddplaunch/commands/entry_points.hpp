@@ -21,6 +21,13 @@ int run_serve(const CommandWords& words, const std::optional<std::string>& secre
 int run_doctor(std::vector<std::string> arguments, const Environment& environment,
                const std::optional<std::string>& secret_variable, std::span<char*> argv);
 
+/// Whether `ddplaunch WORD` has a program to run. It then runs it, rather than a command that is newer than 0.1.0.
+bool is_a_program(const std::string& word, const Environment& environment);
+
+/// `words` follow `ddplaunch shim`. If a signal kills their command, this process dies of it too.
+int run_shim(std::vector<std::string> words, const Environment& environment,
+             const std::optional<std::string>& secret_variable);
+
 /// Prints each worker's variables and command, quoted for a shell. What only the rendezvous can tell is assumed,
 /// and comments say so. `workers_by_node` has every node's count, where all are known.
 int dry_run(launcher::JobSpec spec, const Environment& environment, const std::vector<int>& workers_by_node = {});

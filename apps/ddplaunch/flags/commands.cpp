@@ -64,6 +64,18 @@ Command serve() {
                     shared("secret-file"), shared("help")}};
 }
 
+Command shim() {
+  return {.name = "shim",
+          .operand = "-- COMMAND [ARGS]",
+          .summary = "Runs a tool that calls torchrun, with ddplaunch in torchrun's place.",
+          .notes = {"It catches `torchrun`, `python -m torch.distributed.run` and calls from within Python, such as "
+                    "that of `accelerate launch`, and changes nothing that is installed. Give ddplaunch's own flags as "
+                    "variables, such as `PET_HANG_TIMEOUT=600`. The exit status is COMMAND's.",
+                    "If you have a program called shim, `ddplaunch shim` runs that program. `ddplaunch --shim` always "
+                    "means this command."},
+          .flags = {shared("help")}};
+}
+
 }  // namespace
 
 std::string Command::title() const { return fmt::format("ddplaunch{}{}", name.empty() ? "" : " ", name); }
@@ -83,7 +95,7 @@ std::vector<std::span<const Flag>> Command::groups() const {
 }
 
 std::span<const Command> commands() {
-  static const std::vector<Command> all = {launcher(), status(), doctor(), serve()};
+  static const std::vector<Command> all = {launcher(), status(), doctor(), serve(), shim()};
   return all;
 }
 

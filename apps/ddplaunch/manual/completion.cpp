@@ -97,6 +97,8 @@ constexpr std::string_view kBashEnd = R"sh(  esac
     options=(-W "${!takes[*]}" -X '-?')
   elif [[ $command == status ]]; then
     options=(-d)
+  elif [[ $command == shim ]]; then
+    options=(-f)
   elif [[ ! $command && $word && $word != */* ]]; then
     options=(-f -c)
     if ((last == 1)); then options+=(-W "$commands"); fi
@@ -162,6 +164,11 @@ std::string zsh_arguments(const Command& command, std::string_view operands) {
   return fmt::format("{}        {} ;;\n", call, operands);
 }
 
+std::string_view zsh_operands(const Command& command) {
+  if (command.name == "status") return "'::job or log folder:_files -/'";
+  return command.name == "shim" ? "'(-)*::command:_normal'" : "'*: :()'";
+}
+
 std::string for_zsh() {
   std::string script = "#compdef ddplaunch\n\n_ddplaunch_program() {\n  local -a names=(\n";
   for (const Command& command : subcommands())
@@ -178,9 +185,8 @@ _ddplaunch() {
   case ${${words[1,CURRENT-1]}[2]} in
 )sh";
   for (const Command& command : subcommands()) {
-    script +=
-        fmt::format("    {})\n      shift words\n      ((CURRENT--))\n{}", command.name,
-                    zsh_arguments(command, command.name == "status" ? "'::job or log folder:_files -/'" : "'*: :()'"));
+    script += fmt::format("    {})\n      shift words\n      ((CURRENT--))\n{}", command.name,
+                          zsh_arguments(command, zsh_operands(command)));
   }
   return fmt::format("{}    *)\n{}{}", script,
                      zsh_arguments(commands().front(), "'(-)1:program:_ddplaunch_program' '(-)*::argument:_files'"),
