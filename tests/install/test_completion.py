@@ -40,6 +40,8 @@ BY_POSITION = {
     "serve 29400 --sto\t": "serve|29400|--store",
     "serve trai\t": "serve|trai",
     "doctor --nnod\t2": "doctor|--nnodes|2",
+    "shim -- tool train.\t": "shim|--|tool|train.py",
+    "shim --\t": "shim|--help",
     "--stac\t": "--stac",
     "--rdzv-endpoint a:1 --nnodes=1:2 -t 3 -m --dry\t": "--rdzv-endpoint|a:1|--nnodes=1:2|-t|3|-m|--dry-run",
     "--role status --dry\t": "--role|status|--dry-run",
@@ -104,7 +106,7 @@ def test_bash_follows_abbreviations_and_underscores(keyboard):
 @pytest.mark.parametrize("keyboard", ["bash", "zsh"], indirect=True)
 def test_exactly_the_flags_of_the_help_are_listed(keyboard, shell):
     keyboard.type("bind 'set completion-query-items 0'; LISTMAX=1000")
-    for command in COMMANDS:
+    for command in (each for each in COMMANDS if each != ["shim"]):  # Its one flag is completed, not listed.
         expected = set(flags_in_help(shell, *command) + (flags_in_help(shell) if command == ["doctor"] else []))
         # The first Tab may only beep, and Ctrl-U drops whatever the second one inserts.
         shown = keyboard.type(f"ddplaunch {' '.join(command)} --\t\t\x15true")
