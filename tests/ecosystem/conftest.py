@@ -18,6 +18,12 @@ def prepare(torch_env):
 
 
 @pytest.fixture
+def python_named():
+    """Gives one of the other Pythons that scripts/ecosystem has installed."""
+    return lambda name: os.environ.get(f"DDP_TEST_{name}_PYTHON") or pytest.skip("run scripts/ecosystem")
+
+
+@pytest.fixture
 def node(torch_shell, prepare):
     return prepare(torch_shell)
 
@@ -26,7 +32,8 @@ def node(torch_shell, prepare):
 def on_two_nodes(lab, prepare):
     """Starts one command line on two hosts."""
 
-    def start(*arguments):
-        return [prepare(host).start("--nnodes=2", "--rdzv-endpoint=a", *arguments) for host in lab.add_hosts("a", "b")]
+    def start(*arguments, **options):
+        hosts = map(prepare, lab.add_hosts("a", "b"))
+        return [host.start("--nnodes=2", "--rdzv-endpoint=a", *arguments, **options) for host in hosts]
 
     return start

@@ -4,17 +4,25 @@ import pytest
 
 from support.ecosystem import WORKERS, assert_resumed_as_one_group
 
-FRAMEWORKS = ["lightning", "ignite", "accelerate", "transformers", "timm", "deepspeed"]
+OLDER = ["catalyst", "fairseq"]
+FRAMEWORKS = ["lightning", "ignite", "accelerate", "transformers", "timm", "deepspeed", *OLDER]
+
+
+@pytest.fixture
+def env(framework, python_named):
+    """The older ones keep more than tensors in their checkpoints, which PyTorch no longer loads by default."""
+    return {"PYTHON_EXEC": python_named("OLDER"), "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": 1} if framework in OLDER else {}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_on_one_node(node, framework):
-    assert_resumed_as_one_group(node.run("--nproc-per-node=2", "--max-restarts=1", WORKERS / f"with_{framework}.py"))
+def test_on_one_node(node, framework, env):
+    job = node.run("--nproc-per-node=2", "--max-restarts=1", WORKERS / f"with_{framework}.py", env=env)
+    assert_resumed_as_one_group(job)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_on_two_nodes(on_two_nodes, framework):
-    assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", WORKERS / f"with_{framework}.py"))
+def test_on_two_nodes(on_two_nodes, framework, env):
+    assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", WORKERS / f"with_{framework}.py", env=env))
 
 
 def test_fsdp2_shards_within_nodes_and_replicates_across_them(on_two_nodes):
