@@ -31,4 +31,5 @@ def assert_resumed_as_one_group(*nodes, world_size=2):
     assert all(len(digests) == 1 for digests in weights.values()), nodes
     assert len(set.union(*weights.values())) == 6, nodes
     if os.environ.get("DDP_TEST_PRELOAD"):
-        assert all("ddplaunch: preloaded " in node.err and "start cold" not in node.err for node in nodes), nodes
+        said = [node.out + node.err for node in nodes]
+        assert all("ddplaunch: preloaded " in text and "start cold" not in text for text in said), nodes

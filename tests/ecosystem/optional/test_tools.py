@@ -28,7 +28,8 @@ def assert_ddplaunch_resumed(*nodes):
 
 def test_torchx_runs_torchrun_from_path(node, env):
     words = ["torchx", "run", "--scheduler=local_cwd", "dist.ddp", "-j", "1x2", "--script", TRAIN]
-    job = node.run("shim", "--", *words, env=env | {"PET_MAX_RESTARTS": 1}, stderr=subprocess.STDOUT)
+    variables = {"PET_MAX_RESTARTS": 1, "LOGLEVEL": "INFO"}  # TorchX would set WARNING.
+    job = node.run("shim", "--", *words, env=env | variables, stderr=subprocess.STDOUT)
     assert_ddplaunch_resumed(job)
 
 
