@@ -18,7 +18,7 @@ from support.pytorch import NEWEST, OTHERS, under
 # DDP_ATTEMPT is not set by torchrun.
 REPORTS = """
     import json, os, sys
-    seen = {name: os.environ.get(name) for name in ["WORLD_SIZE", "DDP_ATTEMPT", "PATH", "PYTHONPATH", "PET_MACROS"]}
+    seen = {name: os.environ.get(name) for name in ["WORLD_SIZE", "DDP_ATTEMPT", "PATH", "PYTHONPATH"]}
     seen["own"] = getattr(sys.modules.get("sitecustomize"), "OWN", False)
     print(json.dumps(seen | {"python": sys.prefix, "arguments": sys.argv[1:], "modules": list(sys.modules)}))
 """
@@ -59,18 +59,18 @@ def shim(shell, python, *command, env=None, status=0):
 )
 def test_a_command_line_becomes_ddplaunch(torch_shell, script, python, line):
     script(REPORTS, "serve")  # A command's name, and not a .py file.
-    line = line.format(bin=Path(python).parent, python=python) + " --nproc_per_node 2 serve 'a b' '${local_rank}'"
+    line = line.format(bin=Path(python).parent, python=python) + " --nproc_per_node 2 serve '${rank} b' '${local_rank}'"
     found = reports(shim(torch_shell, python, "sh", "-c", line).out, python)
-    assert sorted(report["arguments"] for report in found) == [["a b", "0"], ["a b", "1"]]
-    assert found[0]["PET_MACROS"] == "torchrun"
+    assert sorted(report["arguments"] for report in found) == [["${rank} b", "0"], ["${rank} b", "1"]]
 
 
 def test_the_users_sitecustomize_and_our_own_flags_work(torch_shell, torch_python, script):
     script(REPORTS)
     script("import os; OWN = True; os.environ['PET_NPROC_PER_NODE'] = '2'", "own/sitecustomize.py")
     env = {"PYTHONPATH": torch_shell.folder / "own", "PET_PRELOAD": "colorsys", "PET_MACROS": "all"}
-    for report in reports(shim(torch_shell, torch_python, "torchrun", "worker.py", env=env).out, torch_python):
-        assert report["own"] and report["PET_MACROS"] == "all"
+    job = shim(torch_shell, torch_python, "torchrun", "worker.py", "${world_size}", env=env)
+    for report in reports(job.out, torch_python):
+        assert report["own"] and report["arguments"] == ["2"]
         assert {"colorsys", "_ddplaunch_hook"} <= set(report["modules"])
 
 
