@@ -51,7 +51,7 @@ def test_the_command_gets_its_words_streams_and_secret_and_gives_its_status(shel
     [
         ([], 2, "no command to run"),
         (["--"], 2, "no command to run"),
-        (["--hang_timeout", "5", "--", "true"], 2, "`PET_HANG_TIMEOUT=SECONDS ddplaunch shim -- COMMAND`"),
+        (["--hang_timeout", "5", "--", "true"], 2, "`PET_HANG_TIMEOUT=DURATION ddplaunch shim -- COMMAND`"),
         (["--multi_gpu", "true"], 2, "the command's own flags go after its name"),
         (["--", "no-such-tool"], 127, "'no-such-tool' is not on PATH"),
         (["--", "/etc/passwd"], 126, "'/etc/passwd' is not executable"),
