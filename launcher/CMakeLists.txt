@@ -1,5 +1,5 @@
-foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python inspector shim_call shim_start sitecustomize
-               terminal time_all_reduce warm_process)
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python imports inspector notes reinit shim_call shim_start
+               sitecustomize step_clock terminal time_all_reduce warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
@@ -14,14 +14,19 @@ ddp_library(
   agent/worker.cpp
   diagnosis/absentees.cpp
   diagnosis/collective_timeout.cpp
+  diagnosis/disks.cpp
   diagnosis/evidence.cpp
   diagnosis/failure_rules.cpp
+  diagnosis/frame.cpp
   diagnosis/gpu_memory.cpp
   diagnosis/gpu_rules.cpp
   diagnosis/hang_policy.cpp
   diagnosis/hang_report.cpp
+  diagnosis/hook_note.cpp
   diagnosis/locate.cpp
   diagnosis/memory.cpp
+  diagnosis/obstacles.cpp
+  diagnosis/sizes.cpp
   diagnosis/stderr_tail.cpp
   diagnosis/view.cpp
   doctor/check.cpp
@@ -40,6 +45,7 @@ ddp_library(
   metrics/metrics_merger.cpp
   monitor/attempt_monitor.cpp
   monitor/failure_analyzer.cpp
+  monitor/failure_poll.cpp
   monitor/gpu_monitor.cpp
   monitor/hang_monitor.cpp
   monitor/job_poll.cpp
@@ -50,7 +56,7 @@ ddp_library(
   monitor/python_probe.cpp
   monitor/rank_tracker.cpp
   monitor/report_collector.cpp
-  monitor/timeout_poll.cpp
+  monitor/step_page.cpp
   monitor/worker_channels.cpp
   monitor/worker_timers.cpp
   output/async_writer.cpp

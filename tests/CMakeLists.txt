@@ -51,6 +51,7 @@ endfunction()
 
 add_subdirectory(apps)
 add_subdirectory(benchmarks)
+add_subdirectory(cases)
 add_subdirectory(cluster)
 add_subdirectory(collectives)
 add_subdirectory(diagnosis)

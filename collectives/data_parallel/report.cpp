@@ -24,6 +24,12 @@ std::string json_string(std::string_view text) {
   return quoted + '"';
 }
 
+/// The launcher takes a NaN as Python's json module writes it.
+std::string number_text(double value) {
+  if (std::isfinite(value)) return fmt::format("{:.17g}", value);
+  return std::isnan(value) ? "NaN" : "null";
+}
+
 }  // namespace
 
 bool report(std::int64_t step, const std::map<std::string, double>& metrics) {
@@ -36,8 +42,7 @@ bool report(std::int64_t step, const std::map<std::string, double>& metrics) {
   if (pipe < 0) return false;
   auto line = fmt::format(R"({{"step":{})", step);
   for (const auto& [name, value] : metrics) {
-    if (name != "step")
-      line += fmt::format(",{}:{}", json_string(name), std::isfinite(value) ? fmt::format("{:.17g}", value) : "null");
+    if (name != "step") line += fmt::format(",{}:{}", json_string(name), number_text(value));
   }
   line += "}\n";
   // Up to PIPE_BUF, a write is whole or not at all.

@@ -13,6 +13,8 @@ namespace {
 
 using namespace protocol;
 
+constexpr Duration kSenderTimeout = 1s;
+
 Participant::Settings participant_settings(const Context& context) {
   const JobSpec& spec = context.spec;
   NodeInfo node = spec.node;
@@ -133,6 +135,7 @@ void Agent::on_signal(int signal) {
     const bool again = leaving_;
     leaving_ = true;
     if (!again) speaks_for_job_ = is_first_among_nodes();
+    if (!again) find_sender();
     gpus_.hurry();
     if (again && signal != SIGINT && signal != SIGQUIT) return;
     context_.reporter.report(SignalReceived{signal, again ? Effect::kill : Effect::stop});
@@ -153,6 +156,16 @@ void Agent::on_signal(int signal) {
     context_.reporter.report(SignalReceived{signal, Effect::forward});
     if (attempt_) attempt_->forward(signal);
   }
+}
+
+void Agent::find_sender() {
+  const auto sender = signals_.sender();
+  if (!sender || context_.spec.output.final_message_fd) return;  // Under --hosts it is only the relay.
+  finding_sender_.run([sender] { return describe_sender(sender->pid, sender->user); }, kSenderTimeout,
+                      [this](const std::optional<std::string>& text) {
+                        sender_ = text.value_or("");
+                        if (is_finished_) context_.loop.stop();
+                      });
 }
 
 bool Agent::is_first_among_nodes() const {
@@ -219,7 +232,10 @@ void Agent::perform(const Participant::Action& action) {
                  [&](const Transmit& transmit) { transport_.send(transmit); },
                  [&](const Close& close) { transport_.close(close.link); },
                  [&](const Member::Action& own) { perform(own); },
-                 [&](const Participant::Finished&) { context_.loop.stop(); },
+                 [&](const Participant::Finished&) {
+                   is_finished_ = true;
+                   if (!finding_sender_.awaited()) context_.loop.stop();
+                 },
              },
              action);
 }
@@ -250,6 +266,7 @@ void Agent::perform(const Member::Action& action) {
                  [&](const AttemptOver& over) {
                    monitor_.reset();
                    waiting_for_.clear();
+                   if (!first_failure_ && over.reason.empty()) first_failure_ = over.cause;
                    context_.reporter.report(over);
                  },
                  [&](const Post& post) {

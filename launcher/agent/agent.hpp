@@ -21,12 +21,16 @@ class Agent {
   protocol::Verdict run();
 
   bool started_workers() const { return last_assignment_.has_value(); }
+  const std::optional<protocol::WorkerFailure>& first_failure() const { return first_failure_; }
+  /// Of the signal that stopped it. Empty if that was the terminal, or there was none.
+  const std::string& sender() const { return sender_; }
   /// Whether it is the one node that should act for a job that has ended: the coordinator, or else node rank 0.
   bool speaks_for_job() const { return speaks_for_job_; }
 
  private:
   void on_packet(const Packet& packet);
   void on_signal(int signal);
+  void find_sender();
   bool is_first_among_nodes() const;
   void on_keeper_lost();
   void end_without_keeper();
@@ -52,6 +56,7 @@ class Agent {
   SignalWatcher signals_;
   io::Timer timer_{context_.loop};
   io::Background killing_{context_.loop};
+  io::Background finding_sender_{context_.loop};
   GpuMonitor gpus_;
   std::unique_ptr<RequestServer> status_socket_;
   std::unique_ptr<RequestServer> http_port_;
@@ -62,6 +67,9 @@ class Agent {
   std::optional<protocol::Assignment> last_assignment_;
   std::string interface_explanation_;
   std::optional<protocol::Verdict> verdict_;
+  std::optional<protocol::WorkerFailure> first_failure_;
+  std::string sender_;
+  bool is_finished_ = false;
   bool speaks_for_job_ = false;
   bool leaving_ = false;
   bool gave_address_advice_ = false;

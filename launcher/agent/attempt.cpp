@@ -113,6 +113,7 @@ void Attempt::on_packet(const Packet& packet) {
     case Type::started: worker.started(packet.value); break;
     case Type::start_failed: worker_ended(packet.worker, worker.failed_to_start(packet.value, now)); break;
     case Type::exited:
+      monitor_.on_worker_exited(packet.worker);
       worker.exited(decode_wait_status(packet.value), now);
       worker_ended(packet.worker, decode_wait_status(packet.value));
       break;
@@ -253,7 +254,10 @@ Outcome Attempt::outcome() const {
     const auto fate = supervisor_.fate(index);
     ++index;
     switch (fate) {
-      case Fate::finished: result.finished.push_back(worker.rank()); break;
+      case Fate::finished:
+        result.finished.push_back(worker.rank());
+        if (!result.handled_error) result.handled_error = worker.handled_error(now);
+        break;
       case Fate::stopped: result.stopped.push_back(worker.rank()); break;
       case Fate::killed: result.killed.push_back(worker.rank()); break;
       case Fate::failed:

@@ -88,8 +88,8 @@ class Run {
     Agent agent(context);
     Verdict verdict = agent.run();
     keeper_.remove_if_orphaned({});  // The keeper ends with the agent, and the logs are still needed.
-    was_spare_ = !agent.started_workers();
-    if (is_failure(verdict) && !was_spare_) logs_->keep();
+    ended_ = {.was_spare = !agent.started_workers(), .first_failure = agent.first_failure(), .sender = agent.sender()};
+    if (is_failure(verdict) && !ended_.was_spare) logs_->keep();
     speaks_for_job_ = agent.speaks_for_job();
     return verdict;
   }
@@ -140,7 +140,10 @@ class Run {
   }
 
   void report_end(const Verdict& verdict, Duration lasted) {
-    const JobEnded ended{verdict, lasted, logs_->kept() && logs_->exists() ? logs_->path() : "", was_spare_};
+    auto ended = ended_;
+    ended.verdict = verdict;
+    ended.lasted = lasted;
+    if (logs_->kept() && logs_->exists()) ended.log_folder = logs_->path();
     if (const auto file = logs_->kept() ? logs_->open("report.json", LogFolder::Content::whole_lines) : nullptr)
       outputs_.files().write(file, report_file(spec_.endpoint.job, ended, std::chrono::system_clock::now()));
     reporter_.report(ended);
@@ -185,7 +188,7 @@ class Run {
   io::Background own_error_file_{loop_};
   std::set<std::string> warned_;
   bool speaks_for_job_ = false;
-  bool was_spare_ = false;
+  JobEnded ended_;  // What the agent knew of it.
   bool hurried_ = false;
 };
 

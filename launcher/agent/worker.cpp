@@ -120,7 +120,7 @@ void Worker::read_error_file(io::Callback done) {
                      lifetime_.guard([this, done = std::move(done)](const std::optional<LogFolder::File>& file) {
                        if (file) {
                          recorded_error_ = parse_error_file(file->content);
-                         recorded_at_ = file->written;
+                         recorded_at_ = date_error_file(file->content, file->written);
                        }
                        done();
                      }));
@@ -141,17 +141,37 @@ protocol::WorkerFailure Worker::failure(TimePoint now) const {
     failure.final_because = "it would fail in the same way";
     return failure;
   }
-  if (recorded_error_) {
-    failure.error = excerpt(*recorded_error_);
-    failure.error_source = "From its error file";
-    failure.age = std::max<Duration>(failure.age, std::chrono::system_clock::now() - recorded_at_);
-  } else {
-    failure.error = tracker_.stderr_tail().excerpt();
-    failure.error_source = "Its last stderr";
-  }
+  quote_error(failure);
+  if (recorded_error_ && recorded_at_)
+    failure.age = std::max<Duration>(failure.age, std::chrono::system_clock::now() - *recorded_at_);
   failure.blames_peer = blames_peer(failure.error);
   failure.final_because = context_.spec.why_final(status_->shell_status());
   return failure;
+}
+
+void Worker::quote_error(protocol::WorkerFailure& failure) const {
+  const auto& stderr_tail = tracker_.stderr_tail();
+  failure.error = stderr_tail.excerpt();
+  failure.error_source = "Its last stderr";
+  const auto uncaught = status_->code == 1 ? excerpt(tracker_.python_end().traceback) : "";
+  const bool left_no_error =
+      context_.spec.program.is_python() && status_->signal == 0 && !stderr_tail.ends_with_traceback();
+  if (recorded_error_) {
+    failure.error = excerpt(*recorded_error_);
+    failure.error_source = "From its error file";
+  } else if (!uncaught.empty()) {
+    if (uncaught != failure.error) failure.error_source = "Its uncaught exception";
+    failure.error = uncaught;
+  } else if (auto output = left_no_error ? tracker_.last_output() : ""; !output.empty()) {
+    failure.error = std::move(output);
+    failure.error_source = "Its last output";
+  }
+}
+
+std::optional<protocol::WorkerFailure> Worker::handled_error(TimePoint now) const {
+  if (!tracker_.ended_on_error()) return std::nullopt;
+  auto error = failure(now);
+  return error.blames_peer ? std::nullopt : std::optional(std::move(error));
 }
 
 void Worker::follow(Turn turn) {

@@ -35,18 +35,22 @@ class Worker {
   void read_error_file(io::Callback done);
   /// After that.
   protocol::WorkerFailure failure(TimePoint now) const;
+  /// For one that has exited with 0: the error of its own that it printed just before, if any.
+  std::optional<protocol::WorkerFailure> handled_error(TimePoint now) const;
 
   void follow(Turn turn);
   void for_each_stream(void (WorkerStream::*action)());
 
  private:
+  void quote_error(protocol::WorkerFailure& failure) const;
+
   const Context& context_;
   WorkerSpec spec_;
   int attempt_;
   int world_size_;
   bool has_error_file_ = false;
   std::optional<std::string> recorded_error_;
-  std::chrono::system_clock::time_point recorded_at_;  // The file's own timestamp has only whole seconds.
+  std::optional<std::chrono::system_clock::time_point> recorded_at_;
   pid_t pid_ = 0;
   std::optional<ExitStatus> status_;
   TimePoint ended_at_;

@@ -15,17 +15,6 @@ std::string group_in(std::string_view error) {
   return contains(text_after(error, "PG GUID ", " "), "(default_pg)") ? "default_pg" : fmt::format("group {}", number);
 }
 
-/// Those that have neither waited nor failed. If some are known members of the group, or are behind, the rest have no
-/// part in this.
-Ranks find_latecomers(const JobView& job, int reporter, const std::string& group) {
-  const auto is_suspect = [&](const RankView& rank) {
-    return rank.rank != reporter && !rank.gave_up && rank.exit_status.value_or(0) == 0;
-  };
-  const auto members = select(
-      job, [&](const RankView& rank) { return is_suspect(rank) && !waits(rank) && rank.positions.contains(group); });
-  return most_awaited(job, members.empty() ? select(job, is_suspect) : members);
-}
-
 std::string places_of(const Ranks& ranks) {
   std::vector<std::string> places;
   for (const auto& [text, there] : group_ranks(ranks, whereabouts)) {
@@ -48,6 +37,17 @@ std::optional<CollectiveTimeout> parse_timeout(std::string_view error) {
   if (const auto limit = milliseconds("Timed out waiting "); limit && contains(error, " operation to complete"))
     return CollectiveTimeout{"a collective", std::chrono::milliseconds(*limit)};
   return std::nullopt;
+}
+
+/// Those that have neither waited nor failed. If some are known members of the group, or are behind, the rest have no
+/// part in this.
+Ranks find_latecomers(const JobView& job, int reporter, const std::string& group) {
+  const auto is_suspect = [&](const RankView& rank) {
+    return rank.rank != reporter && !rank.gave_up && rank.exit_status.value_or(0) == 0;
+  };
+  const auto members = select(
+      job, [&](const RankView& rank) { return is_suspect(rank) && !waits(rank) && rank.positions.contains(group); });
+  return most_awaited(job, members.empty() ? select(job, is_suspect) : members);
 }
 
 protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job) {

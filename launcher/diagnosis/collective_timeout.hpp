@@ -20,6 +20,9 @@ struct CollectiveTimeout {
 /// From the error of PyTorch's NCCL watchdog or of Gloo.
 std::optional<CollectiveTimeout> parse_timeout(std::string_view error);
 
+/// The ranks that never came to the call that `reporter` gave up.
+Ranks find_latecomers(const JobView& job, int reporter, const std::string& group);
+
 /// `job` is a view from before the other ranks were stopped. It has no nodes if there was no chance to take one.
 protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job);
 

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "gpu/discovery/health.hpp"
+#include "launcher/diagnosis/hook_note.hpp"
 #include "launcher/diagnosis/memory.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "rendezvous/protocol/job.hpp"
@@ -25,11 +26,13 @@ struct Evidence {
   const NodePlan& plan;
   const gpu::WorkerGpu& gpu;
   const Environment& environment;
-  std::optional<Finding> about_timeout;  ///< From a look at the other ranks before they were stopped.
+  std::optional<Finding> from_poll;  ///< From a look at the other ranks before they were stopped.
   MemoryEvidence memory;
   GpuEvidence gpus;
   std::string port_holder;       ///< Of busy_port().
   std::string_view stderr_tail;  ///< Much more than the failure's excerpt.
+  PythonEnd python_end;
+  std::string full_disks;  ///< Looked for only if may_be_full_disk().
 };
 
 /// A rule's result.

@@ -6,6 +6,8 @@
 
 #include "launcher/diagnosis/collective_timeout.hpp"
 #include "launcher/diagnosis/gpu_rules.hpp"
+#include "launcher/diagnosis/sizes.hpp"
+#include "launcher/diagnosis/stderr_tail.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -36,22 +38,93 @@ Match shared_memory_full(const Evidence& seen) {
   const auto line =
       to_lower(line_with(seen.failure, {"bus error", "no space left on device", "insufficient shared memory",
                                         "unable to allocate shared memory"}));
-  const bool names_it = contains(line, "shared memory") || contains(line, "/torch_") || contains(line, "/dev/shm");
+  const bool names_it = names_shared_memory(line);
   if (memory.shm_size == 0 || !(died_of(seen, SIGBUS) || contains(line, "bus error") || names_it)) return std::nullopt;
   const bool full = memory.shm_free <= memory.shm_size / 20;
   // Files that had no name are freed with the process, so a small one may have been full a moment ago.
   if (!full && !names_it && memory.shm_size > kSmallSharedMemory) return std::nullopt;
-  return Finding{"shm_full", "/dev/shm ran out of space",
-                 fmt::format("it holds {}, of which {} was free after the exit", format_bytes(memory.shm_size),
-                             format_bytes(memory.shm_free)),
-                 "enlarge it (docker --shm-size, or a Memory emptyDir in Kubernetes), or use fewer DataLoader workers",
-                 !full};
+  return shared_memory_ran_out(fmt::format("it holds {}, of which {} was free after the exit",
+                                           format_bytes(memory.shm_size), format_bytes(memory.shm_free)),
+                               !full);
+}
+
+const Signs kOverQuota = {"disk quota exceeded"};
+const Signs kNoSpace = {"no space left on device"};
+/// torch.save does not pass on why a write has failed.
+const Signs kSaveFailed = {"file write failed", "unexpected pos"};
+
+Match disk_full(const Evidence& seen) {
+  if (const auto sign = says(seen, kOverQuota); !sign.empty()) {
+    return Finding{"disk_quota", "your quota of space or files is used up", sign,
+                   "remove old checkpoints and caches, or write to another file system; see `quota` or `lfs quota`"};
+  }
+  if (!may_be_full_disk(seen.failure) || names_shared_memory(line_with(seen.failure, kNoSpace))) return std::nullopt;
+  const auto certain = says(seen, kNoSpace);
+  const bool is_guess = certain.empty() && seen.full_disks.empty();
+  return Finding{"disk_full",
+                 is_guess ? "a full file system or quota kept torch.save from writing" : "a file system is full",
+                 fmt::format("{}{}{}", certain.empty() ? says(seen, kSaveFailed) : certain,
+                             seen.full_disks.empty() ? "" : ", and ", seen.full_disks),
+                 "free some space, or keep fewer checkpoints; the file that was being written is incomplete", is_guess};
+}
+
+Match different_sizes(const Evidence& seen) {
+  if (got_too_much(seen.failure.error)) return seen.from_poll.value_or(explain_different_sizes(seen.failure.rank, {}));
+  const auto sign =
+      says(seen, {"appears not to match sizes of the same param", "ddp expects same model across all ranks"});
+  if (sign.empty()) return std::nullopt;
+  return Finding{"different_models",
+                 seen.failure.rank == 0 ? "the ranks have built different models"
+                                        : fmt::format("rank {} has built another model than rank 0", seen.failure.rank),
+                 sign, "look for a size, such as a vocabulary's, that depends on the rank's own data"};
+}
+
+Match launcher_within(const Evidence& seen) {
+  const bool is_one_of_many = seen.plan.local_world_size > 1;
+  const auto sign = says(seen, {"address already in use", "eaddrinuse"});
+  if (!is_one_of_many || sign.empty() || !contains(seen.stderr_tail, "/torch/distributed/launcher/api.py"))
+    return std::nullopt;
+  return nested_launcher(fmt::format("torchrun is in its traceback, and {}", sign));
+}
+
+Match native_crash(const Evidence& seen) {
+  const int signal = seen.failure.status.shell_status() - 128;
+  if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL && signal != SIGFPE) return std::nullopt;
+  const auto stack = crash_stack(seen.stderr_tail);
+  const auto is_top_level = [](const Frame& frame) {
+    return frame.function == "<module>" || frame.function == "_bootstrap";
+  };
+  const bool has_ended = seen.python_end.ran_exit_handlers && seen.python_end.pid == seen.failure.pid;
+  if (!stack && !has_ended) return std::nullopt;
+  const Frame* own = stack ? own_frame(*stack) : nullptr;
+  const auto where = own == nullptr ? "" : fmt::format(", called from {}", own->brief());
+  // faulthandler leaves out all but the innermost hundred frames.
+  if (!stack || (!stack->empty() && stack->size() < 100 && std::ranges::none_of(*stack, is_top_level))) {
+    return Finding{
+        "crash_at_exit", fmt::format("native code crashed after the script's end{}", where),
+        fmt::format("{} came while Python was exiting", signal_name(signal)),
+        "the script's own work is done; close what it has opened, and call destroy_process_group(), before the end"};
+  }
+  return Finding{"native_crash",
+                 fmt::format("native code crashed{}", stack->empty() ? " on a thread of its own" : where),
+                 stack->empty() ? fmt::format("{} came on a thread that runs no Python", signal_name(signal))
+                                : fmt::format("{} came in {}", signal_name(signal), stack->front().brief()),
+                 signal == SIGILL ? "a library may be built for another CPU; install one that fits this node"
+                                  : "check that its extension was built for this PyTorch, or run the rank under gdb"};
+}
+
+Match exit_call(const Evidence& seen) {
+  const auto& end = seen.python_end;
+  if (end.exit_code != seen.failure.status.shell_status() || end.exit_place.empty()) return std::nullopt;
+  return Finding{"exit_call", fmt::format("the program chose to exit, at {}", end.exit_place),
+                 fmt::format("it called sys.exit there, for status {}", *end.exit_code),
+                 "see the condition at that line, and what was printed before it"};
 }
 
 Match collective_timeout(const Evidence& seen) {
   const auto timeout = parse_timeout(seen.failure.error);
   if (!timeout) return std::nullopt;
-  return seen.about_timeout.value_or(explain_timeout(*timeout, seen.failure.rank, {}));
+  return seen.from_poll.value_or(explain_timeout(*timeout, seen.failure.rank, {}));
 }
 
 Match remote_error(const Evidence& seen) {
@@ -97,7 +170,7 @@ const Signs kAddressInUse = {"address already in use", "eaddrinuse"};
 
 Match address_in_use(const Evidence& seen) {
   auto sign = says(seen, kAddressInUse);
-  if (sign.empty()) return std::nullopt;
+  if (sign.empty() || launcher_within(seen)) return std::nullopt;
   if (const auto port = busy_port(seen.failure))
     sign += fmt::format("; port {} is held by {}", *port, seen.port_holder);
   return Finding{"address_in_use",
@@ -158,25 +231,62 @@ constexpr std::array kRules = {
     gpu_event,
     out_of_memory,
     shared_memory_full,
+    disk_full,
     gpu_out_of_memory,
     invalid_ordinal,
     own_workers,
     duplicate_gpu,
     collective_timeout,
+    different_sizes,
     remote_error,
     group_initialised_twice,
     group_never_initialised,
+    launcher_within,
     address_in_use,
     missing_module,
     ascii_locale,
     empty_stdin,
     abort_at_exit,
+    native_crash,
+    exit_call,
 };
 
 }  // namespace
 
 std::optional<std::uint16_t> busy_port(const protocol::WorkerFailure& failure) {
   return parse_integer<std::uint16_t>(text_after(line_with(failure, kAddressInUse), "port: ", ", "));
+}
+
+bool may_be_full_disk(const protocol::WorkerFailure& failure) {
+  return !line_with(failure, kNoSpace).empty() || !line_with(failure, kSaveFailed).empty();
+}
+
+bool names_shared_memory(std::string_view error) {
+  const auto text = to_lower(error);
+  return contains(text, "shared memory") || contains(text, "</torch_") || contains(text, "/dev/shm");
+}
+
+Finding shared_memory_ran_out(std::string evidence, bool likely) {
+  return {"shm_full", "/dev/shm ran out of space", std::move(evidence),
+          "enlarge it (docker --shm-size, or a Memory emptyDir in Kubernetes), or use fewer DataLoader workers",
+          likely};
+}
+
+Finding nested_launcher(std::string evidence) {
+  return {"nested_launcher", "each worker starts a launcher of its own, which collides with this one",
+          std::move(evidence), "run that command by itself, or as `ddplaunch shim -- COMMAND`", true};
+}
+
+Finding ended_on_error(const std::vector<int>& ranks, const std::string& exception) {
+  return {"ended_on_error", fmt::format("{} ended on a traceback, in spite of status 0", name_ranks(ranks)),
+          fmt::format("the last thing that rank {} did was to print \"{}\"", ranks.front(), exception),
+          "if the training is not finished, let that exception through, so that the job fails and can restart", true};
+}
+
+Finding nan_metric(const std::string& name, int rank, std::optional<std::int64_t> step) {
+  return {"nan_metric", fmt::format("{} is NaN", name),
+          fmt::format("rank {} has reported that{}", rank, step ? fmt::format(" at step {}", *step) : ""),
+          "if it stays so, later checkpoints are useless: stop, and look at the learning rate and at that step's data"};
 }
 
 std::vector<Finding> diagnose(const Evidence& evidence) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "launcher/diagnosis/sizes.hpp"
+
 namespace ddp::launcher {
 namespace {
 
@@ -23,6 +25,7 @@ std::vector<RankGroup> group_by_place(const JobView& job) {
   const std::set<const RankView*> is_awaited(awaited.begin(), awaited.end());
   const auto order = [&](const RankView* rank) {
     if (rank->halted() || rank->state == RankState::debugger) return 0;
+    if (!rank->handling.empty() && !contains(rank->handling, "gloo") && !rank->working) return 1;
     if (rank->state == RankState::exited) return anyone_waits ? 1 : 5;
     if (is_awaited.contains(rank)) return 2;
     return waits(*rank) ? 4 : 3;
@@ -72,37 +75,6 @@ std::vector<std::string> detail_lines(const JobView& job) {
   return lines;
 }
 
-Ranks in_state(const JobView& job, RankState state) {
-  return select(job, [state](const RankView& rank) { return rank.state == state; });
-}
-
-/// What is certain, and is no rank's wait for another.
-std::vector<Finding> find_obstacles(const JobView& job) {
-  std::vector<Finding> found;
-  if (const auto ranks = in_state(job, RankState::debugger); !ranks.empty()) {
-    found.push_back({"debugger", fmt::format("{} is in a debugger", label(ranks)), whereabouts(*ranks.front()),
-                     "continue it, or remove the breakpoint; --hang-timeout is paused until then"});
-  }
-  if (const auto ranks = in_state(job, RankState::stopped); !ranks.empty()) {
-    found.push_back({"stopped", fmt::format("{} was stopped by a signal such as SIGSTOP", label(ranks)),
-                     "its process is in state T",
-                     fmt::format("run `kill -CONT {}` on {}", ranks.front()->pid, ranks.front()->host)});
-  }
-  if (const auto ranks = in_state(job, RankState::raised); !ranks.empty()) {
-    const auto& error = ranks.front()->error;
-    found.push_back(
-        {"raised", fmt::format("{} raised an exception, but a thread or an exit handler keeps it alive", label(ranks)),
-         error.empty() ? "Python has left the program's code" : error.substr(error.rfind('\n') + 1),
-         "fix that error, and start background threads with daemon=True"});
-  }
-  if (const auto node = std::ranges::find_if(job.nodes, &NodeView::output_blocked); node != job.nodes.end()) {
-    found.push_back({"output_blocked", fmt::format("nothing is reading the output of {}", node->name),
-                     "the launcher's buffer for its console or its log files is full",
-                     "scroll on in the pager, unblock the pipe, or press Ctrl-Q; --hang-timeout is paused until then"});
-  }
-  return found;
-}
-
 /// Where every rank waits, a rank that is behind is either stuck in an earlier call of the same process group, or makes
 /// another call.
 Finding explain_waiting_behind(const JobView& job, const Ranks& behind) {
@@ -125,6 +97,46 @@ Finding explain_waiting_behind(const JobView& job, const Ranks& behind) {
           kLookForConditions, true};
 }
 
+/// No rank is known to wait for another.
+Finding explain_quiet(const JobView& job) {
+  if (const auto busy = select(job, &RankView::working); !busy.empty()) {
+    return {"quiet", fmt::format("a long computation, or an endless loop, at {}", busy.front()->place),
+            fmt::format("{} keeps a CPU busy, outside any collective", label({busy.front()})),
+            "if this is normal, raise --hang-warning or print progress; --hang-timeout leaves it alone", true};
+  }
+  const RankView* first = most_suspect_rank(job);
+  const bool has_child = first != nullptr && first->blocker == Blocker::child;
+  return {"idle",
+          has_child ? fmt::format("rank {} waits for {}", first->rank, first->blocked_on)
+                    : "a wait for something outside the job, such as a server or a file, or a deadlock",
+          "no rank computes, and none is known to wait for another",
+          fmt::format("see what {} waits for, and give that wait a timeout",
+                      has_child || first == nullptr ? "it" : first->place),
+          true};
+}
+
+Finding explain_awaited(const Ranks& awaited, const Ranks& waiting) {
+  const RankView& first = *awaited.front();
+  const bool one = awaited.size() == 1;
+  auto evidence = waiting.empty()
+                      ? fmt::format("{} started fewer collectives than the others", one ? "it has" : "they have")
+                      : fmt::format("{} in no collective, while {} cannot leave {}", one ? "it is" : "they are",
+                                    name_ranks(waiting), waiting.front()->waiting_in);
+  if (first.silent_for && !waiting.empty() && *first.silent_for < waiting.front()->still_for)
+    evidence += fmt::format("; rank {} has printed meanwhile, last \"{}\"", first.rank, first.last_output);
+  if (std::ranges::all_of(awaited, &RankView::working)) {
+    return {"awaited_busy",
+            fmt::format("the job waits for {}, still computing at {}", name_ranks(awaited), first.place), evidence,
+            "if that is evaluation or preprocessing, nothing is wrong, but it must end within the group's timeout",
+            true};
+  }
+  return {"awaited", fmt::format("the job waits for {}", name_ranks(awaited)), evidence,
+          first.blocker == Blocker::child
+              ? fmt::format("see why {} does not answer", first.blocked_on)
+              : fmt::format("see whether {} is only slow, or skips a collective", first.place),
+          true};
+}
+
 /// What the pattern of places suggests.
 Finding guess_from_places(const JobView& job) {
   if (const auto ranks = in_state(job, RankState::blocked); !ranks.empty()) {
@@ -134,18 +146,11 @@ Finding guess_from_places(const JobView& job) {
   }
   const auto waiting = select(job, waits);
   if (waiting.empty() && find_behind(job).empty()) {
-    return {"quiet", "a long computation, or a wait for something outside the job",
-            "no rank is known to wait for another", "if this is normal, raise --hang-warning or print progress", true};
+    return explain_quiet(job);
   }
-  if (const auto awaited = most_awaited(job, running_ranks(job)); !awaited.empty()) {
-    if (waits(*awaited.front())) return explain_waiting_behind(job, awaited);
-    const bool one = awaited.size() == 1;
-    return {"awaited", fmt::format("the job waits for {}", name_ranks(awaited)),
-            waiting.empty() ? fmt::format("{} started fewer collectives than the others", one ? "it has" : "they have")
-                            : fmt::format("{} in no collective, while {} cannot leave {}", one ? "it is" : "they are",
-                                          name_ranks(waiting), waiting.front()->waiting_in),
-            fmt::format("see whether {} is only slow, or skips a collective", awaited.front()->place), true};
-  }
+  if (const auto awaited = most_awaited(job, running_ranks(job)); !awaited.empty())
+    return waits(*awaited.front()) ? explain_waiting_behind(job, awaited) : explain_awaited(awaited, waiting);
+  if (auto finding = find_different_sizes(job)) return std::move(*finding);
   const auto calls = group_ranks(waiting, [](const RankView& rank) {
     const auto recorded = rank.recorder.find("default_pg");
     return fmt::format("{}{}", rank.waiting_in, recorded == rank.recorder.end() ? "" : recorded->second);
@@ -171,6 +176,13 @@ std::string headline(const JobView& job, const HangKind& hang) {
     case HangKind::Kind::halted:
       return fmt::format("{} been stopped or failing to exit for {}{}", subject(select(job, &RankView::halted)),
                          format_duration(hang.after), ending);
+    case HangKind::Kind::waited: {
+      const auto waiting = waiting_for(job, hang.after);
+      return fmt::format("{} waited in {} for {}.", subject(waiting),
+                         waiting.empty() ? "a collective" : waiting.front()->waiting_in, format_duration(hang.after));
+    }
+    case HangKind::Kind::stepless:
+      return fmt::format("No step for {}; stopping the workers (--step-timeout).", format_duration(hang.after));
     case HangKind::Kind::quiet: break;
   }
   return fmt::format("No progress for {}{}", format_duration(hang.after), ending);
@@ -181,7 +193,11 @@ std::string headline(const JobView& job, const HangKind& hang) {
 HangReport explain_hang(const JobView& job, const HangKind& hang) {
   HangReport report{headline(job, hang), place_lines(job), detail_lines(job), find_obstacles(job), hang.fatal};
   for (auto& finding : find_absentees(job, {})) report.findings.push_back(std::move(finding));
-  if (report.findings.empty() && job.missing_nodes().empty()) {
+  // An error that a rank has got past, or may yet, need not be the reason.
+  const auto is_aside = [](const Finding& finding) {
+    return finding.rule == "earlier_error" || finding.rule == "error_in_progress";
+  };
+  if (std::ranges::all_of(report.findings, is_aside) && job.missing_nodes().empty()) {
     report.findings.push_back(guess_from_places(job));
     if (auto finding = find_own_workers(job)) report.findings.push_back(std::move(*finding));
   }

@@ -14,9 +14,11 @@ inline constexpr int kExitHung = 124;
 
 struct HangKind {
   enum class Kind {
-    absent,  ///< Ranks wait for others that have not come or have gone.
-    halted,  ///< A rank is stopped, or has raised and does not exit.
-    quiet,   ///< The whole job shows no progress.
+    absent,    ///< Ranks wait for others that have not come or have gone.
+    halted,    ///< A rank is stopped, or has raised and does not exit.
+    quiet,     ///< The whole job shows no progress.
+    waited,    ///< Ranks have waited in one collective, whatever else goes on.
+    stepless,  ///< No rank has taken a step.
   };
 
   Kind kind = Kind::quiet;
@@ -31,6 +33,9 @@ struct HangReport {
   std::vector<Finding> findings;
   bool fatal = false;
 };
+
+/// What holds a rank up that is not another rank.
+std::vector<Finding> find_obstacles(const JobView& job);
 
 /// Why ranks that have waited this long for others will wait in vain. Empty if nothing shows that.
 std::vector<Finding> find_absentees(const JobView& job, Duration waited);

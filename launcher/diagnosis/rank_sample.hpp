@@ -8,14 +8,9 @@
 
 #include "base/call_page.hpp"
 #include "base/time.hpp"
+#include "launcher/diagnosis/frame.hpp"
 
 namespace ddp::launcher {
-
-struct Frame {
-  std::string file;
-  int line = 0;
-  std::string function;
-};
 
 struct PythonAnswer {
   std::vector<Frame> stack;  ///< The main thread's, innermost first.
@@ -32,6 +27,34 @@ struct PythonAnswer {
   std::map<std::string, std::int64_t> positions;
   /// A call that it has started and that has not finished. On NCCL, the main thread has long returned from it.
   std::string unfinished;
+
+  bool prompting = false;  ///< It is in input(), on a terminal.
+  std::string lock_file;   ///< That it polls for.
+  std::string handling;    ///< An exception that it has not got past.
+  std::vector<Frame> handling_stack;
+};
+
+/// A descendant of the rank's main process.
+struct ChildSample {
+  std::string command;
+  bool is_shell = false;
+  std::vector<Frame> stack;  ///< Empty unless it is Python.
+};
+
+/// What a Python worker's step clock shows.
+struct StepSample {
+  struct Step {
+    std::int64_t number = 0;
+    TimePoint at;
+    Duration waited{};  ///< For other ranks, in the whole attempt so far.
+  };
+
+  std::int64_t steps = 0;
+  std::optional<TimePoint> first_step_at;
+  std::optional<TimePoint> last_step_at;
+  std::optional<TimePoint> waiting_since;  ///< It is in a call that may wait for other ranks.
+  std::optional<TimePoint> last_wait_at;   ///< When it left one.
+  std::vector<Step> latest;                ///< Some hundreds, in order.
 };
 
 /// Of the rank's main process, the one behind any wrappers that does the work, unless said otherwise.
@@ -43,11 +66,19 @@ struct RankSample {
   std::optional<PythonAnswer> python;
   std::optional<PostedCall> call;
 
+  bool awaits_child = false;  ///< Its main thread waits for a process.
+  bool reads_stdin = false;   ///< Its main thread is blocked there.
+  bool stdin_is_terminal = false;
+  std::string locked_file;  ///< Its main thread waits in the kernel for a lock on this.
+  std::vector<ChildSample> children;
+  std::optional<std::uint64_t> written;  ///< By its main thread so far, if the kernel counts that.
+
   std::string position;  ///< Differs from the last if its main thread is elsewhere. Empty if unknown.
 
   // Of all the rank's processes.
   bool moving = false;                       ///< A main thread was busy and moved during this very look.
-  std::map<int, std::uint64_t> bytes_moved;  ///< By pid, what its main thread has read and written so far.
+  std::map<int, std::uint64_t> bytes_moved;  ///< By pid, what it has read and written so far.
+  std::map<int, Duration> runnable;          ///< By thread, how long it has run or waited for a CPU.
   double cpu_percent = 0;
   std::uint64_t memory = 0;
   std::vector<std::string> store_sockets;  ///< The "host:port" of this end of each connection to the store.

@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/time.hpp"
+#include "launcher/diagnosis/frame.hpp"
 
 namespace ddp::launcher {
 
@@ -23,6 +25,9 @@ class StderrTail {
 
   /// The same, however long ago.
   bool ends_with_traceback() const;
+  /// Of the last traceback, whatever has followed it. One that Python calls ignored does not count.
+  std::optional<TimePoint> last_traceback_at() const { return last_traceback_at_; }
+  std::string last_exception() const;
   /// Whether the worker has stopped waiting for other ranks, since a collective timed out or a peer went away.
   bool ends_with_giving_up() const;
   /// Whether the latest bytes began a traceback.
@@ -31,12 +36,19 @@ class StderrTail {
  private:
   std::string tail_;
   std::optional<TimePoint> traceback_at_;  // Cleared when the worker goes on after it.
+  std::optional<TimePoint> last_traceback_at_;
 };
 
-/// The dozen lines of `text` that best tell an error: the end of a final traceback, or else the last
-/// ones. They are shortened, and free of colour codes, of PyTorch's C++ backtraces and of what carriage returns
-/// overwrote.
+/// The few lines of `text` that best tell an error: of a final traceback, the user's own frames, the innermost ones and
+/// the message; or else the last lines. They are shortened, and free of colour codes, of PyTorch's C++ backtraces and
+/// of what carriage returns overwrote.
 std::string excerpt(std::string_view text);
+
+/// The last dozen lines, cleaned likewise.
+std::string last_lines(std::string_view text);
+
+/// The stack that faulthandler has printed for a fatal signal, innermost frame first. Nothing if it has printed none.
+std::optional<std::vector<Frame>> crash_stack(std::string_view text);
 
 /// The last line that has something to read, cleaned likewise.
 std::string last_line(std::string_view text);

@@ -25,6 +25,8 @@ void correct_guessed_waits(JobView& job) {
   const auto behind = find_behind(job);
   for (auto& node : job.nodes) {
     for (auto& rank : node.ranks) {
+      // Without a flight recorder, a rank that spins in NCCL shows only by being ahead.
+      if (!behind.empty() && !behind.contains(rank.rank) && !rank.positions.empty()) rank.working = false;
       if (rank.waiting_in != "backward" || !behind.contains(rank.rank)) continue;
       if (std::ranges::any_of(rank.recorder, is_in_a_call)) continue;
       rank.waiting_in.clear();
@@ -97,7 +99,9 @@ std::string identify(const RankView& rank) {
 std::string whereabouts(const RankView& rank) {
   switch (rank.state) {
     case RankState::starting: return "starting";
-    case RankState::exited: return fmt::format("exited with status {}", rank.exit_status.value_or(0));
+    case RankState::exited:
+      return fmt::format("exited with status {}{}{}", rank.exit_status.value_or(0), rank.place.empty() ? "" : " at ",
+                         rank.place);
     case RankState::stopped: return "stopped by a signal";
     case RankState::raised:
       return fmt::format("raised, but has not exited{}{}", rank.place.empty() ? "" : ": ", rank.place);
@@ -105,7 +109,8 @@ std::string whereabouts(const RankView& rank) {
     default: break;
   }
   const auto doing = rank.waiting_in.empty() ? rank.inside : "waiting in " + rank.waiting_in;
-  return fmt::format("{}{}{}{}", rank.place, doing.empty() ? "" : ", ", doing,
+  return fmt::format("{}{}{}{}{}", rank.place, doing.empty() ? "" : ", ", doing,
+                     rank.blocker == Blocker::child ? ", waiting for " + rank.blocked_on : "",
                      rank.state == RankState::blocked ? ", in uninterruptible sleep" : "");
 }
 
@@ -127,8 +132,21 @@ Ranks select(const JobView& job, const std::function<bool(const RankView&)>& wan
   return ranks;
 }
 
+Ranks in_state(const JobView& job, RankState state) {
+  return select(job, [state](const RankView& rank) { return rank.state == state; });
+}
+
+Ranks waiting_for(const JobView& job, Duration at_least) {
+  return select(job, [&](const RankView& rank) {
+    // A server in RPC waits by design for as long as the job runs.
+    return job.world_size > 1 && waits(rank) && rank.still_for >= to_seconds(at_least) &&
+           rank.waiting_in != "an RPC call";
+  });
+}
+
 bool waits(const RankView& rank) {
-  return !rank.waiting_in.empty() && (rank.state == RankState::running || rank.state == RankState::sleeping);
+  return !rank.waiting_in.empty() && !rank.working &&
+         (rank.state == RankState::running || rank.state == RankState::sleeping);
 }
 
 std::map<int, std::string> find_behind(const JobView& job) {

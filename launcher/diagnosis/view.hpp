@@ -28,6 +28,9 @@ enum class RankState {
 
 std::string_view to_string(RankState state);
 
+/// What a rank waits for, other than its peers.
+enum class Blocker { none, terminal, input, lock, child, launcher };
+
 struct RankView {
   int rank = 0;
   int local_rank = 0;
@@ -41,8 +44,13 @@ struct RankView {
   std::string inside;      ///< Otherwise, what it has called: "in the DataLoader".
   double still_for = 0;    ///< At least this long in that place.
   std::vector<std::string> stack;
-  std::string error;     ///< The traceback, if it has raised.
-  bool spawned = false;  ///< All this is of a process that the worker started through Python's multiprocessing.
+  Blocker blocker = Blocker::none;
+  std::string blocked_on;  ///< The lock file, the launcher, or the child and its place.
+  bool working = false;    ///< It keeps a CPU busy, and not in a collective.
+  std::string handling;    ///< The exception that it has not got past, with its place.
+  std::string error;       ///< The traceback, if it has raised.
+  std::string exception;   ///< The message of a traceback that it has printed, if it has not got on since.
+  bool spawned = false;    ///< All this is of a process that the worker started through Python's multiprocessing.
   bool loading = false;  ///< It is in PyTorch's DataLoader, or in a dataset that this has called. Only its node knows.
 
   bool joined = false;  ///< It has been seen at the store or in a process group.
@@ -78,7 +86,8 @@ struct NodeView {
   std::string name;
   int pid = 0;
   double quiet_for = 0;
-  bool output_blocked = false;  ///< Its console or disk makes the workers wait.
+  std::optional<double> stepless_for;  ///< Since the last step of any rank, if there has been one.
+  bool output_blocked = false;         ///< Its console or disk makes the workers wait.
   std::vector<std::string> nccl_ras;
   std::vector<StoreWait> store_waits;
   std::vector<RankView> ranks;
@@ -113,7 +122,7 @@ std::string identify(const RankView& rank);
 /// "train.py:91 in main, waiting in barrier". Ranks that are alike get the same text.
 std::string whereabouts(const RankView& rank);
 
-/// Reads a sample as a person would, and sets the view's state, place, waiting_in, inside and stack.
+/// Reads a sample as a person would, and sets the view's state, its place and what it waits for.
 void locate(const RankSample& sample, RankView& view);
 
 using Ranks = std::vector<const RankView*>;
@@ -128,11 +137,16 @@ std::vector<RankGroup> group_ranks(const Ranks& ranks, const std::function<std::
 
 Ranks select(const JobView& job, const std::function<bool(const RankView&)>& wanted);
 
+Ranks in_state(const JobView& job, RankState state);
+
 /// Whether it is held up by other ranks, and by nothing of its own.
 bool waits(const RankView& rank);
 
 /// The ranks that have come least far in a process group in which others have come further, each with that group.
 std::map<int, std::string> find_behind(const JobView& job);
+
+/// The ranks that have been held up by others in one call for at least that long.
+Ranks waiting_for(const JobView& job, Duration at_least);
 
 /// The ranks among `suspects` that hold up the others: those that do not wait, narrowed to those that are behind if
 /// any is. If all wait, those that are behind. It may be none.

@@ -76,9 +76,10 @@ ConsoleText text_of(const AttemptOver& over) {
                                             over.cause ? who_and_how(*over.cause) + ", and " : "", over.reason)};
   }
   return {Verbosity::warning,
-          fmt::format("{}; restart {} of {}{}{}", who_and_how(*over.cause), over.restarts, over.max_restarts,
-                      over.delay > Duration::zero() ? fmt::format(" in {}", format_duration(over.delay)) : "",
-                      over.cause->charge.empty() ? causes(over.cause->findings) : "")};
+          fmt::format(
+              "{}; restart {} of {}{}{}", who_and_how(*over.cause), over.restarts, over.max_restarts,
+              over.delay > Duration::zero() ? fmt::format(" in {}", format_duration(over.delay)) : "",
+              over.cause->charge.empty() || over.cause->status.code != kExitHung ? causes(over.cause->findings) : "")};
 }
 
 ConsoleText text_of(const Finding& finding) {
@@ -103,6 +104,15 @@ ConsoleText text_of(const Notice& notice) {
   return {notice.level == Notice::Level::waiting ? Verbosity::warning : Verbosity::info, notice.text};
 }
 
+/// Later attempts often fail only of what the first has left behind.
+std::string first_failure(const WorkerFailure& first, const WorkerFailure& last) {
+  if (first.error == last.error && first.status.shell_status() == last.status.shell_status()) return {};
+  auto text = fmt::format("\n  The first failure: {}", who_and_how(first));
+  for (const auto& line : split(first.error, '\n')) text += fmt::format("\n    {}", line);
+  for (const auto& finding : first.findings) text += fmt::format("\n    Its cause: {}.", finding.cause);
+  return text;
+}
+
 std::string failure_report(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
   auto text = fmt::format("job failed{}: {}", after_restarts(verdict.restarts),
@@ -113,6 +123,7 @@ std::string failure_report(const JobEnded& ended) {
     for (const auto& line : split(cause.error, '\n')) text += fmt::format("\n    {}", line);
     text += causes(cause.findings);
     if (!verdict.reason.empty()) text += fmt::format("\n  Not restarted: {}.", verdict.reason);
+    if (ended.first_failure) text += first_failure(*ended.first_failure, cause);
   }
   if (!verdict.others.empty()) text += fmt::format("\n  Others: {}.", verdict.others);
   if (!ended.log_folder.empty()) text += fmt::format("\n  Logs: {}", ended.log_folder);
@@ -133,7 +144,8 @@ ConsoleText text_of(const JobEnded& ended) {
                                            verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs)};
     case Verdict::Kind::stopped:
       return {Verbosity::warning,
-              fmt::format("{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others, logs)};
+              fmt::format("{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others,
+                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs)};
     default: return {Verbosity::error, failure_report(ended)};
   }
 }

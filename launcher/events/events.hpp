@@ -59,8 +59,10 @@ struct HangOver {
 struct JobEnded {
   protocol::Verdict verdict;
   Duration lasted{};
-  std::string log_folder;  ///< Empty unless it is kept.
-  bool was_spare = false;  ///< It started no worker.
+  std::string log_folder;                                ///< Empty unless it is kept.
+  bool was_spare = false;                                ///< It started no worker.
+  std::optional<protocol::WorkerFailure> first_failure;  ///< Of those that caused a restart.
+  std::string sender;                                    ///< Of the signal that stopped this node.
 };
 
 /// A Finding on its own is about something that has not failed.

@@ -103,6 +103,8 @@ Json fields(const JobEnded& ended) {
           {"exit_status", verdict.exit_status},
           {"restarts", verdict.restarts},
           {"cause", failure_json(verdict.cause)},
+          {"first_cause", failure_json(ended.first_failure)},
+          {"sender", or_null(ended.sender)},
           {"reason", or_null(verdict.reason)},
           {"others", or_null(verdict.others)},
           {"duration", to_seconds(ended.lasted)}};
@@ -113,6 +115,11 @@ Json event_json(const Event& event, std::chrono::system_clock::time_point time) 
       {"version", kEventLogVersion}, {"time", to_seconds(time.time_since_epoch())}, {"text", console_text(event).text}};
   object.update(std::visit([](const auto& body) { return fields(body); }, event));
   return object;
+}
+
+Json parse_shallowly(std::string_view content) {
+  constexpr int kDeepestUsed = 3;
+  return Json::parse(content, [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestUsed; }, false);
 }
 
 /// Never copies or descends further than asked, so a file's nesting cannot exhaust the stack.
@@ -135,10 +142,19 @@ std::string report_file(const std::string& job, const JobEnded& ended, std::chro
   return json_line(report);
 }
 
+std::optional<std::chrono::system_clock::time_point> date_error_file(std::string_view content,
+                                                                     std::chrono::system_clock::time_point modified) {
+  const auto file = parse_shallowly(content);
+  const Json* stamp = member(member(member(&file, "message"), "extraInfo"), "timestamp");
+  const auto seconds =
+      stamp != nullptr && stamp->is_string() ? parse_integer<std::uint32_t>(stamp->get<std::string>()) : std::nullopt;
+  if (!seconds) return std::nullopt;
+  const std::chrono::system_clock::time_point earliest{std::chrono::seconds(*seconds)};
+  return modified >= earliest && modified < earliest + 1s ? modified : earliest + 1s;
+}
+
 std::optional<std::string> parse_error_file(std::string_view content) {
-  constexpr int kDeepestUsed = 3;
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestUsed; };
-  const auto file = Json::parse(content, shallow, false);
+  const auto file = parse_shallowly(content);
   const Json* message = member(&file, "message");
   for (const Json* text : {member(member(message, "extraInfo"), "py_callstack"), member(message, "message"), message}) {
     if (text != nullptr && text->is_string() && !trim(text->get_ref<const std::string&>()).empty())

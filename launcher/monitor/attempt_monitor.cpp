@@ -18,6 +18,11 @@ AttemptMonitor::~AttemptMonitor() {
   attempt_.sampler.cut_short();
 }
 
+void AttemptMonitor::on_worker_exited(int worker) {
+  channels_.reports().catch_up(worker);
+  tracker(worker).clocked(attempt_.sampler.step_pages().read(worker, Clock::now()));
+}
+
 void AttemptMonitor::on_workers_ended() {
   channels_.reports().drain();
   gpus_.end_attempt();
@@ -36,8 +41,8 @@ void AttemptMonitor::receive(const protocol::Post& post) {
                  [&](PollReply& reply) { attempt_.job_poll.receive(std::move(reply)); },
                  [&](Reports& batch) { channels_.reports().merge(batch, post.node); },
                  [&](ReportsTaken& taken) { channels_.reports().on_batches_taken(taken); },
-                 [&](TimeoutPollBegun& begun) { timeout_poll_.receive(begun); },
-                 [&](TimeoutExplained& explained) { timeout_poll_.receive(std::move(explained)); },
+                 [&](FailurePollBegun& begun) { failure_poll_.receive(begun); },
+                 [&](FailureExplained& explained) { failure_poll_.receive(std::move(explained)); },
                  [&](auto& about_a_hang) { hangs_.receive(about_a_hang); },
              },
              *message);

@@ -27,6 +27,8 @@ class AttemptMonitor {
 
   void receive(const protocol::Post& post);
   void set_waits_for_children(bool waits) { attempt_.sampler.set_waits_for_children(waits); }
+  /// Takes what the worker has left in its pipe and its page.
+  void on_worker_exited(int worker);
   void on_workers_ended();
   void on_gpu_lost(std::size_t worker, const Finding& finding);
   /// The job with this node alone, at Depth::gauges.
@@ -37,8 +39,8 @@ class AttemptMonitor {
   GpuMonitor& gpus_;
   WorkerChannels channels_{attempt_};
   HangMonitor hangs_{attempt_};
-  TimeoutPoll timeout_poll_{attempt_};
-  FailureAnalyzer failures_{attempt_, gpus_, timeout_poll_};
+  FailurePoll failure_poll_{attempt_};
+  FailureAnalyzer failures_{attempt_, gpus_, failure_poll_};
 };
 
 }  // namespace ddp::launcher

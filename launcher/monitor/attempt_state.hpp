@@ -5,15 +5,20 @@
 
 namespace ddp::launcher {
 
+/// Makes the failure that rank's.
+inline void name_rank(const RankView& rank, protocol::WorkerFailure& failure) {
+  failure.rank = rank.rank;
+  failure.local_rank = rank.local_rank;
+  failure.host = rank.host;
+  failure.pid = rank.pid;
+  failure.gpu = rank.gpu;
+}
+
 /// What the parts of an AttemptMonitor share.
 struct AttemptState {
   /// Has the coordinator end the attempt, with that rank as the cause.
   void abort(const RankView& rank, int node_rank, protocol::WorkerFailure failure) const {
-    failure.rank = rank.rank;
-    failure.local_rank = rank.local_rank;
-    failure.host = rank.host;
-    failure.pid = rank.pid;
-    failure.gpu = rank.gpu;
+    name_rank(rank, failure);
     if (failure.final_because.empty()) failure.final_because = context.spec.why_final(failure.status.code);
     send(protocol::Abort{assignment.attempt, node_rank, std::move(failure)});
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "launcher/monitor/attempt_state.hpp"
+#include "launcher/monitor/failure_poll.hpp"
 #include "launcher/monitor/gpu_monitor.hpp"
-#include "launcher/monitor/timeout_poll.hpp"
 
 namespace ddp::launcher {
 
@@ -10,8 +10,8 @@ namespace ddp::launcher {
 /// function calls back within seconds.
 class FailureAnalyzer {
  public:
-  FailureAnalyzer(AttemptState& attempt, GpuMonitor& gpus, TimeoutPoll& timeout_poll)
-      : attempt_(attempt), gpus_(gpus), timeout_poll_(timeout_poll) {}
+  FailureAnalyzer(AttemptState& attempt, GpuMonitor& gpus, FailurePoll& failure_poll)
+      : attempt_(attempt), gpus_(gpus), failure_poll_(failure_poll) {}
 
   /// To be called before the workers start.
   void take_baseline(io::Callback done);
@@ -22,12 +22,14 @@ class FailureAnalyzer {
 
  private:
   void add_findings(protocol::Outcome outcome, GpuEvidence gpus, std::function<void(protocol::Outcome)> done);
+  void blame_latecomer(protocol::WorkerFailure& failure) const;
   void note_if_nothing_ran();
+  void note_final_tracebacks();
 
   AttemptState& attempt_;
   const Context& context_ = attempt_.context;
   GpuMonitor& gpus_;
-  TimeoutPoll& timeout_poll_;
+  FailurePoll& failure_poll_;
   TimePoint started_ = Clock::now();
   std::optional<MemoryEvidence> memory_at_start_;
   std::optional<std::uint64_t> shm_free_at_failure_;

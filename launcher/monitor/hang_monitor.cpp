@@ -20,7 +20,13 @@ class HangMonitor::Detector {
 
  private:
   void check() {
-    HangPolicy::Signs signs{.last_progress = attempt_.sampler.progressed_at()};
+    NodeSampler& sampler = attempt_.sampler;
+    sampler.read_step_clocks();
+    HangPolicy::Signs signs{.last_progress = sampler.progressed_at(), .last_step = sampler.stepped_at()};
+    for (const auto& rank : sampler.ranks()) {
+      signs.last_output = std::max(signs.last_output, rank.wrote_at().value_or(TimePoint()));
+      if (const auto since = rank.waiting_since()) signs.awaited_since.push_back(*since);
+    }
     if (const auto store = attempt_.sampler.store()) {
       if (std::cmp_less(store->clients, attempt_.assignment.world_size) && store->first_client_at)
         signs.awaited_since.push_back(*store->first_client_at);
@@ -53,14 +59,15 @@ class HangMonitor::Detector {
       context_.outputs.files().write(file, fmt::format("{}\n{}\n", report.headline, stacks_text(job)));
     const RankView* suspect = most_suspect_rank(job);
     if (!report.fatal || suspect == nullptr) return;
+    const bool shows_error = suspect->state == RankState::raised && !suspect->error.empty();
     const auto node = std::ranges::find_if(job.nodes, [&](const NodeView& each) {
       return !each.ranks.empty() && each.ranks.front().rank <= suspect->rank && suspect->rank <= each.ranks.back().rank;
     });
     attempt_.abort(*suspect, node->node_rank,
                    {.status = {.code = kExitHung},
                     .charge = suspect->state == RankState::exited ? "exited while others waited for it" : "hung",
-                    .error = suspect->error.empty() ? join(report.places, "\n") : suspect->error,
-                    .error_source = suspect->error.empty() ? "Where the ranks were" : "Its last stderr",
+                    .error = shows_error ? suspect->error : join(report.places, "\n"),
+                    .error_source = shows_error ? "Its last stderr" : "Where the ranks were",
                     .findings = report.findings});
   }
 

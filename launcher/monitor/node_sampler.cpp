@@ -36,6 +36,20 @@ TimePoint NodeSampler::progressed_at() const {
   return latest;
 }
 
+std::optional<TimePoint> NodeSampler::stepped_at() const {
+  std::optional<TimePoint> latest;
+  for (const auto& rank : ranks_) latest = std::max(latest, rank.stepped_at());
+  return latest && waits_for_children_ ? Clock::now() : latest;
+}
+
+void NodeSampler::read_step_clocks() {
+  const auto now = Clock::now();
+  for (int index = 0; RankTracker & rank : ranks_) {
+    rank.clocked(step_pages_.read(index, now));
+    ++index;
+  }
+}
+
 void NodeSampler::look(Depth depth, std::function<void(NodeView)> done) {
   requests_.push_back({depth, std::move(done)});
   if (requests_.size() == 1) start_look();
@@ -64,6 +78,7 @@ void NodeSampler::start_look() {
 }
 
 void NodeSampler::finish_look(Depth depth, std::size_t requests, const ProbeResult& result, const gpu::Usages& gpus) {
+  read_step_clocks();
   for (std::size_t index = 0; index < result.ranks.size(); ++index)
     ranks_[index].sampled(result.ranks[index], depth, Clock::now());
   const auto served_end = requests_.begin() + static_cast<std::ptrdiff_t>(requests);
@@ -78,12 +93,15 @@ void NodeSampler::finish_look(Depth depth, std::size_t requests, const ProbeResu
 }
 
 NodeView NodeSampler::view(Depth depth, const gpu::Usages& gpus) const {
-  const auto last_progress = progressed_at();
+  auto last_progress = progressed_at();
+  for (const auto& rank : ranks_) last_progress = std::max(last_progress, rank.may_have_progressed_at());
+  const auto last_step = stepped_at();
   const auto now = Clock::now();
   NodeView node{.node_rank = assignment_.node_rank,
                 .name = context_.spec.node.name,
                 .pid = ::getpid(),
                 .quiet_for = to_seconds(now - last_progress),
+                .stepless_for = last_step ? std::optional(to_seconds(now - *last_step)) : std::nullopt,
                 .output_blocked = std::ranges::any_of(context_.outputs.writers(), &BoundedWriter::congested)};
   for (const auto& wait : store().value_or(store::Activity()).waits)
     node.store_waits.push_back({wait.client, wait.key, to_seconds(now - wait.since)});

@@ -5,6 +5,7 @@
 #include "base/io/background.hpp"
 #include "launcher/context.hpp"
 #include "launcher/monitor/rank_tracker.hpp"
+#include "launcher/monitor/step_page.hpp"
 #include "rendezvous/store/service.hpp"
 
 namespace ddp::launcher {
@@ -25,6 +26,10 @@ class NodeSampler {
 
   /// Of any rank here, or of the store if it is here.
   TimePoint progressed_at() const;
+  std::optional<TimePoint> stepped_at() const;
+  /// Brings the ranks up to date with their step clocks, at no cost to them.
+  void read_step_clocks();
+  const StepPages& step_pages() const { return step_pages_; }
   /// That wait has a limit of its own, so it counts as progress.
   void set_waits_for_children(bool waits) { waits_for_children_ = waits; }
 
@@ -49,6 +54,7 @@ class NodeSampler {
   FindStore store_;
   bool waits_for_children_ = false;
   std::deque<RankTracker> ranks_;
+  StepPages step_pages_{context_.plan.workers()};
   std::deque<Request> requests_;
   io::Background gpu_query_{context_.loop};
   io::Background probe_{context_.loop};

@@ -25,16 +25,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankView, rank, local_rank, host
                                                 waiting_in, inside, still_for, stack, error, joined, store_sockets,
                                                 awaited_key, joining, recorder, gpu, gpu_percent, gpu_memory,
                                                 cpu_percent, memory, last_output, silent_for, step, rate, straggler,
-                                                spawned, positions, gave_up)
+                                                spawned, positions, gave_up, blocker, blocked_on, working, handling,
+                                                exception)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreWait, client, key, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, quiet_for, output_blocked, nccl_ras,
-                                                store_waits, ranks)
+                                                store_waits, ranks, stepless_for)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TimeoutExplained, finding)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailureExplained, finding, culprit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReportsTaken, count)

@@ -25,10 +25,11 @@ struct PollReply {
 struct Alert {};
 /// To all: a hang that was reported is over.
 struct HangCleared {};
-/// Both to all; see TimeoutPoll.
-struct TimeoutPollBegun {};
-struct TimeoutExplained {
+/// Both to all; see FailurePoll.
+struct FailurePollBegun {};
+struct FailureExplained {
   protocol::Finding finding;
+  std::optional<RankView> culprit;  ///< The one rank that never came.
 };
 /// To node rank 0.
 struct Reports {
@@ -44,7 +45,7 @@ struct ReportsTaken {
 
 /// A HangReport goes to all.
 using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken,
-                                 TimeoutPollBegun, TimeoutExplained>;
+                                 FailurePollBegun, FailureExplained>;
 
 inline constexpr int kStatusVersion = 1;
 

@@ -1,7 +1,11 @@
 #include "launcher/monitor/probe.hpp"
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <ctime>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -16,6 +20,7 @@ namespace {
 
 constexpr Duration kShortestLook = 100ms;  // To measure the use of the CPU over.
 constexpr std::size_t kMostProcessesPerRank = 64;
+constexpr std::size_t kLongestCommand = 100;
 
 Duration cpu_time(const ProcessInfo& process) {
   clockid_t clock{};
@@ -27,7 +32,10 @@ Duration cpu_time(const ProcessInfo& process) {
 /// One process, from the start of a look to its end.
 class ProcessSampler {
  public:
-  ProcessSampler(ProcessInfo process, Depth depth) : process_(std::move(process)), cpu_at_start_(cpu_time(process_)) {
+  ProcessSampler(ProcessInfo process, Depth depth)
+      : process_(std::move(process)), depth_(depth), cpu_at_start_(cpu_time(process_)) {
+    // Before the question, whose answer would wake it.
+    if (depth != Depth::gauges) call_in_progress_ = split(read_file(path("syscall")), ' ');
     for (const int fd : numbered_entries(path("fd"))) {
       const auto file = path(fmt::format("fd/{}", fd));
       auto link = read_link(file);
@@ -54,8 +62,7 @@ class ProcessSampler {
     if (call_ || (python_ && (python_->in_group || !python_->joining.empty()))) return 3;
     if (halted()) return 2;
     if (!python_) return process_.is_shell ? 0 : 1;
-    const bool awaits_child = !python_->stack.empty() && python_->stack.front().file.ends_with("/subprocess.py");
-    return awaits_child ? 1 : 2;
+    return is_in_subprocess_call() ? 1 : 2;
   }
 
   /// A helper counts only with real work, or a monitor that wakes now and then would hide every hang.
@@ -63,7 +70,14 @@ class ProcessSampler {
     sample.cpu_percent += cpu_percent_;
     sample.memory += process_.memory;
     sample.moving |= python_ && python_->moving;
-    const auto io = read_file(path(fmt::format("task/{}/io", process_.proc_id)));
+    if (depth_ == Depth::gauges) return;
+    for (const int thread : numbered_entries(path("task"))) {
+      if (question_ && question_->is_hook_thread(thread)) continue;
+      const auto times = split(read_file(path(fmt::format("task/{}/schedstat", thread))), ' ');
+      for (std::size_t index = 0; index < 2 && index < times.size(); ++index)
+        sample.runnable[thread] += std::chrono::nanoseconds(parse_integer<std::int64_t>(times[index]).value_or(0));
+    }
+    const auto io = read_file(path("io"));
     // The last also has what is paged in, as while a large library loads.
     for (const char* key : {"rchar:", "wchar:", "read_bytes:"})
       sample.bytes_moved[process_.pid] += parse_integer<std::uint64_t>(value_after(io, key)).value_or(0);
@@ -77,9 +91,38 @@ class ProcessSampler {
     sample.call = call_;
     if (const auto function = read_file(path("wchan")); function != "0") sample.kernel_function = function;
     sample.position = position();
+    if (depth_ == Depth::gauges) return;
+    const auto io = read_file(path(fmt::format("task/{}/io", process_.proc_id)));
+    sample.written = parse_integer<std::uint64_t>(value_after(io, "wchar:"));
+    sample.awaits_child = is_in_subprocess_call() || is_in_call(SYS_wait4) || is_in_call(SYS_waitid);
+    const auto input = read_link(path("fd/0"));
+    sample.stdin_is_terminal = input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
+    sample.reads_stdin = is_in_call(SYS_read) && file_of_call() == input;
+    const bool in_fcntl_lock = is_in_call(SYS_fcntl) && (argument(2) == F_SETLKW || argument(2) == F_OFD_SETLKW);
+    if (is_in_call(SYS_flock) || in_fcntl_lock) sample.locked_file = file_of_call();
+  }
+
+  bool descends_from(const std::set<pid_t>& family) const { return family.contains(process_.parent); }
+  pid_t pid() const { return process_.pid; }
+
+  ChildSample as_child() const {
+    return {command_line(process_.proc_id, kLongestCommand), process_.is_shell,
+            python_ ? python_->stack : std::vector<Frame>()};
   }
 
  private:
+  bool is_in_subprocess_call() const {
+    // communicate() waits within `selectors`.
+    const auto is_subprocess = [](const Frame& frame) { return frame.file.ends_with("/subprocess.py"); };
+    return python_ && std::ranges::any_of(python_->stack | std::views::take(2), is_subprocess);
+  }
+
+  bool is_in_call(long number) const {
+    return call_in_progress_.size() > 2 && parse_integer<long>(call_in_progress_[0]) == number;
+  }
+  long argument(std::size_t index) const { return std::strtol(call_in_progress_[index].c_str(), nullptr, 16); }
+  std::string file_of_call() const { return read_link(path(fmt::format("fd/{}", argument(1)))); }
+
   std::string position() const {
     // A process that is stopped and continued by turns, to throttle it, still gets on.
     if (halted()) return std::to_string(cpu_at_start_.count());
@@ -90,7 +133,7 @@ class ProcessSampler {
     }
     if (question_ || process_.is_shell || (call_ && call_->waiting)) return text;
     // A blocked thread's line ends with its stack pointer and program counter.
-    const auto call = split(read_file(path("syscall")), ' ');
+    const auto& call = call_in_progress_;
     return call.size() > 2 ? fmt::format("{}{}{}", text, call[call.size() - 2], call.back()) : text;
   }
 
@@ -98,6 +141,8 @@ class ProcessSampler {
   std::string path(std::string_view name) const { return fmt::format("/proc/{}/{}", process_.proc_id, name); }
 
   ProcessInfo process_;
+  Depth depth_;
+  std::vector<std::string> call_in_progress_;  // The system call's number, and then its arguments.
   TimePoint start_ = Clock::now();
   Duration cpu_at_start_;
   double cpu_percent_ = 0;
@@ -155,8 +200,15 @@ ProbeResult probe(const ProbeOrder& order) {
         }
       }
     }
-    if (!subjects.empty())
-      std::ranges::max_element(subjects, {}, &ProcessSampler::likelihood)->describe_as_main(sample);
+    if (subjects.empty()) continue;
+    const auto main = std::ranges::max_element(subjects, {}, &ProcessSampler::likelihood);
+    main->describe_as_main(sample);
+    std::set<pid_t> family = {main->pid()};
+    for (const ProcessSampler& subject : subjects) {
+      if (order.depth == Depth::gauges || !subject.descends_from(family)) continue;
+      family.insert(subject.pid());
+      sample.children.push_back(subject.as_child());
+    }
   }
   if (ras) result.ras = ask_nccl_ras(*ras);
   return result;

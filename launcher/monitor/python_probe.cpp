@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -16,9 +17,7 @@ namespace {
 // python/sitecustomize.py has the other end of these.
 constexpr std::string_view kName = "ddp-stacks";
 constexpr const char* kHookFile = "sitecustomize.py";
-constexpr const char* kInspectorFile = "inspector";  // No extension, so that no import can find it.
-constexpr const char* kTerminalFile = "terminal";
-constexpr std::string_view kTerminalCode = "<ddplaunch terminal>";
+constexpr std::string_view kHookCode = "<ddplaunch ";
 constexpr int kLook = 61;
 constexpr int kLookDeeply = 62;
 constexpr int kDumpWithoutGil = 63;
@@ -29,29 +28,16 @@ constexpr Duration kPollInterval = 20ms;
 /// A thread that waits for the GIL wakes every 5 ms. One that has not is short of CPU instead.
 constexpr std::uint64_t kFutileWakeUps = 50;
 
-std::optional<Frame> parse_frame(std::string_view line) {
-  constexpr std::string_view kStart = "  File \"";
-  constexpr std::string_view kLine = "\", line ";
-  const auto file_end = line.rfind(kLine);
-  const auto number_end = line.find(" in ", file_end);
-  if (!line.starts_with(kStart) || number_end == std::string_view::npos || file_end < kStart.size())
-    return std::nullopt;
-  const auto number = line.substr(file_end + kLine.size(), number_end - file_end - kLine.size());
-  return Frame{std::string(line.substr(kStart.size(), file_end - kStart.size())),
-               parse_integer<int>(number).value_or(0), std::string(line.substr(number_end + 4))};
-}
-
 }  // namespace
 
 void keep_python_hook(ScratchFolder& folder) {
-  folder.keep_file(kTerminalFile, kTerminalSource);
   folder.keep_file(kHookFile, kSitecustomizeSource);
-  folder.keep_file(kInspectorFile, kInspectorSource);
+  for (const auto& [name, source] : kHookParts) folder.keep_file(std::string(name), source);
 }
 
 bool has_python_hook(const ScratchFolder& folder, const ScratchFolder::Result& made) {
-  return !made.error(fmt::format("{}/{}", folder.path(), kHookFile)) &&
-         !made.error(fmt::format("{}/{}", folder.path(), kInspectorFile));
+  const auto has = [&](std::string_view name) { return !made.error(fmt::format("{}/{}", folder.path(), name)); };
+  return has(kHookFile) && std::ranges::all_of(kHookParts, [&](const auto& part) { return has(part.first); });
 }
 
 PythonAnswer parse_python_answer(std::string_view text) {
@@ -61,14 +47,14 @@ PythonAnswer parse_python_answer(std::string_view text) {
     // faulthandler lists the main thread last, unless it breaks off after a hundred.
     if (line.starts_with("Thread ") || line.starts_with("Current thread ") || line == "...") answer.stack.clear();
     if (auto frame = parse_frame(line)) {
-      if (frame->file == kTerminalCode) continue;
       if (stack_is_whole) answer = {};  // A later answer follows a late one.
       stack_is_whole = false;
-      answer.stack.push_back(std::move(*frame));
+      answer.prompting |= frame->file.starts_with(kHookCode) && frame->function == "input";
+      if (!frame->file.starts_with(kHookCode)) answer.stack.push_back(std::move(*frame));
       continue;
     }
     auto fields = split(line, '\t');
-    fields.resize(3);
+    fields.resize(4);
     const auto& key = fields[0];
     if (key == "moving") answer.moving = fields[1] == "1";
     if (key == "raised") answer.raised = fields[1] == "1";
@@ -78,6 +64,10 @@ PythonAnswer parse_python_answer(std::string_view text) {
     if (key == "recorder") answer.recorder[fields[1]] = fields[2];
     if (key == "position") answer.positions[fields[1]] = parse_integer<std::int64_t>(fields[2]).value_or(0);
     if (key == "unfinished") answer.unfinished = fields[1];
+    if (key == "lock_file") answer.lock_file = fields[1];
+    if (key == "handling") answer.handling = fields[1];
+    if (key == "handling_frame")
+      answer.handling_stack.push_back({fields[1], parse_integer<int>(fields[2]).value_or(0), fields[3]});
     if (key == "stack_done") stack_is_whole = true;
   }
   return answer;

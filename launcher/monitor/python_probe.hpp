@@ -27,6 +27,8 @@ class PythonProbe {
   /// Puts the question. `hook_file` is that descriptor's path in /proc.
   PythonProbe(ProcessInfo process, std::string hook_file, bool deep);
 
+  bool is_hook_thread(pid_t proc_id) const { return thread_ && thread_->proc_id == proc_id; }
+
   /// Blocks until the answer, for a few seconds from the question at most.
   std::optional<PythonAnswer> await();
 

@@ -1,14 +1,9 @@
 #include "launcher/monitor/report_collector.hpp"
 
-#include <array>
-
+#include "launcher/diagnosis/failure_rules.hpp"
 #include "launcher/metrics/lines.hpp"
 
 namespace ddp::launcher {
-
-// python/terminal.py has the other end of these.
-constexpr auto kTurnLines = std::to_array<std::pair<std::string_view, Turn>>(
-    {{"terminal began", Turn::began}, {"terminal answered", Turn::answered}, {"terminal ended", Turn::ended}});
 
 constexpr Duration kBatchInterval = 50ms;
 constexpr Duration kFirstResend = 2s;
@@ -26,11 +21,7 @@ ReportCollector::ReportCollector(AttemptState& attempt) : attempt_(attempt) {
 
 void ReportCollector::on_line(int worker, std::string_view line) {
   if (trim(line).empty()) return;
-  for (const auto& [text, turn] : kTurnLines) {
-    if (line != text) continue;
-    if (on_turn_) on_turn_(worker, turn);
-    return;
-  }
+  if (const auto note = parse_hook_note(line)) return on_note(worker, *note);
   const int rank = attempt_.assignment.first_rank + worker;
   Report report;
   try {
@@ -42,11 +33,29 @@ void ReportCollector::on_line(int worker, std::string_view line) {
   report.rank = rank;
   attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
   if (report.metrics.empty()) return;
+  note_nan(report, line);
   if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(attempt_.assignment.node_count), kSmallestBatch))
     return warn_once("workers report faster than node rank 0 can merge, so metrics.jsonl has gaps; report less often");
   if (batch_.reports.empty() && under_way_.empty()) batch_timer_.after(kBatchInterval, [this] { send_batch(); });
   batch_.reports.push_back(std::move(report));
   batch_bytes_ += line.size();
+}
+
+void ReportCollector::on_note(int worker, const HookNote& note) {
+  if (note.kind != "terminal") return attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).noted(note);
+  const auto& news = note.fields[0];
+  if (on_turn_) on_turn_(worker, news == "began" ? Turn::began : news == "answered" ? Turn::answered : Turn::ended);
+}
+
+/// An infinity or a null is no news: loss scaling and missing values give those in healthy jobs.
+void ReportCollector::note_nan(const Report& report, std::string_view line) {
+  if (noted_nan_ || !contains(line, "NaN")) return;
+  const auto metric = std::ranges::find_if(report.metrics, [&](const auto& each) {
+    return !each.second && trim(text_after(line, fmt::format("\"{}\":", each.first), ",}")) == "NaN";
+  });
+  if (metric == report.metrics.end()) return;
+  noted_nan_ = true;
+  context_.reporter.report(nan_metric(metric->first, report.rank, report.step));
 }
 
 void ReportCollector::on_batches_taken(const ReportsTaken& taken) {

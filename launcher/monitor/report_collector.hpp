@@ -21,6 +21,9 @@ class ReportCollector {
   /// For news of a worker's turn at the terminal, which the Python hook sends through the same pipe.
   void set_on_turn(std::function<void(int worker, Turn)> on_turn) { on_turn_ = std::move(on_turn); }
 
+  /// Takes what a worker that has just exited has written.
+  void catch_up(int worker) { pipes_.at(static_cast<std::size_t>(worker)).read(); }
+
   /// Sends on all that the workers have written.
   void drain();
 
@@ -29,6 +32,8 @@ class ReportCollector {
 
  private:
   void on_line(int worker, std::string_view line);
+  void on_note(int worker, const HookNote& note);
+  void note_nan(const Report& report, std::string_view line);
   void send_batch();
   void send_again_after(Duration delay);
   void write_rows(TimePoint now);
@@ -49,6 +54,7 @@ class ReportCollector {
   io::Timer merge_timer_{context_.loop};
   std::optional<std::shared_ptr<const Destination>> file_;  // Opened for the first row.
   bool warned_ = false;
+  bool noted_nan_ = false;
 };
 
 }  // namespace ddp::launcher

@@ -38,6 +38,7 @@ Environment::Variables WorkerChannels::variables_for(int worker) const {
   if (context_.spec.python_stacks && has_python_hook(context_.scratch, made_)) {
     const auto& folder = context_.scratch.path();
     const auto own = context_.environment.non_empty("PYTHONPATH");
+    variables["DDP_STEP_PAGE"] = attempt_.sampler.step_pages().address_of(worker);
     variables["PYTHONPATH"] = own ? fmt::format("{}:{}", folder, *own) : folder;
   }
   if (timers_ && !made_.error(timers_->path())) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();

@@ -27,7 +27,7 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
   const auto& cpus = plan.slots.front().cpus;
   if (std::ranges::all_of(plan.slots, [&](const auto& slot) { return slot.cpus == cpus; })) warm.cpus = cpus;
 
-  std::vector<std::string> withheld = {"TORCHELASTIC_ERROR_FILE", "DDP_REPORT_FILE"};
+  std::vector<std::string> withheld = {"TORCHELASTIC_ERROR_FILE", "DDP_REPORT_FILE", "DDP_STEP_PAGE"};
   if (spec.timer_file) withheld.emplace_back("TORCHELASTIC_TIMER_FILE");
   for (const auto& variable : make_worker_spec(spec, plan, {}, 0, inherited).variables) {
     if (!warm.variables.contains(variable.first)) withheld.push_back(variable.first);
@@ -100,7 +100,8 @@ void Preloader::when_settled(io::Callback callback) {
     context_.reporter.report(Notice::waiting("--preload: waiting for {}", importing()));
   });
   // Cold workers that are stuck in the same import are diagnosed like any others, so they start before that is due.
-  const auto timeout = std::min(kLongestTimeout, context_.spec.hang.shortest().value_or(2 * kLongestTimeout) / 2);
+  const auto timeout =
+      std::min(kLongestTimeout, context_.spec.hang.shortest_at_start().value_or(2 * kLongestTimeout) / 2);
   timeout_timer_.after(timeout, [this, importing, timeout] {
     context_.reporter.warn(
         "--preload has waited {} for {}. This attempt's workers start cold, and later ones may start warm.",

@@ -14,6 +14,11 @@
 namespace ddp::launcher {
 namespace {
 
+std::string& own_name() {
+  static std::string name;
+  return name;
+}
+
 struct Inheritance {
   pid_t parent;
   std::vector<int> descriptors;
@@ -39,7 +44,10 @@ void prepare_process() {
   }
   block_signals({SIGPIPE, SIGXFSZ});  // Ignoring them would pass on to the workers.
   ::mallopt(M_ARENA_MAX, 1);          // Each thread's own heap would take 64 MiB of what `ulimit -v` allows.
+  own_name() = read_link("/proc/self");
 }
+
+const std::string& own_name_in_proc() { return own_name(); }
 
 void raise_descriptor_limit() {
   if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {

@@ -2,11 +2,16 @@
 
 // What a long-lived ddplaunch does to its own process.
 
+#include <string>
+
 namespace ddp::launcher {
 
 /// Fills descriptors 0 to 2, lest a socket be written to as stdout, and makes failed writes errors, not signals.
 /// It comes before any thread.
 void prepare_process();
+
+/// Its pid as /proc has it, which may be that of an outer namespace. After prepare_process() it makes no system call.
+const std::string& own_name_in_proc();
 
 /// To the hard limit, for the store's clients and the agents.
 void raise_descriptor_limit();

@@ -171,13 +171,28 @@ std::string ProcessTree::describe_leftovers(const std::set<pid_t>& but_sessions)
   std::vector<std::string> names;
   for (const auto& process : processes_) {
     if (but_sessions.contains(process.session)) continue;
-    auto command = read_file(fmt::format("/proc/{}/cmdline", process.proc_id));
-    std::ranges::replace_if(command, [](char letter) { return letter == '\0' || letter == '\n'; }, ' ');
+    const auto command = command_line(process.proc_id, std::string::npos);
     if (command.empty() || std::ranges::any_of(kRanksHelpers, [&](auto name) { return contains(command, name); }))
       continue;
     names.push_back(fmt::format("`{}` (pid {})", trim(clip_utf8(command, kLongestCommand)), process.pid));
   }
   return list_some(names, kMostNamed);
+}
+
+std::string command_line(pid_t proc_id, std::size_t longest) {
+  auto command = read_file(fmt::format("/proc/{}/cmdline", proc_id));
+  std::ranges::replace_if(command, [](char letter) { return letter == '\0' || letter == '\n'; }, ' ');
+  if (command.starts_with('/')) command.erase(0, command.rfind('/', command.find(' ')) + 1);
+  return std::string(trim(clip_utf8(command, longest)));
+}
+
+std::string describe_sender(pid_t pid, uid_t user) {
+  const auto by = user == ::getuid() ? "" : fmt::format(", user id {}", user);
+  if (pid == 0) return fmt::format("a process outside this container{}", by);
+  const auto command = own_proc_id() == ::getpid() ? command_line(pid, kLongestCommand) : "";
+  if (command.empty()) return fmt::format("pid {}{}, which has ended or is hidden", pid, by);
+  const bool is_ours = !ProcessTree::below(::getpid()).family_of(pid).empty();
+  return fmt::format("`{}` (pid {}{}), {} the job", command, pid, by, is_ours ? "a process of" : "outside");
 }
 
 std::vector<ProcessInfo> threads_of(const ProcessInfo& process) {

@@ -68,6 +68,12 @@ class ProcessTree {
   std::vector<ProcessInfo> processes_;
 };
 
+/// With spaces between the words, and cut to that many bytes. Empty if the process has gone.
+std::string command_line(pid_t proc_id, std::size_t longest);
+
+/// "`python run.py` (pid 4411), outside the job", of a process that has signalled the caller.
+std::string describe_sender(pid_t pid, uid_t user);
+
 /// Each with its thread id as `pid`.
 std::vector<ProcessInfo> threads_of(const ProcessInfo& process);
 

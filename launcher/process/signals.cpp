@@ -69,7 +69,11 @@ SignalWatcher::SignalWatcher(io::EventLoop& loop, const std::set<int>& signals, 
 
 void SignalWatcher::read() {
   signalfd_siginfo info{};
-  while (::read(descriptor_.fd(), &info, sizeof info) == sizeof info) on_signal_(static_cast<int>(info.ssi_signo));
+  while (::read(descriptor_.fd(), &info, sizeof info) == sizeof info) {
+    sender_.reset();
+    if (info.ssi_code <= SI_USER) sender_ = {static_cast<pid_t>(info.ssi_pid), info.ssi_uid};
+    on_signal_(static_cast<int>(info.ssi_signo));
+  }
   descriptor_.when_readable([this] { read(); });
 }
 

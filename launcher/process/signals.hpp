@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <optional>
 #include <set>
 
 #include "base/io/event_loop.hpp"
@@ -26,10 +29,18 @@ class SignalWatcher {
  public:
   SignalWatcher(io::EventLoop& loop, const std::set<int>& signals, std::function<void(int)> on_signal);
 
+  struct Sender {
+    pid_t pid;
+    uid_t user;
+  };
+  /// Of the signal that is being handled. Nothing if it is the kernel's, as from a terminal.
+  const std::optional<Sender>& sender() const { return sender_; }
+
  private:
   void read();
 
   io::Watched descriptor_;
+  std::optional<Sender> sender_;
   std::function<void(int)> on_signal_;
 };
 

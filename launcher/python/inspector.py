@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 LOOKS = 20
 BETWEEN_LOOKS = 0.005
 BUSY = 0.1  # Of a core.
+NO_ERRORS = (StopIteration, StopAsyncIteration, ImportError)  # Programs go on for long after these.
 JOINING = {
     "init_process_group": ("world_size", "rank"),
     "_create_c10d_store": ("hostname", "port", "world_size", "rank", "start_daemon"),
@@ -69,6 +70,31 @@ def watch(thread: int) -> "tuple[Stack, bool]":
 def has_raised(thread: int) -> bool:
     """Python has printed an exception as uncaught, and the program's own code has ended."""
     return hasattr(sys, "last_value") and all(frame.f_globals.get("__name__") != "__main__" for frame in frames(thread))
+
+
+def error_in_progress(thread: int) -> "Iterator[str]":
+    """The exception for which the thread is in a `finally`, `except` or `with` block. It needs Python 3.10."""
+    entry: Any = vars(sys)["_current_exceptions"]().get(thread)
+    error = entry[1] if isinstance(entry, tuple) else entry
+    if not isinstance(error, Exception) or isinstance(error, NO_ERRORS):
+        return
+    stack, step = [], error.__traceback__
+    while step:
+        stack.append((step.tb_frame.f_code.co_filename, step.tb_lineno, step.tb_frame.f_code.co_name))
+        step = step.tb_next
+    yield line("handling", f"{type(error).__name__}: {error}")
+    for place in reversed(stack):
+        yield line("handling_frame", *place)
+
+
+def awaited_lock(thread: int) -> "Iterator[str]":
+    """Of PyTorch's FileBaton, or of the filelock package."""
+    for frame in frames(thread):
+        if frame.f_code.co_name in ("wait", "acquire"):
+            lock = frame.f_locals.get("self")
+            path = getattr(lock, "lock_file_path", None) or getattr(lock, "lock_file", None)
+            if path:
+                yield line("lock_file", path)
 
 
 def joining_arguments(thread: int) -> "Iterator[str]":
@@ -156,7 +182,8 @@ def answer(thread: int, deep: bool, write: "Callable[[str], None]") -> None:
     stack, moving = watch(thread)
     text = "".join(f'  File "{file}", line {number} in {function}\n' for file, number, function in stack[:100])
     text += line("moving", int(moving)) + line("raised", int(has_raised(thread)))
-    text += attempt(lambda: joining_arguments(thread))
+    for facts in (joining_arguments, error_in_progress, awaited_lock):
+        text += attempt(lambda facts=facts: facts(thread))  # type: ignore[misc]
     if process_groups():
         started = attempt(collectives_started)
         text += line("in_group") + started

@@ -1,7 +1,8 @@
 """Lets ddplaunch see where this Python process is. It is on PYTHONPATH, so Python runs it at start-up.
 
-It starts one thread, which sleeps until the launcher signals that very thread, and then hands over to the
-sitecustomize that Python would have run without us. It must work from Python 3.6 on, and never raise.
+It starts one thread, which sleeps until the launcher signals that very thread, sets up the hook's other parts, and
+then hands over to the sitecustomize that Python would have run without us.
+It must work from Python 3.6 on, and never raise.
 """
 
 import _signal
@@ -21,6 +22,7 @@ NAME = "ddp-stacks"
 LOOK, LOOK_DEEPLY, DUMP_WITHOUT_GIL = 61, 62, 63
 
 FOLDER = os.path.dirname(__file__)
+loaded = {}  # type: dict[str, Any]
 
 
 def copy_of(module: "types.ModuleType") -> "Any":
@@ -33,7 +35,7 @@ def copy_of(module: "types.ModuleType") -> "Any":
 real_os, real_time, real_open = copy_of(os), copy_of(time), open
 
 
-def serve(descriptor: int, main_thread: int, findable: "_thread.LockType") -> None:
+def serve(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thread.LockType") -> None:
     identity = real_os.fstat(descriptor)[1:3]
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_WITHOUT_GIL])
     with real_open("/proc/thread-self/comm", "wb") as name:
@@ -56,19 +58,24 @@ def serve(descriptor: int, main_thread: int, findable: "_thread.LockType") -> No
             inspector = type(sys)("inspector")
             exec(source, vars(inspector))
             vars(inspector)["time"] = real_time
+            if not asks_pytorch:
+                vars(inspector)["process_groups"] = list
         inspector.answer(main_thread, LOOK_DEEPLY in requests, write)
 
 
-def serve_quietly(descriptor: int, main_thread: int, findable: "_thread.LockType") -> None:
+def serve_quietly(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thread.LockType") -> None:
     try:
-        serve(descriptor, main_thread, findable)
+        serve(descriptor, main_thread, asks_pytorch, findable)
     except Exception:
         if findable.locked():
             findable.release()
 
 
-def install() -> None:
-    _signal.set_wakeup_fd(-1)  # Changes nothing, but raises in a subinterpreter, which must have no such thread.
+def start_serving(forked: bool) -> None:
+    if not forked:
+        _signal.set_wakeup_fd(-1)  # Changes nothing, but raises in a subinterpreter, which must have no such thread.
+    # A lock within PyTorch's process groups may have been held at the fork.
+    asks_pytorch = not (forked and getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_pg_map", None))
     path = f"{FOLDER}/{NAME}-{os.getpid()}"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     os.unlink(path)
@@ -78,24 +85,52 @@ def install() -> None:
     try:
         findable = _thread.allocate_lock()
         findable.acquire()
-        _thread.start_new_thread(serve_quietly, (descriptor, _thread.get_ident(), findable))
+        _thread.start_new_thread(serve_quietly, (descriptor, _thread.get_ident(), asks_pytorch, findable))
         findable.acquire(timeout=1)  # The program's first act may be to keep the GIL for good.
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
-def share_terminal() -> None:
+def load(name: str) -> "Any":
+    """The hook's other files have no extension, so that no import can find them."""
+    if name not in loaded:
+        module = type(sys)(name)
+        with real_open(f"{FOLDER}/{name}", "rb") as file:
+            exec(compile(file.read(), f"<ddplaunch {name}>", "exec"), vars(module))
+        loaded[name] = module
+    return loaded[name]
+
+
+def serve_in_child() -> None:
+    """Only in those of multiprocessing, such as a DataLoader's. Any other fork may need to have one thread."""
+    try:
+        if "/multiprocess" in sys._getframe(1).f_code.co_filename:
+            start_serving(forked=True)
+    except Exception:
+        return
+
+
+def install() -> None:
+    start_serving(forked=False)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=serve_in_child)
+    load("notes").install(load)
     if os.isatty(0) and os.environ.get("WORLD_SIZE") != "1":
-        module = type(sys)("terminal")
-        with open(FOLDER + "/terminal", "rb") as file:
-            exec(compile(file.read(), "<ddplaunch terminal>", "exec"), vars(module))
-        module.install()
+        load("terminal").install(load("notes").tell)
+    main_thread = _thread.get_ident()
+    load("imports").after_imports(
+        [
+            ("torch.optim.optimizer", lambda module: load("step_clock").count_steps(module, main_thread)),
+            ("torch.distributed.distributed_c10d", lambda module: load("reinit").install(module)),
+            ("torch.nn.parallel.distributed", lambda _: load("step_clock").time_waits()),
+            ("torch._dynamo.eval_frame", lambda module: load("step_clock").stay_out_of_graphs(module)),
+        ]
+    )
 
 
 def install_quietly() -> None:
     try:
         install()
-        share_terminal()
     except Exception:
         return
 

@@ -12,16 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# launcher/monitor/report_collector.cpp has the other end of these.
-BEGAN, ANSWERED, ENDED = b"terminal began\n", b"terminal answered\n", b"terminal ended\n"
-
-
-def tell_launcher(line: bytes) -> None:
-    pipe = os.open(os.environ.get("DDP_REPORT_FILE", os.devnull), os.O_WRONLY | os.O_NONBLOCK)
-    try:
-        os.write(pipe, line)
-    finally:
-        os.close(pipe)
+tell = print  # type: Any
 
 
 def begin_turn() -> None:
@@ -29,7 +20,7 @@ def begin_turn() -> None:
     try:
         if os.isatty(0):
             os.lockf(0, os.F_LOCK, 0)
-            tell_launcher(BEGAN)
+            tell(("terminal", "began"))
     except OSError as error:
         if error.errno is None:  # A signal handler has raised it, as for a prompt with a time limit.
             raise
@@ -39,15 +30,7 @@ def end_turn() -> None:
     try:
         if os.isatty(0):
             os.lockf(0, os.F_ULOCK, 0)
-            tell_launcher(ENDED)
-    except OSError:
-        return
-
-
-def note_answer() -> None:
-    """The launcher does not see the terminal's echo of Enter, and would take the prompt's line for unfinished."""
-    try:
-        tell_launcher(ANSWERED)
+            tell(("terminal", "ended"))
     except OSError:
         return
 
@@ -73,7 +56,7 @@ def taking_turns(real_input: "Callable[..., str]") -> "Callable[..., str]":
         begin_turn()
         try:
             answer = real_input(*prompt)
-            note_answer()
+            tell(("terminal", "answered"))  # The launcher does not see the terminal's echo of Enter.
             return answer
         finally:
             if not in_debugger:
@@ -94,6 +77,8 @@ def without_prefix(real_size: "Callable[[int], os.terminal_size]") -> "Callable[
     return get_terminal_size
 
 
-def install() -> None:
+def install(tell_launcher: "Any") -> None:
+    global tell
+    tell = tell_launcher
     vars(builtins)["input"] = taking_turns(builtins.input)
     vars(os)["get_terminal_size"] = without_prefix(os.get_terminal_size)

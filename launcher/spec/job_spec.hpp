@@ -96,8 +96,15 @@ struct Requeue {
 struct HangLimits {
   std::optional<Duration> warning = 120s;
   std::optional<Duration> timeout;
+  std::optional<Duration> step_timeout;  ///< From one step to the next.
 
-  std::optional<Duration> shortest() const { return warning && (!timeout || *warning < *timeout) ? warning : timeout; }
+  /// Of those that run from the attempt's start.
+  std::optional<Duration> shortest_at_start() const { return shorter(warning, timeout); }
+  std::optional<Duration> shortest() const { return shorter(shortest_at_start(), step_timeout); }
+
+  static std::optional<Duration> shorter(std::optional<Duration> left, std::optional<Duration> right) {
+    return left && (!right || *left < *right) ? left : right;
+  }
 };
 
 struct ListenPort {

@@ -70,7 +70,8 @@ std::string prometheus_text(const JobView& job) {
 
   using Rank = const RankView&;
   out.of_ranks("rank_up", "Whether the rank has not exited.", [](Rank rank) { return rank.exit_status ? 0 : 1; });
-  out.of_ranks("rank_step", "The last step that it reported.", [](Rank rank) { return scaled(rank.step); });
+  out.of_ranks("rank_step", "The last step that it has reported, or else its optimizer steps in this attempt.",
+               [](Rank rank) { return scaled(rank.step); });
   out.of_ranks("rank_steps_per_second", "Its recent rate.", [](Rank rank) { return rank.rate; });
   out.of_ranks("rank_silent_seconds", "Time since its last output.", [](Rank rank) { return rank.silent_for; });
   out.of_ranks("rank_cpu_cores", "Cores that its processes use.",

@@ -63,7 +63,7 @@ DDP_WIRE_FIELDS(Assignment, attempt, restarts, max_restarts, node_rank, node_cou
 
 DDP_WIRE_FIELDS(WorkerFailure, rank, local_rank, host, pid, gpu, status, charge, findings, error, error_source,
                 final_because, blames_peer, after_stop, age)
-DDP_WIRE_FIELDS(Outcome, first_failure, finished, failed, stopped, killed)
+DDP_WIRE_FIELDS(Outcome, first_failure, finished, failed, stopped, killed, handled_error)
 DDP_WIRE_FIELDS(Verdict, kind, exit_status, reason, signal, cause, others, restarts)
 DDP_WIRE_FIELDS(JobRules, min_nodes, max_nodes, max_restarts, max_restart_delay, join_timeout, last_call,
                 keep_alive_interval, keep_alive_attempts, replaceable, elective)

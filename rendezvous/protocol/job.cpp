@@ -32,7 +32,15 @@ void explain_lost_peer(Outcome& outcome) {
   if (!failure || !failure->blames_peer) return;
   auto& findings = failure->findings;
   if (!findings.empty() && findings.front().rule != kRemoteErrorRule) return;
-  if (!outcome.finished.empty()) {
+  if (auto error = outcome.handled_error) {
+    error->status = failure->status;
+    error->final_because = failure->final_because;
+    error->charge = "exited with status 0 after an error";
+    error->findings = {{"ended_on_error", fmt::format("rank {} caught this exception, and left the job", error->rank),
+                        fmt::format("rank {} then reported a lost peer", failure->rank),
+                        "fix that error, and let exceptions end the script", true}};
+    failure = std::move(error);
+  } else if (!outcome.finished.empty()) {
     findings.insert(findings.begin(),
                     {"early_exit", fmt::format("{} left while others still needed it", name_ranks(outcome.finished)),
                      fmt::format("it exited with status 0, and rank {} then reported a lost peer", failure->rank),

@@ -135,8 +135,9 @@ struct Outcome {
   std::optional<WorkerFailure> first_failure;
   std::vector<int> finished;  ///< Exited 0 of their own accord.
   std::vector<int> failed;
-  std::vector<int> stopped;  ///< Ended when told to.
-  std::vector<int> killed;   ///< Did not.
+  std::vector<int> stopped;                    ///< Ended when told to.
+  std::vector<int> killed;                     ///< Did not.
+  std::optional<WorkerFailure> handled_error;  ///< Of a rank that printed a traceback, and then exited with 0.
 
   bool success() const { return failed.empty() && stopped.empty() && killed.empty(); }
 };

@@ -1,4 +1,5 @@
-ddp_unit_tests(diagnosis_tests SOURCES hang_policy_test.cpp views_test.cpp LIBRARIES ddp_launcher)
+ddp_unit_tests(diagnosis_tests SOURCES failure_rules_test.cpp hang_policy_test.cpp hang_rules_test.cpp views_test.cpp
+               LIBRARIES ddp_launcher)
 
 foreach(subject causes doctor reports status)
   ddp_scenarios(test_${subject}.py)

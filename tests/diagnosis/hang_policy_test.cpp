@@ -104,3 +104,25 @@ TEST_CASE(
   watched.rank_9().joined = false;
   CHECK(watched.run_for(60s) == "warning at 32.5 s");
 }
+
+TEST_CASE("ranks that wait in one collective are told of once, whatever progress others seem to make") {
+  Watched watched;
+  watched.is_busy_elsewhere = true;
+  watched.rank_9().waiting_in.clear();
+  watched.job.nodes[0].ranks[0].still_for = 119;
+  CHECK(watched.run_for(100s).empty());
+  watched.job.nodes[0].ranks[0].still_for = 120;
+  CHECK(watched.run_for(1h) == "warning at 110 s");
+  watched.job.nodes[0].ranks[0].still_for = 0;
+  CHECK(watched.run_for(30s) == "recovered");
+}
+
+TEST_CASE("a rank that computes is spared by --hang-timeout, but not by --step-timeout") {
+  Watched watched({.warning = {}, .timeout = 60s, .step_timeout = 600s});
+  watched.rank_9().working = true;
+  CHECK(watched.run_for(1h).empty());
+  watched.job.nodes[1].stepless_for = 599;
+  CHECK(watched.run_for(10s).empty());
+  watched.job.nodes[1].stepless_for = 700;
+  CHECK_THAT(watched.run_for(10s), Catch::StartsWith("fatal"));
+}

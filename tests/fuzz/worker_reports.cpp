@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "launcher/diagnosis/collective_timeout.hpp"
+#include "launcher/diagnosis/hook_note.hpp"
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/metrics/lines.hpp"
@@ -40,7 +41,7 @@ void check_reports(const std::vector<std::string>& lines) {
 }
 
 void check_excerpt(const std::string& text) {
-  expect(std::ranges::count(text, '\n') < 12 && text.size() < 5000, "an excerpt is short");
+  expect(std::ranges::count(text, '\n') < 25 && text.size() < 11'000, "an excerpt is short");
   expect(text.find_first_of("\x1b\r") == std::string::npos, "an excerpt cannot steer a terminal");
   blames_peer(text);
   if (const auto timeout = parse_timeout(text)) expect(!contains(timeout->call, "\n"), "a call's name is one line");
@@ -63,7 +64,14 @@ void check_stderr(std::string_view input) {
 void worker_reports(std::string_view input) {
   const auto lines = split(input, '\n');
   check_reports(lines);
-  for (const auto& line : lines) parse_timer_request(line);
+  PythonEnd end;
+  for (const auto& line : lines) {
+    parse_timer_request(line);
+    if (const auto note = parse_hook_note(line)) end.add(*note);
+  }
+  check_excerpt(excerpt(end.traceback));
+  crash_stack(input);
+  date_error_file(input, {});
   if (const auto error = parse_error_file(input)) check_excerpt(excerpt(*error));
   check_stderr(input);
 }

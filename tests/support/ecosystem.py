@@ -14,7 +14,7 @@ def activated(python):
     return {"PATH": f"{Path(python).parent}:{os.environ['PATH']}", "PYTHON_EXEC": None}
 
 
-def assert_resumed_as_one_group(*nodes, world_size=2):
+def assert_resumed_as_one_group(*nodes, world_size=2, has_step_clock=True):
     """Rank 1 died after step 4, and the checkpoint is of step 3."""
     printed = "".join(node.finish().out for node in nodes)
     rows = re.findall(r"restarts (\d+) rank (\d+) of (\d+) step (\d+) weights (\w+)", printed)
@@ -30,6 +30,9 @@ def assert_resumed_as_one_group(*nodes, world_size=2):
     # Ranks have different data, so only a group agrees; and step 4 comes out the same twice only if all was restored.
     assert all(len(digests) == 1 for digests in weights.values()), nodes
     assert len(set.union(*weights.values())) == 6, nodes
+    if has_step_clock:
+        counted = re.findall(r"restarts (\d) .* step (\d) .* counted (\d+)", printed)
+        assert all(int(count) == int(step) - 3 * int(restarts) for restarts, step, count in counted), nodes
     if os.environ.get("DDP_TEST_PRELOAD"):
         said = [node.out + node.err for node in nodes]
         assert all("ddplaunch: preloaded " in text and "start cold" not in text for text in said), nodes

@@ -53,8 +53,9 @@ std::string dry_run_text(const launcher::JobSpec& spec, const launcher::NodePlan
         fmt::format("Assuming that this is node {} of {} equal ones.", assignment.node_rank, assignment.node_count));
   }
   if (assignment.store_port == 0) text += comment("Port 0 stands for a free one, chosen at the start.");
-  text +=
-      comment("Left out, since they name files of the run: TORCHELASTIC_ERROR_FILE, DDP_REPORT_FILE and PYTHONPATH.");
+  text += comment(
+      "Left out, since they name files of the run: TORCHELASTIC_ERROR_FILE, DDP_REPORT_FILE, DDP_STEP_PAGE and "
+      "PYTHONPATH.");
 
   for (int index = 0; index < plan.workers(); ++index) {
     const auto worker = make_worker_spec(spec, plan, assignment, index, environment);

@@ -94,8 +94,10 @@ constexpr auto kFlags = std::to_array<Flag>({
      "Show where every rank is after this long without progress; 0 for never. Default: 120 s.", kOurs},
     {kWatching, "hang-timeout", "DURATION", "Treat this long without progress as a failure. Default: 0, for never.",
      kOurs},
-    {kWatching, "python-stacks", "on|off", "Add a hook to PYTHONPATH that tells where Python workers are. Default: on.",
-     kOurs},
+    {kWatching, "step-timeout", "DURATION",
+     "Treat this long without a training step, after the first, as a failure. Default: 0, for never.", kOurs},
+    {kWatching, "python-stacks", "on|off",
+     "Add a hook to PYTHONPATH that counts steps and tells where Python workers are. Default: on.", kOurs},
     {kWatching, "http-port", "[ADDR:]PORT", "Serve /metrics for Prometheus, /healthz and /readyz.", kOurs},
 
     {kOutput, "log-dir", "DIR", "Where the run's folder goes. Default: a temporary one, kept if the job fails."},

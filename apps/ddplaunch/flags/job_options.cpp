@@ -129,8 +129,9 @@ void read_failure_handling(const Options& options, const Environment& environmen
 }
 
 void read_watching(const Options& options, const Environment& environment, JobSpec& spec) {
-  for (const auto& [flag, limit] :
-       {std::pair{"hang-warning", &spec.hang.warning}, {"hang-timeout", &spec.hang.timeout}}) {
+  for (const auto& [flag, limit] : {std::pair{"hang-warning", &spec.hang.warning},
+                                    {"hang-timeout", &spec.hang.timeout},
+                                    {"step-timeout", &spec.hang.step_timeout}}) {
     if (const auto setting = options.get(flag)) *limit = setting->duration();
     if (*limit == Duration::zero()) limit->reset();
   }

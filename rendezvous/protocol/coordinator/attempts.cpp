@@ -65,6 +65,7 @@ void Attempts::on_done(NodeId id, const Done& done) {
   extend(total.failed, outcome.failed);
   extend(total.stopped, outcome.stopped);
   extend(total.killed, outcome.killed);
+  if (!total.handled_error) total.handled_error = outcome.handled_error;
   if (outcome.first_failure) {
     if (total.first_failure) total.first_failure->age = job_.now - job_.round.failed_at;
     if (!total.first_failure || caused_earlier(*outcome.first_failure, *total.first_failure)) {

@@ -12,7 +12,8 @@ config = {
     "optimizer": {"type": "Adam", "params": {"lr": 0.1, "torch_adam": True}},
     "zero_optimization": {"stage": 2, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000},
 }
-engine, *_ = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)
+groups = [{"params": [model.weight]}, {"params": [model.bias], "weight_decay": 0.0}]
+engine, *_ = deepspeed.initialize(model=model, model_parameters=groups, config=config)
 engine.load_checkpoint("checkpoints")
 
 while engine.global_steps < witness.STEPS:

@@ -1,0 +1,31 @@
+#pragma once
+
+// The memory in which Python workers count their steps. python/step_clock.py has the other end.
+
+#include <span>
+
+#include "base/unique_fd.hpp"
+#include "launcher/diagnosis/rank_sample.hpp"
+
+namespace ddp::launcher {
+
+/// A page for each worker of an attempt, in one memory file. It is the launcher's, so it outlasts a worker's crash.
+class StepPages {
+ public:
+  /// Without memory files there are no pages, and no steps.
+  explicit StepPages(int workers);
+  StepPages(StepPages&&) = delete;
+  ~StepPages();
+
+  /// The value of DDP_STEP_PAGE, or empty.
+  std::string address_of(int worker) const;
+
+  /// Makes no system call. The worker may write anything there, and is not trusted.
+  StepSample read(int worker, TimePoint now) const;
+
+ private:
+  UniqueFd file_;
+  std::span<double> memory_;
+};
+
+}  // namespace ddp::launcher
