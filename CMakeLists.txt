@@ -1,7 +1,10 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
+if(SKBUILD AND NOT CMAKE_TOOLCHAIN_FILE AND NOT DEFINED ENV{CMAKE_TOOLCHAIN_FILE})
+  include(cmake/PipToolchain.cmake)
+endif()
 project(
   ddplaunch
-  VERSION 0.1.0 # The one definition. pyproject.toml reads this line.
+  VERSION 0.2.0 # The one definition. pyproject.toml reads this line.
   DESCRIPTION "A launcher and elastic agent for distributed training"
   LANGUAGES CXX)
 

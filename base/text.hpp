@@ -3,6 +3,9 @@
 // Of fmt, other files use only fmt::format(). Its code is compiled once, in text.cpp, since that takes seconds.
 
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000
+#include <fmt/format.h>  // fmt::format() has moved here.
+#endif
 
 #include <charconv>
 #include <concepts>

@@ -26,6 +26,9 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these falsely inside std::string and std::variant when it optimises.
   list(APPEND ddp_cxx_options -Wno-restrict -Wno-maybe-uninitialized)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Later ones suspect any function that is given a temporary and returns a reference, such as a lookup in a table.
+  list(APPEND ddp_cxx_options -Wno-dangling-reference)
 endif()
 string(REPLACE "," ";" ddp_sanitizers "${DDP_SANITIZERS}")  # A comma would split a generator expression.
 foreach(sanitizer ${ddp_sanitizers})

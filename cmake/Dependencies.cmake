@@ -44,5 +44,18 @@ if(ddp_missing)
       "ddplaunch cannot be built without:${ddp_missing}\n"
       "On Debian 12, run:\n  apt-get install${ddp_missing_packages}\n"
       "If they are installed in a folder of their own, name it in CMAKE_PREFIX_PATH. "
-      "Without root, scripts/wheel builds a wheel with packages from conda-forge.")
+      "Without root, put scripts/toolchain before this command, to build with packages from conda-forge.")
 endif()
+
+# Some packages have no static library. The programs then keep the shared one's folder, also once they are installed.
+set(ddp_shared_libraries ${Sodium_LIBRARY} ${Boost_PROCESS_LIBRARIES})
+list(FILTER ddp_shared_libraries EXCLUDE REGEX "\\.a$")
+set(DDP_SHARED_LIBRARIES "${ddp_shared_libraries}" CACHE INTERNAL "What the launcher needs at run time, besides glibc")
+foreach(library ${ddp_shared_libraries})
+  message(STATUS "ddp: the launcher will need ${library} wherever it runs, as there is no static library beside it")
+  get_filename_component(folder ${library} DIRECTORY)
+  if(NOT folder MATCHES "^(/usr)?/lib")
+    list(APPEND CMAKE_BUILD_RPATH ${folder})
+    list(APPEND CMAKE_INSTALL_RPATH ${folder})
+  endif()
+endforeach()

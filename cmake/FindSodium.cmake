@@ -1,7 +1,7 @@
 # Finds libsodium as Sodium::sodium. The static library comes first, since ddplaunch may need no shared one but glibc.
 
 find_path(Sodium_INCLUDE_DIR sodium.h)
-find_library(Sodium_LIBRARY NAMES libsodium.a sodium)
+find_library(Sodium_LIBRARY NAMES libsodium.a sodium NAMES_PER_DIR)
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(Sodium REQUIRED_VARS Sodium_LIBRARY Sodium_INCLUDE_DIR)

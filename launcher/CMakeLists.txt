@@ -118,10 +118,7 @@ ddp_library(
   ${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp)
 target_link_libraries(ddp_launcher PUBLIC ddp_rendezvous ddp_gpu_discovery PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(ddp_launcher SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
-if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  find_package(Boost REQUIRED COMPONENTS process)
-  target_link_libraries(ddp_launcher PRIVATE Boost::process)
-endif()
+target_link_libraries(ddp_launcher PRIVATE ${Boost_PROCESS_LIBRARIES})
 
 # Its own target would link the shared fmt, and the program may need no shared library but glibc.
 target_include_directories(ddp_launcher SYSTEM PRIVATE $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)

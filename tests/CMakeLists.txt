@@ -1,4 +1,9 @@
-find_package(Catch2 2.13 REQUIRED)
+# A version here would refuse the other major version.
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND OR Catch2_VERSION VERSION_LESS 2.13)
+  message(FATAL_ERROR "The tests need Catch2 2.13 or later. Run scripts/test, which fetches it, "
+                      "or configure with -DDDP_BUILD_TESTS=OFF.")
+endif()
 include(Catch)
 
 set(DDP_TEST_PYTHON "" CACHE FILEPATH "A Python with PyTorch and scikit-learn, for the workers of tests")
@@ -7,7 +12,18 @@ find_program(DDP_PYTEST pytest)
 find_program(DDP_PROMTOOL promtool)
 
 ddp_library(ddp_test_support STATIC support/temporary_folder.cpp)
-target_link_libraries(ddp_test_support PUBLIC Catch2::Catch2WithMain)
+if(TARGET Catch2::Catch2WithMain)
+  target_link_libraries(ddp_test_support PUBLIC Catch2::Catch2WithMain)
+else()
+  # Most packages of Catch2 2 hold only its header.
+  file(CONFIGURE OUTPUT catch_main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
+  target_sources(ddp_test_support PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/catch_main.cpp)
+  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/catch_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  target_link_libraries(ddp_test_support PUBLIC Catch2::Catch2)
+endif()
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_include_directories(ddp_test_support PUBLIC support/catch3)
+endif()
 
 # ddp_unit_tests(NAME SOURCES ... LIBRARIES ...): a Catch2 program, each case a CTest test. The sanitizer build leaves
 # out cases with the tag [slow].

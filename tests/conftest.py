@@ -9,6 +9,7 @@ import pytest
 from support.frozen_folder import FrozenFolder
 from support.jobs import ROOT, Shell
 from support.lab import Lab
+from support.programs import skip_without
 from support.slurm import DAEMONS, Slurm
 
 
@@ -54,6 +55,7 @@ def script(tmp_path):
 
 @pytest.fixture
 def lab(tmp_path):
+    skip_without("ip", "unshare", "hostname")
     try:
         lab = Lab(tmp_path)
     except PermissionError:

@@ -15,6 +15,9 @@ if(DDP_HAS_CUDA)
     # Machine code for each generation, because a driver older than the toolkit cannot compile its PTX.
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       set(CMAKE_CUDA_ARCHITECTURES all-major)
+      if(CMAKE_VERSION VERSION_LESS 3.23) # It does not know that word.
+        set(CMAKE_CUDA_ARCHITECTURES 75 80)
+      endif()
     endif()
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_RUNTIME_LIBRARY None) # The library's shared one serves the kernels too.

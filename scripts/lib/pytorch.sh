@@ -3,35 +3,31 @@
 
 # with_pytorch NAME VERSION PACKAGE...: prints a Python that has them. An empty version means the newest.
 with_pytorch() {
-  local folder=$CACHE/$1 version=$2 client
+  local folder=$CACHE/$1 version=$2
   shift 2
-  if client=$(conda_client); then
-    # On Python 3.12, the old releases crash in their own compare_set.
-    if [[ $version ]]; then set -- "pytorch-cpu=$version" 'python<3.12' "$@"; else set -- 'pytorch-cpu>=2.14' "$@"; fi
-    once "$folder" "$client" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@"
-  else
-    once "$folder" make_venv "$folder" "torch${version:+==$version}" "$@"
-  fi
+  # On Python 3.12, the old releases crash in their own compare_set.
+  if [[ $version ]]; then set -- "pytorch-cpu=$version" 'python<3.12' "$@"; else set -- 'pytorch-cpu>=2.14' "$@"; fi
+  conda_env "$folder" "$@"
   echo "$folder/bin/python"
 }
 
 main_python() {
   if [[ -z ${DDP_TEST_PYTHON:-} ]]; then
-    with_pytorch pytorch '' scikit-learn
+    with_pytorch pytorch-newest '' scikit-learn rich tqdm
     return
   fi
-  "$DDP_TEST_PYTHON" -c 'import sklearn, torch' ||
-    die "$DDP_TEST_PYTHON needs torch and scikit-learn: install them there, or name no Python"
+  "$DDP_TEST_PYTHON" -c 'import rich, sklearn, torch, tqdm' ||
+    die "$DDP_TEST_PYTHON needs torch, scikit-learn, rich and tqdm: install them there, or name no Python"
   command -v "$DDP_TEST_PYTHON"
 }
 
-oldest_python() { with_pytorch pytorch-1.13.1 1.13.1 'numpy<2'; }
+oldest_python() { with_pytorch pytorch-1.13 1.13.1 'numpy<2'; }
 
 # The two older numberings of the store's opcodes, the first release with today's, and PyPI's newest.
 every_other_python() {
   oldest_python
-  with_pytorch pytorch-2.1.2 2.1.2 'numpy<2'
-  with_pytorch pytorch-2.3.1 2.3.1 'numpy<2'
+  with_pytorch pytorch-2.1 2.1.2 'numpy<2'
+  with_pytorch pytorch-2.3 2.3.1 'numpy<2'
   once "$CACHE/pytorch-pypi" make_venv "$CACHE/pytorch-pypi" torch numpy
   echo "$CACHE/pytorch-pypi/bin/python"
 }

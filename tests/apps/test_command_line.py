@@ -3,6 +3,7 @@ import re
 import shutil
 
 import pytest
+from install.product import build_setting
 
 from support.jobs import DDPLAUNCH, SANITIZED
 
@@ -233,6 +234,8 @@ def test_bad_usage_of_a_command(shell, words, env, message):
 
 
 def test_the_program_needs_only_glibc(shell):
+    if shared := build_setting("DDP_SHARED_LIBRARIES"):
+        pytest.skip(f"needs static libraries in place of {shared}")
     needed = set(re.findall(r"^\s*(lib[\w+]+)\.so", shell.spawn("ldd", DDPLAUNCH).finish().out, re.MULTILINE))
     sanitizers = {"libasan", "libubsan", "libresolv", "libstdc++", "libgcc_s"} if SANITIZED else set()
     assert "libc" in needed

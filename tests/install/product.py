@@ -2,6 +2,9 @@
 
 import re
 from functools import partial
+from pathlib import Path
+
+import pytest
 
 from support.docs import command
 from support.jobs import BUILD
@@ -11,6 +14,12 @@ documented = partial(command, "install.md")
 
 def build_setting(name):
     return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+
+
+def provided(setting):
+    if not build_setting(setting):
+        pytest.skip("needs scripts/test --full")
+    return Path(build_setting(setting))
 
 
 def flags_in_help(shell, *command):

@@ -6,6 +6,7 @@ import pytest
 from install.product import COMMANDS, VERSION, flags_in_help
 
 from support.jobs import BUILD, ROOT
+from support.programs import skip_without
 
 MAN_PAGE = BUILD / "manual/ddplaunch.1"
 
@@ -30,6 +31,7 @@ def test_groff_has_no_warning(shell, device):
 
 
 def test_man_shows_all_that_the_help_says(shell):
+    skip_without("man")
     page = shell.spawn("man", "--warnings=w", "-l", MAN_PAGE, env={"MANWIDTH": 80, "LC_ALL": "C.UTF-8"}).finish()
     assert page.err == ""
     assert f"ddplaunch {VERSION}" in page.out
@@ -43,4 +45,5 @@ def test_man_shows_all_that_the_help_says(shell):
 
 
 def test_apropos_can_index_the_man_page(shell):
+    skip_without("lexgrog")
     assert "ddplaunch - launch and supervise" in shell.spawn("lexgrog", MAN_PAGE).finish().out

@@ -1,5 +1,6 @@
 """cmake --install, the tarball and the Debian packages, each used away from the checkout as the manual says."""
 
+import os
 import shutil
 import subprocess
 
@@ -9,8 +10,9 @@ from install.product import VERSION, build_setting, documented
 
 from support.docs import write_library_example
 from support.jobs import BUILD, ROOT
+from support.programs import skip_without
 
-BASH_COMPLETION = "source /usr/share/bash-completion/bash_completion"
+BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 ZSH_COMPLETION = "autoload -U compinit; compinit -u -D"
 
 
@@ -28,18 +30,24 @@ def dist(tmp_path_factory):
 
 
 def set_up_home(shell, home):
-    shell.environment |= {"HOME": home, "PATH": f"{home}/.local/bin:/usr/bin:/bin"}
+    shell.environment |= {"HOME": home, "PATH": f"{home}/.local/bin:{os.environ['PATH']}"}
     for variable in ("MANPATH", "XDG_DATA_HOME", "XDG_DATA_DIRS", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"):
         shell.environment[variable] = None
 
 
-def check_launcher(shell, prefix, *zsh_setup):
+def check_launcher(shell, prefix):
     job = run(shell, "ddplaunch --nproc-per-node 2 ddp-bench --help; command -v ddplaunch; ddplaunch --version")
     assert job.out.count("Usage:") == 2
     assert job.out.endswith(f"{prefix}/bin/ddplaunch\nddplaunch {VERSION}\n")
+
+
+def check_manual(shell, prefix, *zsh_setup):
+    skip_without("man")
+    if not os.path.exists(BASH_COMPLETION):
+        pytest.skip("needs bash-completion")
     assert run(shell, "man -w ddplaunch").out.startswith(f"{prefix}/share/man/man1/ddplaunch.1")
     assert "--nproc-per-node" in run(shell, documented("man ")).out
-    for name, setup in (("bash", [BASH_COMPLETION]), ("zsh", [*zsh_setup, ZSH_COMPLETION])):
+    for name, setup in (("bash", [f"source {BASH_COMPLETION}"]), ("zsh", [*zsh_setup, ZSH_COMPLETION])):
         keyboard = Keyboard(shell, name, *setup)
         for _ in ("loading", "loaded"):
             assert keyboard.completed("status --stac\t") == ["status", "--stacks"]
@@ -64,14 +72,24 @@ def check_library_with_pkg_config(shell, *setup):
     assert run(shell, documented("ddplaunch --nproc-per-node 4 ./example")).lines == sums_among(4)
 
 
-def test_cmake_installs_a_tree_that_can_be_moved(shell, tmp_path):
+@pytest.fixture
+def home(shell, tmp_path):
+    """A home that has moved since cmake installed into it."""
     (tmp_path / "build").symlink_to(BUILD)
     shell.spawn("bash", "-c", documented("cmake --install"), env={"HOME": tmp_path / "first"}).finish()
     (tmp_path / "build").unlink()
     home = (tmp_path / "first").rename(tmp_path / "moved")
     set_up_home(shell, home)
+    return home
+
+
+def test_man_and_the_shells_find_what_cmake_installs(shell, home):
     shell.environment["XDG_DATA_HOME"] = home / ".local/share"  # Since the keyboard's shell has another HOME.
-    check_launcher(shell, home / ".local", documented("fpath=").replace("~", str(home)))
+    check_manual(shell, home / ".local", documented("fpath=").replace("~", str(home)))
+
+
+def test_cmake_installs_a_tree_that_can_be_moved(shell, home):
+    check_launcher(shell, home / ".local")
     check_library_with_cmake(shell)
     check_library_with_pkg_config(shell, documented("export PKG_CONFIG_PATH"))
     for file in (*home.rglob("*.cmake"), *home.rglob("*.pc")):
@@ -110,6 +128,7 @@ def test_apt_installs_and_removes_the_debian_packages(root, lab, dist, tmp_path)
     run(host, documented("sudo apt-get install ./").removeprefix("sudo "))
     assert run(host, "dpkg-query -Wf '${Version} ${Depends}' ddplaunch").out.startswith(f"{VERSION} libc6 (>= ")
     check_launcher(host, "/usr")
+    check_manual(host, "/usr")
     check_library_with_cmake(host)
     assert "-lddp_collectives" in run(host, "pkg-config --libs ddp").out
     run(host, "dpkg --purge ddplaunch libddp-dev")

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from install.product import VERSION, build_setting, documented
+from install.product import VERSION, build_setting, documented, provided
 
 from support.jobs import ROOT
 
@@ -20,12 +20,6 @@ TRAIN = """
     dist.all_reduce(total)
     print(f"{sys.prefix} {total.item()}\\n", end="")
     dist.destroy_process_group()"""
-
-
-def provided(setting):
-    if not build_setting(setting):
-        pytest.skip("needs scripts/test --full, and a conda client for the wheel")
-    return Path(build_setting(setting))
 
 
 def output_of(*command, **options):
@@ -127,6 +121,7 @@ def test_pip_builds_from_a_git_url(clone, torch_shell, torch_python, script, tmp
 def test_a_source_install_names_all_that_is_missing(clone, tmp_path):
     hidden = [f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")]
     env = {
+        "DDP_TOOLCHAIN": "system",
         "CMAKE_ARGS": " ".join([f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", *hidden]),
         "PIP_FIND_LINKS": provided("DDP_TEST_BUILD_WHEELS"),
     }

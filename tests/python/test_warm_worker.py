@@ -42,9 +42,10 @@ def test_an_import_that_only_looks_like_one_passes(script, source):
 
 def test_a_worker_takes_its_own_arguments_and_variables(tmp_path):
     code = r"""
-        import os, _ddplaunch_worker as worker
+        import os, tempfile, _ddplaunch_worker as worker
         sys.argv[:] = ["train.py", "${rank}"]
-        command = os.memfd_create("command")
+        command, path = tempfile.mkstemp()
+        os.unlink(path)
         os.write(command, b"x/bin/python\0apython\0atrain.py\0a3\0eRANK=3\0eODD=a=\xff\0")
         worker.take_command(command)
         print(sys.argv, os.environ["RANK"], os.environb[b"ODD"])

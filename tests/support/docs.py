@@ -31,7 +31,7 @@ def command(page, start):
 
 def write_library_example(folder, cpp=None):
     """The project that the library's page begins with, perhaps around another main.cpp."""
-    head = "cmake_minimum_required(VERSION 3.25)\nproject(example CXX)\nadd_executable(example main.cpp)\n"
+    head = "cmake_minimum_required(VERSION 3.22)\nproject(example CXX)\nadd_executable(example main.cpp)\n"
     folder.mkdir(exist_ok=True)
     (folder / "CMakeLists.txt").write_text(head + snippets("library.md", "cmake")[0])
     (folder / "main.cpp").write_text(cpp or snippets("library.md", "cpp")[0])

@@ -10,10 +10,10 @@ import signal
 import subprocess
 
 from support.jobs import Shell, clean_environment
+from support.programs import SEARCH_PATH, skip_without
 
 _AS_ROOT = os.geteuid() == 0
 _USER = [] if _AS_ROOT else ["--user", "--preserve-credentials"]
-_SEARCH_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 
 
 def _hold(*unshare):
@@ -25,7 +25,7 @@ def _hold(*unshare):
 
 
 def _configure(prefix, script):
-    subprocess.run([*prefix, "sh", "-ec", script], check=True, env=os.environ | {"PATH": _SEARCH_PATH})
+    subprocess.run([*prefix, "sh", "-ec", script], check=True, env=os.environ | {"PATH": SEARCH_PATH})
 
 
 class Host(Shell):
@@ -71,21 +71,23 @@ class Host(Shell):
         self._drop(incoming and f"ip saddr {addresses}", outgoing and f"ip daddr {addresses}")
 
     def _drop(self, incoming, outgoing):
+        skip_without("nft")
         self.configure(f"""nft -f - <<END
             table inet hole {{
-              chain in {{ type filter hook input priority 0; {f"{incoming} drop;" if incoming else ""} }}
-              chain out {{ type filter hook output priority 0; {f"{outgoing} drop;" if outgoing else ""} }}
+              chain incoming {{ type filter hook input priority 0; {f"{incoming} drop;" if incoming else ""} }}
+              chain outgoing {{ type filter hook output priority 0; {f"{outgoing} drop;" if outgoing else ""} }}
             }}\nEND""")
 
     def reject(self, port):
         """Answers whatever comes to that TCP port with a reset, as a firewall does while it reloads."""
+        skip_without("nft")
         self.configure(f"""nft -f - <<END
             table inet hole {{
-              chain in {{ type filter hook input priority 0; tcp dport {port} counter reject with tcp reset; }}
+              chain incoming {{ type filter hook input priority 0; tcp dport {port} counter reject with tcp reset; }}
             }}\nEND""")
 
     def rejected(self):
-        rules = self.spawn("nft", "list", "ruleset", env={"PATH": _SEARCH_PATH}).finish().out
+        rules = self.spawn("nft", "list", "ruleset", env={"PATH": SEARCH_PATH}).finish().out
         return int(re.search(r"packets (\d+)", rules)[1])
 
     def processes(self):

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(ddp_fuzzers LANGUAGES CXX)
 
-find_package(Boost 1.81 REQUIRED)
+find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(fmt 8.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
