@@ -136,6 +136,17 @@ class Field:
         row = Row(f"Host all-reduce, 2 ranks, {label}", "us", {"Open MPI": target})
         return Contest("all-reduce", [row], runners, (OURS, "Open MPI"))
 
+    def step_clock(self) -> Contest:
+        line = [*self.ours, "--nproc-per-node=2", str(measures.PROGRAMS / "step_cost.py")]
+        return Contest(
+            "steps",
+            [Row("10 ms of DDP steps, with the step clock", "us", {"without it": 0.995})],
+            {
+                OURS: partial(measures.printed_number, [*line, "alternate"]),
+                "without it": partial(measures.printed_number, [*line, "never"]),
+            },
+        )
+
     def contests(self) -> list[Contest]:
         output = Contest(
             "output",
@@ -143,7 +154,13 @@ class Field:
             {OURS: partial(measures.output_rate, self.ours), "cat": partial(measures.output_rate, [])},
         )
         sizes = [("4 B", 4, 1), ("64 KiB", 64 << 10, 2), ("64 MiB", 64 << 20, 2)]
-        return [*self.launching(), *self.store(), *(self.all_reduce(*each) for each in sizes), output]
+        return [
+            *self.launching(),
+            self.step_clock(),
+            *self.store(),
+            *(self.all_reduce(*each) for each in sizes),
+            output,
+        ]
 
     def series(self) -> list[Series]:
         def trivial(count: int) -> Figures:

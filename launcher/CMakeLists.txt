@@ -1,5 +1,5 @@
 foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python imports inspector notes reinit shim_call shim_start
-               sitecustomize step_clock terminal time_all_reduce warm_process)
+               sitecustomize step_clock terminal time_all_reduce timers warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
@@ -41,8 +41,10 @@ ddp_library(
   events/history.cpp
   events/json_files.cpp
   events/reporter.cpp
+  events/run_record.cpp
   metrics/lines.cpp
   metrics/metrics_merger.cpp
+  metrics/statistics.cpp
   monitor/attempt_monitor.cpp
   monitor/failure_analyzer.cpp
   monitor/failure_poll.cpp
@@ -51,11 +53,13 @@ ddp_library(
   monitor/job_poll.cpp
   monitor/nccl_ras.cpp
   monitor/node_sampler.cpp
+  monitor/pace_monitor.cpp
   monitor/peer_messages.cpp
   monitor/probe.cpp
   monitor/python_probe.cpp
   monitor/rank_tracker.cpp
   monitor/report_collector.cpp
+  monitor/step_monitor.cpp
   monitor/step_page.cpp
   monitor/worker_channels.cpp
   monitor/worker_timers.cpp
@@ -69,6 +73,12 @@ ddp_library(
   output/routing.cpp
   output/terminal.cpp
   output/worker_stream.cpp
+  pace/ledger.cpp
+  pace/pace.cpp
+  pace/profile.cpp
+  pace/slow_rank.cpp
+  pace/step_history.cpp
+  pace/timeline.cpp
   plan/argument_macros.cpp
   plan/interfaces.cpp
   plan/macros.cpp
@@ -111,6 +121,7 @@ ddp_library(
   ssh/ssh.cpp
   ssh/ssh_link.cpp
   status/http_port.cpp
+  status/profile_report.cpp
   status/prometheus.cpp
   status/request_server.cpp
   status/status_socket.cpp

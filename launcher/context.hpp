@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/events/reporter.hpp"
+#include "launcher/events/run_record.hpp"
 #include "launcher/output/log_folder.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/process/keeper.hpp"
@@ -19,6 +20,7 @@ struct Context {
   Outputs& outputs;
   LogFolder& logs;
   Reporter& reporter;
+  RunRecord& record;
 };
 
 }  // namespace ddp::launcher

@@ -65,6 +65,14 @@ def lab(tmp_path):
 
 
 @pytest.fixture
+def host(lab):
+    """A network namespace of its own, where `ddplaunch status` finds no other test's jobs."""
+    host = lab.add_host("alone", networks=())
+    host.set_hosts_file("127.0.0.1 alone")
+    return host
+
+
+@pytest.fixture
 def frozen_folder(lab, root):
     """Makes a FrozenFolder on one of the lab's hosts."""
     if not shutil.which("bindfs") or not os.path.exists("/dev/fuse"):

@@ -1,6 +1,7 @@
 #include "gpu/discovery/health.hpp"
 
 #include <algorithm>
+#include <array>
 #include <thread>
 
 #include "gpu/discovery/nvml.hpp"
@@ -76,6 +77,15 @@ bool fails_alone(const Nvml& nvml, unsigned index) {
   return false;
 }
 
+std::string throttled_by(const Nvml& nvml, Nvml::Handle handle) {
+  constexpr auto kReasons = std::to_array<std::pair<std::uint64_t, const char*>>(
+      {{0x60, "heat"}, {0x80, "its power supply"}, {0x8, "its hardware"}, {0x4, kPowerLimit}});
+  std::uint64_t reasons = 0;
+  nvml.call("nvmlDeviceGetCurrentClocksThrottleReasons", handle, &reasons);
+  const auto first = std::ranges::find_if(kReasons, [&](const auto& reason) { return (reasons & reason.first) != 0; });
+  return first == kReasons.end() ? "" : first->second;
+}
+
 Usage usage_of(const Nvml& nvml, unsigned index, const std::vector<Device>& devices) {
   Nvml::Handle handle = nullptr;
   Memory memory;
@@ -97,6 +107,7 @@ Usage usage_of(const Nvml& nvml, unsigned index, const std::vector<Device>& devi
   }
   if (Utilization rates{}; nvml.call("nvmlDeviceGetUtilizationRates", handle, &rates) == kSuccess)
     usage.busy_percent = static_cast<int>(rates.gpu);
+  usage.throttled_by = throttled_by(nvml, handle);
   nvml.call("nvmlDeviceGetTotalEccErrors", handle, kUncorrected, kSinceDriverLoad, &usage.uncorrected_errors);
   return usage;
 }

@@ -31,9 +31,13 @@ struct Device {
 };
 
 /// Of a whole GPU, except that holders in other MIG instances are left out. What NVML does not tell stays empty.
+/// A value of Usage::throttled_by, which many busy GPUs have.
+inline constexpr const char* kPowerLimit = "its power limit";
+
 struct Usage {
   std::string lost;  ///< What shows that the GPU can no longer be used, if it cannot.
   std::optional<int> busy_percent;
+  std::string throttled_by;                  ///< What keeps its clock down, if anything does.
   std::optional<std::uint64_t> memory_used;  ///< Without what the driver reserves.
   std::optional<std::uint64_t> memory_total;
   std::uint64_t uncorrected_errors = 0;  ///< Of ECC, since the driver was loaded.

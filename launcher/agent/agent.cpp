@@ -115,9 +115,14 @@ JobView Agent::outline() const {
 }
 
 Verdict Agent::run() {
+  await_nodes(Duration::zero());
   pump();
   context_.loop.run();
   return *verdict_;
+}
+
+void Agent::await_nodes(Duration delay) {
+  if (context_.spec.rules.max_nodes > 1) context_.record.ledger().waits_for_nodes(Clock::now() + delay);
 }
 
 void Agent::on_packet(const Packet& packet) {
@@ -267,6 +272,9 @@ void Agent::perform(const Member::Action& action) {
                    monitor_.reset();
                    waiting_for_.clear();
                    if (!first_failure_ && over.reason.empty()) first_failure_ = over.cause;
+                   if (over.cause && last_assignment_) context_.logs.keep();
+                   context_.record.ledger().restarting();
+                   await_nodes(over.delay);
                    context_.reporter.report(over);
                  },
                  [&](const Post& post) {

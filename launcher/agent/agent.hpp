@@ -28,6 +28,7 @@ class Agent {
   bool speaks_for_job() const { return speaks_for_job_; }
 
  private:
+  void await_nodes(Duration delay);
   void on_packet(const Packet& packet);
   void on_signal(int signal);
   void find_sender();

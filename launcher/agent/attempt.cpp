@@ -151,7 +151,7 @@ void Attempt::blame(const Worker& worker) {
 
 void Attempt::stop(const protocol::Stop& stop) {
   const auto now = Clock::now();
-  monitor_.hangs().stop();
+  monitor_.on_stopping();
   call_off_if_unstarted();
   std::vector<int> dying;
   for (int index = 0; Worker & worker : workers_) {
@@ -165,7 +165,7 @@ void Attempt::stop(const protocol::Stop& stop) {
 }
 
 void Attempt::kill() {
-  monitor_.hangs().stop();
+  monitor_.on_stopping();
   call_off_if_unstarted();
   supervisor_.kill(Clock::now());
   schedule();

@@ -45,11 +45,12 @@ class Run {
       refusal = error.what();
       status = LaunchError::exit_status(error);
     }
-    const auto lasted = Clock::now() - started_;
+    const auto ended_at = Clock::now();
+    if (verdict) ended_.ledger = record_->finish(is_failure(*verdict), ended_at);
     keeper_.take_socket();
     settle_files(verdict);
     if (verdict) {
-      report_end(*verdict, lasted);
+      report_end(*verdict, ended_at - started_);
     } else {
       reporter_.refuse(refusal);
     }
@@ -73,12 +74,14 @@ class Run {
         loop_, outputs_.files(), spec_, environment_,
         LogFolder::Handlers{.on_trouble = [this](const std::string& text) { warn_once(text); },
                             .on_temporary = [this](const std::string& folder) { keeper_.remove_if_orphaned(folder); }});
+    record_.emplace(loop_, *logs_, started_);
     reporter_.set_event_log(logs_->open("events.jsonl", LogFolder::Content::whole_lines));
     reporter_.report(JobStarted{spec_.endpoint.job, spec_.node.name, ::getpid(), spec_.program.whole_command()});
     for (const auto& notice : notices) tell(notice);
     for (const auto& notice : plan.notices) tell(notice);
 
-    Verdict verdict = supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_});
+    Verdict verdict =
+        supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_, *record_});
     if (spec_.requeue && spec_.requeue->signal == verdict.signal) requeue();
     return verdict;
   }
@@ -185,6 +188,7 @@ class Run {
   Reporter reporter_;
   ScratchFolder scratch_;
   std::optional<LogFolder> logs_;
+  std::optional<RunRecord> record_;
   io::Background own_error_file_{loop_};
   std::set<std::string> warned_;
   bool speaks_for_job_ = false;

@@ -11,7 +11,7 @@
 namespace ddp::launcher {
 
 std::string describe_full_disks() {
-  constexpr std::size_t kMostNamed = 3;
+  constexpr std::size_t kMostDisks = 3;
   constexpr std::uint64_t kLittle = std::uint64_t{256} << 20;
   const std::unique_ptr<FILE, int (*)(FILE*)> mounts(::setmntent("/proc/self/mounts", "re"), ::endmntent);
   std::vector<std::string> full;
@@ -28,7 +28,7 @@ std::string describe_full_disks() {
       full.push_back(fmt::format("{} has no inodes left", mount.mnt_dir));
     }
   }
-  return list_some(full, kMostNamed);
+  return list_some(full, kMostDisks);
 }
 
 }  // namespace ddp::launcher

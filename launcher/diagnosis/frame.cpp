@@ -8,6 +8,12 @@ namespace ddp::launcher {
 
 std::string Frame::brief() const { return fmt::format("{}:{} in {}", base_name(file), line, function); }
 
+int FrameTable::number_of(const Frame& frame) {
+  const auto [entry, is_new] = numbers_.try_emplace(frame, static_cast<int>(all_.size()));
+  if (is_new) all_.push_back(frame);
+  return entry->second;
+}
+
 std::optional<Frame> parse_frame(std::string_view line) {
   constexpr std::string_view kStart = "  File \"";
   constexpr std::string_view kLine = "\", line ";
@@ -25,6 +31,8 @@ bool is_library(std::string_view file) {
   return file.starts_with('<') || contains(file, "/lib/python3") || contains(file, "/lib64/python3") ||
          contains(file, "-packages/");
 }
+
+bool is_data_loader(const Frame& frame) { return frame.file.ends_with("/torch/utils/data/dataloader.py"); }
 
 const Frame* own_frame(std::span<const Frame> stack) {
   auto own = std::ranges::find_if_not(stack, is_library, &Frame::file);

@@ -16,13 +16,11 @@ struct Landmark {
   bool waits_for_peers;
 };
 
-constexpr std::string_view kDataLoaderFile = "/torch/utils/data/dataloader.py";
-
 constexpr auto kLandmarks = std::to_array<Landmark>({
     {"/torch/distributed/distributed_c10d.py", "", true},
     {"/torch/distributed/rendezvous.py", "the rendezvous", true},
     {"/torch/distributed/rpc/", "an RPC call", true},
-    {kDataLoaderFile, "in the DataLoader", false},
+    {"/torch/utils/data/dataloader.py", "in the DataLoader", false},
     {"/torch/serialization.py", "in torch.save or torch.load", false},
     {"/torch/autograd/", "backward", true},
     {"/torch/nn/parallel/distributed.py", "DistributedDataParallel", true},
@@ -36,8 +34,6 @@ bool is_debugger(const Frame& frame) {
       (frame.file.ends_with("/pdb.py") || frame.file.ends_with("/pdbpp.py") || frame.file.ends_with("/debugger.py"));
   return (is_pdb && is_library(frame.file)) || (frame.function == "do_wait_suspend" && contains(frame.file, "pydevd"));
 }
-
-bool is_data_loader(const Frame& frame) { return frame.file.ends_with(kDataLoaderFile); }
 
 bool starts_a_child(const Frame& frame) {
   return frame.function == "_bootstrap" && frame.file.ends_with("/multiprocessing/process.py");
@@ -104,7 +100,7 @@ void locate_python(const std::vector<Frame>& stack, RankView& view) {
     view.stack.push_back(fmt::format("{}:{} in {}", frame.file, frame.line, frame.function));
   if (std::ranges::any_of(stack, is_debugger)) view.state = RankState::debugger;
   view.spawned = std::ranges::any_of(stack, starts_a_child);
-  view.loading = std::ranges::any_of(stack, is_data_loader);
+  view.in_loader = std::ranges::any_of(stack, is_data_loader);
 
   const Frame* found = own_frame(stack);
   const auto own = found == nullptr ? stack.end() : stack.begin() + (found - stack.data());
@@ -153,7 +149,7 @@ void locate(const RankSample& sample, RankView& view) {
   view.waiting_in = view.inside = {};
   view.stack.clear();
   view.spawned = false;
-  view.loading = false;
+  view.in_loader = false;
   view.blocker = Blocker::none;
   view.blocked_on = view.handling = {};
   find_blocker(sample, view);

@@ -12,6 +12,19 @@
 
 namespace ddp::launcher {
 
+struct TimedStack {
+  std::vector<Frame> stack;  ///< Innermost first.
+  double seconds = 0;
+  bool waiting = false;  ///< For other ranks.
+};
+
+/// Of a main thread, during a look.
+struct CpuUse {
+  double running = 0;   ///< A share of the time.
+  double queued = 0;    ///< Likewise: it was ready to run, and had no CPU.
+  std::string allowed;  ///< "0-7".
+};
+
 struct PythonAnswer {
   std::vector<Frame> stack;  ///< The main thread's, innermost first.
   bool moving = false;
@@ -32,6 +45,7 @@ struct PythonAnswer {
   std::string lock_file;   ///< That it polls for.
   std::string handling;    ///< An exception that it has not got past.
   std::vector<Frame> handling_stack;
+  std::vector<TimedStack> profile;
 };
 
 /// A descendant of the rank's main process.
@@ -46,7 +60,8 @@ struct StepSample {
   struct Step {
     std::int64_t number = 0;
     TimePoint at;
-    Duration waited{};  ///< For other ranks, in the whole attempt so far.
+    std::optional<Duration> waited;  ///< For other ranks, in this step.
+    Duration loading{};              ///< In the DataLoader. It is known if `waited` is.
   };
 
   std::int64_t steps = 0;
@@ -72,6 +87,9 @@ struct RankSample {
   std::string locked_file;  ///< Its main thread waits in the kernel for a lock on this.
   std::vector<ChildSample> children;
   std::optional<std::uint64_t> written;  ///< By its main thread so far, if the kernel counts that.
+
+  std::vector<TimedStack> stacks;  ///< Only at Depth::profile.
+  CpuUse cpu;                      ///< Likewise.
 
   std::string position;  ///< Differs from the last if its main thread is elsewhere. Empty if unknown.
 

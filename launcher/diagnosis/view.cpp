@@ -2,21 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 #include <set>
 #include <utility>
+
+#include "launcher/metrics/statistics.hpp"
 
 namespace ddp::launcher {
 namespace {
 
 constexpr double kSlowShare = 0.8;  // Of the median rate.
 constexpr double kMostLag = 2;      // In steps and in seconds. Nodes do not answer at the same instant.
-
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 /// A rank in backward may wait for its peers' gradients or be stuck in its own code, which on a GPU runs on another
 /// thread. It is the latter if all its collectives have finished.
@@ -33,6 +30,19 @@ void correct_guessed_waits(JobView& job) {
       rank.inside = "in backward";
     }
   }
+}
+
+Metrics mean_metrics(const JobView& job) {
+  std::map<std::string, std::vector<double>> values;
+  for (const auto* rank : job.ranks()) {
+    for (const auto& [name, value] : rank->metrics) values[name].push_back(value.value_or(NAN));
+  }
+  Metrics means;
+  for (const auto& [name, each] : values) {
+    const double mean = std::reduce(each.begin(), each.end()) / static_cast<double>(each.size());
+    means[name] = std::isfinite(mean) ? std::optional(mean) : std::nullopt;
+  }
+  return means;
 }
 
 }  // namespace
@@ -61,8 +71,12 @@ std::vector<int> JobView::missing_nodes() const {
 void cross_reference(JobView& job) {
   std::ranges::sort(job.nodes, {}, &NodeView::node_rank);
   correct_guessed_waits(job);
+  job.metrics = mean_metrics(job);
+  std::set<int> slow_ranks;
   std::map<std::string, StoreWait> waits;
   for (auto& node : job.nodes) {
+    if (node.pace) job.pace = node.pace;
+    slow_ranks.insert(node.slow_ranks.begin(), node.slow_ranks.end());
     for (auto& wait : std::exchange(node.store_waits, {})) waits[wait.client] = wait;
   }
   std::vector<double> steps;
@@ -76,9 +90,10 @@ void cross_reference(JobView& job) {
 
   for (auto& node : job.nodes) {
     for (auto& rank : node.ranks) {
-      rank.straggler =
-          rank.state != RankState::exited && ((rank.step && static_cast<double>(*rank.step) < least_step) ||
-                                              (rank.rate && *rank.rate < kSlowShare * usual_rate));
+      // Only ranks that do not wait for each other can differ in these.
+      const bool is_behind = (rank.step && static_cast<double>(*rank.step) < least_step) ||
+                             (rank.rate && *rank.rate < kSlowShare * usual_rate);
+      rank.straggler = rank.state != RankState::exited && (is_behind || slow_ranks.contains(rank.rank));
       for (const auto& socket : rank.store_sockets) {
         const auto wait = waits.find(socket);
         if (wait == waits.end()) continue;

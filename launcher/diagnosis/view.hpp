@@ -12,6 +12,7 @@
 
 #include "base/text.hpp"
 #include "launcher/diagnosis/rank_sample.hpp"
+#include "rendezvous/protocol/job.hpp"
 
 namespace ddp::launcher {
 
@@ -30,6 +31,14 @@ std::string_view to_string(RankState state);
 
 /// What a rank waits for, other than its peers.
 enum class Blocker { none, terminal, input, lock, child, launcher };
+
+/// The latest value of each name. One that was not finite is empty.
+using Metrics = std::map<std::string, std::optional<double>>;
+
+struct RankProfile {
+  std::vector<std::pair<std::vector<int>, double>> stacks;  ///< Of NodeView::frames, each with its seconds.
+  CpuUse cpu;
+};
 
 struct RankView {
   int rank = 0;
@@ -51,7 +60,8 @@ struct RankView {
   std::string error;       ///< The traceback, if it has raised.
   std::string exception;   ///< The message of a traceback that it has printed, if it has not got on since.
   bool spawned = false;    ///< All this is of a process that the worker started through Python's multiprocessing.
-  bool loading = false;  ///< It is in PyTorch's DataLoader, or in a dataset that this has called. Only its node knows.
+  bool in_loader =
+      false;  ///< It is in PyTorch's DataLoader, or in a dataset that this has called. Only its node knows.
 
   bool joined = false;  ///< It has been seen at the store or in a process group.
   std::vector<std::string> store_sockets;
@@ -64,13 +74,18 @@ struct RankView {
   std::string gpu;
   std::optional<int> gpu_percent;
   std::optional<std::uint64_t> gpu_memory;
+  std::string gpu_throttled;  ///< By what, if it is.
   std::optional<double> cpu_percent;
   std::uint64_t memory = 0;
   std::string last_output;
   std::optional<double> silent_for;
   std::optional<std::int64_t> step;
-  std::optional<double> rate;  ///< Steps a second.
+  std::optional<double> rate;     ///< Steps a second.
+  std::optional<double> waiting;  ///< The share of its latest steps for which it has waited for other ranks.
+  std::optional<double> loading;  ///< Likewise, for its DataLoader.
   bool straggler = false;
+  Metrics metrics;
+  std::optional<RankProfile> profile;
 
   bool halted() const { return state == RankState::stopped || state == RankState::raised; }
 };
@@ -91,6 +106,10 @@ struct NodeView {
   std::vector<std::string> nccl_ras;
   std::vector<StoreWait> store_waits;
   std::vector<RankView> ranks;
+  std::vector<Frame> frames;
+  // Of the whole job. Only node rank 0 knows them.
+  std::optional<protocol::Finding> pace;
+  std::vector<int> slow_ranks;
 };
 
 struct JobView {
@@ -108,6 +127,8 @@ struct JobView {
   std::string store_address;
   int store_port = 0;
   std::vector<NodeView> nodes;  ///< Those that answered, in order.
+  std::optional<protocol::Finding> pace;
+  Metrics metrics;  ///< The mean over the ranks that report each.
 
   std::vector<const RankView*> ranks() const;
   std::vector<int> missing_nodes() const;

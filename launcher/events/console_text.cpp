@@ -86,6 +86,8 @@ ConsoleText text_of(const Finding& finding) {
   return {Verbosity::warning, fmt::format("note: {}.{}", finding.cause, grounds(finding, "  "))};
 }
 
+ConsoleText text_of(const PacePattern& pattern) { return {Verbosity::debug, text_of(pattern.finding).text}; }
+
 ConsoleText text_of(const HangFound& found) {
   auto text = found.report.headline;
   for (const auto& lines : {found.report.places, found.report.details}) {
@@ -113,6 +115,15 @@ std::string first_failure(const WorkerFailure& first, const WorkerFailure& last)
   return text;
 }
 
+std::string time_line(const JobEnded& ended) {
+  constexpr Duration kLongTraining = 60s;
+  const auto& ledger = ended.ledger;
+  const bool is_worth_a_line =
+      ledger[Ledger::training] >= kLongTraining ||
+      (ledger[Ledger::training] > Duration::zero() && ledger[Ledger::recovery] > Duration::zero());
+  return is_worth_a_line ? fmt::format("\n  Time: {}.", ledger_text(ledger)) : "";
+}
+
 std::string failure_report(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
   auto text = fmt::format("job failed{}: {}", after_restarts(verdict.restarts),
@@ -126,6 +137,7 @@ std::string failure_report(const JobEnded& ended) {
     if (ended.first_failure) text += first_failure(*ended.first_failure, cause);
   }
   if (!verdict.others.empty()) text += fmt::format("\n  Others: {}.", verdict.others);
+  text += time_line(ended);
   if (!ended.log_folder.empty()) text += fmt::format("\n  Logs: {}", ended.log_folder);
   return text;
 }
@@ -139,13 +151,14 @@ ConsoleText text_of(const JobEnded& ended) {
         return {Verbosity::warning,
                 fmt::format("this node was a spare and ran nothing; the job succeeded on the others{}", logs)};
       }
-      return {Verbosity::info, fmt::format("job succeeded in {}{}{}{}{}", format_duration(ended.lasted),
-                                           after_restarts(verdict.restarts),
-                                           verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs)};
+      return {
+          Verbosity::info,
+          fmt::format("job succeeded in {}{}{}{}{}{}", format_duration(ended.lasted), after_restarts(verdict.restarts),
+                      verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs, time_line(ended))};
     case Verdict::Kind::stopped:
       return {Verbosity::warning,
-              fmt::format("{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others,
-                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs)};
+              fmt::format("{}{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others,
+                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs, time_line(ended))};
     default: return {Verbosity::error, failure_report(ended)};
   }
 }

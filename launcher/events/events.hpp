@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "launcher/diagnosis/hang_report.hpp"
+#include "launcher/pace/ledger.hpp"
 #include "launcher/spec/job_spec.hpp"
 #include "rendezvous/protocol/messages.hpp"
 
@@ -56,6 +57,11 @@ struct HangOver {
   bool is_echo = false;
 };
 
+/// What costs much of the job's time, and may be as intended.
+struct PacePattern {
+  Finding finding;
+};
+
 struct JobEnded {
   protocol::Verdict verdict;
   Duration lasted{};
@@ -63,11 +69,13 @@ struct JobEnded {
   bool was_spare = false;                                ///< It started no worker.
   std::optional<protocol::WorkerFailure> first_failure;  ///< Of those that caused a restart.
   std::string sender;                                    ///< Of the signal that stopped this node.
+  Ledger::Totals ledger{};
 };
 
 /// A Finding on its own is about something that has not failed.
-using Event = std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived,
-                           protocol::AttemptOver, protocol::Notice, Finding, HangFound, HangOver, JobEnded>;
+using Event =
+    std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived, protocol::AttemptOver,
+                 protocol::Notice, Finding, HangFound, HangOver, PacePattern, JobEnded>;
 
 struct ConsoleText {
   Verbosity level;

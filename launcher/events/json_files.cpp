@@ -87,6 +87,8 @@ Json fields(const Notice& notice) {
 
 Json fields(const Finding& finding) { return {{"event", "finding"}, {"finding", finding}}; }
 
+Json fields(const PacePattern& pattern) { return {{"event", "pace"}, {"finding", pattern.finding}}; }
+
 Json fields(const HangFound& found) {
   return {{"event", "hang"},
           {"attempt", found.attempt},
@@ -107,6 +109,7 @@ Json fields(const JobEnded& ended) {
           {"sender", or_null(ended.sender)},
           {"reason", or_null(verdict.reason)},
           {"others", or_null(verdict.others)},
+          {"ledger", ledger_seconds(ended.ledger)},
           {"duration", to_seconds(ended.lasted)}};
 }
 
@@ -130,6 +133,12 @@ const Json* member(const Json* object, const char* key) {
 }
 
 }  // namespace
+
+std::map<std::string, double> ledger_seconds(const Ledger::Totals& totals) {
+  std::map<std::string, double> seconds;
+  for (std::size_t use = 0; use < totals.size(); ++use) seconds[Ledger::kNames.at(use)] = to_seconds(totals.at(use));
+  return seconds;
+}
 
 std::string event_log_line(const Event& event, std::chrono::system_clock::time_point time) {
   return json_line(event_json(event, time));

@@ -9,6 +9,9 @@ namespace ddp::launcher {
 inline constexpr int kEventLogVersion = 1;
 inline constexpr int kReportVersion = 1;
 
+/// As the files have a ledger.
+std::map<std::string, double> ledger_seconds(const Ledger::Totals& totals);
+
 /// One line of events.jsonl, with its newline.
 std::string event_log_line(const Event& event, std::chrono::system_clock::time_point time);
 

@@ -13,7 +13,7 @@ AttemptMonitor::AttemptMonitor(const Context& context, const protocol::Assignmen
 
 AttemptMonitor::~AttemptMonitor() {
   gpus_.end_attempt();
-  hangs_.stop();
+  on_stopping();
   attempt_.job_poll.cut_short();
   attempt_.sampler.cut_short();
 }
@@ -23,8 +23,14 @@ void AttemptMonitor::on_worker_exited(int worker) {
   tracker(worker).clocked(attempt_.sampler.step_pages().read(worker, Clock::now()));
 }
 
+void AttemptMonitor::on_stopping() {
+  hangs_.stop();
+  steps_.stop();
+}
+
 void AttemptMonitor::on_workers_ended() {
   channels_.reports().drain();
+  steps_.stop();
   gpus_.end_attempt();
 }
 
@@ -35,11 +41,13 @@ void AttemptMonitor::receive(const protocol::Post& post) {
                  [&](PollRequest& request) {
                    attempt_.sampler.look(
                        request.depth, [this, number = request.number, asker = post.node](NodeView node) {
+                         pace_.describe(node);
                          attempt_.peers.send(PeerChannel::To::one, PollReply{number, std::move(node)}, asker);
                        });
                  },
                  [&](PollReply& reply) { attempt_.job_poll.receive(std::move(reply)); },
                  [&](Reports& batch) { channels_.reports().merge(batch, post.node); },
+                 [&](StepBatch& batch) { pace_.receive(batch); },
                  [&](ReportsTaken& taken) { channels_.reports().on_batches_taken(taken); },
                  [&](FailurePollBegun& begun) { failure_poll_.receive(begun); },
                  [&](FailureExplained& explained) { failure_poll_.receive(std::move(explained)); },

@@ -2,6 +2,8 @@
 
 #include "launcher/monitor/failure_analyzer.hpp"
 #include "launcher/monitor/hang_monitor.hpp"
+#include "launcher/monitor/pace_monitor.hpp"
+#include "launcher/monitor/step_monitor.hpp"
 #include "launcher/monitor/worker_channels.hpp"
 
 namespace ddp::launcher {
@@ -29,6 +31,7 @@ class AttemptMonitor {
   void set_waits_for_children(bool waits) { attempt_.sampler.set_waits_for_children(waits); }
   /// Takes what the worker has left in its pipe and its page.
   void on_worker_exited(int worker);
+  void on_stopping();
   void on_workers_ended();
   void on_gpu_lost(std::size_t worker, const Finding& finding);
   /// The job with this node alone, at Depth::gauges.
@@ -37,6 +40,8 @@ class AttemptMonitor {
  private:
   AttemptState attempt_;
   GpuMonitor& gpus_;
+  StepMonitor steps_{attempt_};
+  PaceMonitor pace_{attempt_};
   WorkerChannels channels_{attempt_};
   HangMonitor hangs_{attempt_};
   FailurePoll failure_poll_{attempt_};

@@ -38,6 +38,7 @@ struct AttemptState {
   PeerChannel peers{send};
   NodeSampler sampler{context, assignment, store};
   JobPoll job_poll{context.loop, peers, outline};
+  std::function<void()> on_step;  ///< For a rank's first at least.
   bool stopping = false;
   bool paused = false;  ///< For their lease, so the workers' lack of progress is not their own.
 };

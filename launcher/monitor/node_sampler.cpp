@@ -4,6 +4,7 @@
 
 #include "gpu/discovery/health.hpp"
 #include "launcher/monitor/nccl_ras.hpp"
+#include "launcher/pace/profile.hpp"
 
 namespace ddp::launcher {
 
@@ -61,9 +62,13 @@ void NodeSampler::cut_short() {
 
 /// One look serves all that wait, so that no number of askers costs the workers more than one.
 void NodeSampler::start_look() {
-  const auto [least, most] = std::ranges::minmax_element(requests_, {}, &Request::depth);
+  // No depth is both `full` and `profile`.
+  const auto is_profile = [](const Request& request) { return request.depth == Depth::profile; };
+  const auto end = std::ranges::find(requests_, !is_profile(requests_.front()), is_profile);
+  const auto [least, most] = std::ranges::minmax_element(requests_.begin(), end, {}, &Request::depth);
   const auto depth = least->depth == most->depth ? most->depth : std::max(most->depth, Depth::status);
-  const auto look_at_processes = [this, depth, requests = requests_.size()](const std::optional<gpu::Usages>& gpus) {
+  const auto look_at_processes = [this, depth, requests = static_cast<std::size_t>(end - requests_.begin())](
+                                     const std::optional<gpu::Usages>& gpus) {
     const bool asks_ras = depth == Depth::full && assignment_.node_rank == 0;  // Any node's has the whole job.
     const ProbeOrder order{context_.keeper.pid(), root_pids(), depth, assignment_.store_port,
                            asks_ras ? nccl_ras_port(context_.environment) : std::uint16_t{0}};
@@ -88,6 +93,7 @@ void NodeSampler::finish_look(Depth depth, std::size_t requests, const ProbeResu
   for (const auto& request : served) {
     auto node = view(request.depth, gpus);
     node.nccl_ras = summarise_nccl_ras(result.ras);
+    if (depth == Depth::profile) attach_samples(result.ranks, node);
     request.done(std::move(node));
   }
 }
@@ -111,6 +117,7 @@ NodeView NodeSampler::view(Depth depth, const gpu::Usages& gpus) const {
     if (const auto usage = device ? gpus.find(device->index) : gpus.end(); usage != gpus.end()) {
       rank.gpu_percent = usage->second.busy_percent;
       rank.gpu_memory = usage->second.memory_used;
+      rank.gpu_throttled = usage->second.throttled_by;
     }
   }
   return node;

@@ -20,18 +20,30 @@ static void from_json(const json& in, RankState& state) {
     state = static_cast<RankState>(static_cast<int>(state) - 1);
 }
 
+/// An array, since a large job has many.
+static void to_json(json& out, const StepTime& step) { out = {step.number, step.seconds, step.waited, step.loading}; }
+static void from_json(const json& in, StepTime& step) {
+  step = {in.at(0), in.at(1), in.at(2).get<std::optional<double>>(), in.at(3)};
+}
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankSteps, rank, host, age, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepBatch, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Frame, file, line, function)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CpuUse, running, queued, allowed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, stacks, cpu)
+
 // A status client may be older or newer than the launcher that it asks.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankView, rank, local_rank, host, pid, state, exit_status, place,
                                                 waiting_in, inside, still_for, stack, error, joined, store_sockets,
                                                 awaited_key, joining, recorder, gpu, gpu_percent, gpu_memory,
                                                 cpu_percent, memory, last_output, silent_for, step, rate, straggler,
                                                 spawned, positions, gave_up, blocker, blocked_on, working, handling,
-                                                exception)
+                                                exception, waiting, loading, metrics, gpu_throttled, profile)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreWait, client, key, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, quiet_for, output_blocked, nccl_ras,
-                                                store_waits, ranks, stepless_for)
+                                                store_waits, ranks, stepless_for, frames, pace, slow_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
-                                                max_restarts, world_size, node_count, store_address, store_port, nodes)
+                                                max_restarts, world_size, node_count, store_address, store_port, nodes,
+                                                pace, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)

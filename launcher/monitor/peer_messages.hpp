@@ -8,6 +8,7 @@
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/metrics/metrics_merger.hpp"
 #include "launcher/monitor/probe.hpp"
+#include "launcher/pace/step_history.hpp"
 #include "rendezvous/protocol/messages.hpp"
 
 namespace ddp::launcher {
@@ -43,9 +44,14 @@ struct ReportsTaken {
   int count = 0;  ///< Of that node's batches, in all.
 };
 
+/// To node rank 0. One that is lost leaves a gap.
+struct StepBatch {
+  std::vector<RankSteps> ranks;
+};
+
 /// A HangReport goes to all.
 using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken,
-                                 FailurePollBegun, FailureExplained>;
+                                 FailurePollBegun, FailureExplained, StepBatch>;
 
 inline constexpr int kStatusVersion = 1;
 

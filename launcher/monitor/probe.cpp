@@ -19,6 +19,8 @@ namespace ddp::launcher {
 namespace {
 
 constexpr Duration kShortestLook = 100ms;  // To measure the use of the CPU over.
+constexpr Duration kProfileTime = 500ms;   // As long as the hook's.
+constexpr Duration kProfileInterval = 10ms;
 constexpr std::size_t kMostProcessesPerRank = 64;
 constexpr std::size_t kLongestCommand = 100;
 
@@ -42,11 +44,26 @@ class ProcessSampler {
       if (link.starts_with("socket:")) {
         sockets_.insert(std::move(link));
       } else if (link.starts_with(fmt::format("/memfd:{} ", kCallPageName))) {
+        call_file_ = file;
         call_ = CallPage::read(read_file(file));
       } else if (PythonProbe::is_hook_file(process_, link) && depth != Depth::gauges && !halted()) {
-        question_.emplace(process_, file, depth == Depth::full);
+        question_.emplace(process_, file, depth);
       }
     }
+    if (depth == Depth::profile) scheduled_at_start_ = scheduled(process_.proc_id);
+  }
+
+  /// For a process that has no hook to do it.
+  void take_native_sample(double seconds) {
+    if (question_) return;
+    const auto call = call_file_.empty() ? std::nullopt : CallPage::read(read_file(call_file_));
+    const auto now = call ? std::nullopt : reread(process_);
+    const auto frame =
+        call ? Frame{call->file, static_cast<int>(call->line),
+                     fmt::format("{}{}", call->waiting ? "" : "code after ", call->operation)}
+             : Frame{"<native>", 0,
+                     fmt::format("{}, {}", process_.name, now && now->state == 'R' ? "running" : "not running")};
+    native_samples_[{frame, call && call->waiting}] += seconds;
   }
 
   void finish() {
@@ -73,9 +90,8 @@ class ProcessSampler {
     if (depth_ == Depth::gauges) return;
     for (const int thread : numbered_entries(path("task"))) {
       if (question_ && question_->is_hook_thread(thread)) continue;
-      const auto times = split(read_file(path(fmt::format("task/{}/schedstat", thread))), ' ');
-      for (std::size_t index = 0; index < 2 && index < times.size(); ++index)
-        sample.runnable[thread] += std::chrono::nanoseconds(parse_integer<std::int64_t>(times[index]).value_or(0));
+      const auto [running, queued] = scheduled(thread);
+      sample.runnable[thread] = running + queued;
     }
     const auto io = read_file(path("io"));
     // The last also has what is paged in, as while a large library loads.
@@ -92,6 +108,7 @@ class ProcessSampler {
     if (const auto function = read_file(path("wchan")); function != "0") sample.kernel_function = function;
     sample.position = position();
     if (depth_ == Depth::gauges) return;
+    if (depth_ == Depth::profile) add_profile_to(sample);
     const auto io = read_file(path(fmt::format("task/{}/io", process_.proc_id)));
     sample.written = parse_integer<std::uint64_t>(value_after(io, "wchar:"));
     sample.awaits_child = is_in_subprocess_call() || is_in_call(SYS_wait4) || is_in_call(SYS_waitid);
@@ -111,6 +128,27 @@ class ProcessSampler {
   }
 
  private:
+  /// How long a thread has run, and how long it has waited for a CPU.
+  std::pair<Duration, Duration> scheduled(int thread) const {
+    auto times = split(read_file(path(fmt::format("task/{}/schedstat", thread))), ' ');
+    times.resize(2);
+    return {std::chrono::nanoseconds(parse_integer<std::int64_t>(times[0]).value_or(0)),
+            std::chrono::nanoseconds(parse_integer<std::int64_t>(times[1]).value_or(0))};
+  }
+
+  void add_profile_to(RankSample& sample) const {
+    if (python_) sample.stacks = python_->profile;
+    // Native code has kept the GIL throughout.
+    if (python_ && sample.stacks.empty()) sample.stacks = {{python_->stack, to_seconds(kProfileTime)}};
+    for (const auto& [place, seconds] : native_samples_)
+      sample.stacks.push_back({{place.first}, seconds, place.second});
+    const auto [running, queued] = scheduled(process_.proc_id);
+    const double seconds = to_seconds(Clock::now() - start_);
+    sample.cpu = {std::max(to_seconds(running - scheduled_at_start_.first), 0.0) / seconds,
+                  std::max(to_seconds(queued - scheduled_at_start_.second), 0.0) / seconds,
+                  value_after(read_file(path("status")), "Cpus_allowed_list:")};
+  }
+
   bool is_in_subprocess_call() const {
     // communicate() waits within `selectors`.
     const auto is_subprocess = [](const Frame& frame) { return frame.file.ends_with("/subprocess.py"); };
@@ -147,6 +185,9 @@ class ProcessSampler {
   Duration cpu_at_start_;
   double cpu_percent_ = 0;
   std::set<std::string> sockets_;
+  std::pair<Duration, Duration> scheduled_at_start_;
+  std::map<std::pair<Frame, bool>, double> native_samples_;  // By place, and by whether it waits there.
+  std::string call_file_;
   std::optional<PostedCall> call_;
   std::optional<PythonProbe> question_;
   std::optional<PythonAnswer> python_;
@@ -165,6 +206,16 @@ SocketsByLink store_and_ras_sockets(const ProbeOrder& order) {
   return found;
 }
 
+void take_native_samples(std::vector<std::vector<ProcessSampler>>& ranks) {
+  const auto end = Clock::now() + kProfileTime;
+  for (auto last = Clock::now(); last < end;) {
+    std::this_thread::sleep_for(kProfileInterval);
+    const auto now = Clock::now();
+    for (ProcessSampler& subject : std::views::join(ranks)) subject.take_native_sample(to_seconds(now - last));
+    last = now;
+  }
+}
+
 }  // namespace
 
 ProbeResult probe(const ProbeOrder& order) {
@@ -181,7 +232,11 @@ ProbeResult probe(const ProbeOrder& order) {
   // The kernel takes milliseconds to list the machine's sockets, which is most of what a look costs.
   const bool needs_sockets = has_sockets && order.depth != Depth::gauges;
   const auto sockets = needs_sockets ? store_and_ras_sockets(order) : SocketsByLink();
-  std::this_thread::sleep_for(kShortestLook);
+  if (order.depth == Depth::profile) {
+    take_native_samples(ranks);
+  } else {
+    std::this_thread::sleep_for(kShortestLook);
+  }
 
   ProbeResult result;
   std::optional<net::Address> ras;  // Only if it is the job's own: another job's may have the port.

@@ -6,10 +6,11 @@ namespace ddp::launcher {
 
 /// How much a look takes in. Every look has the processes' states, CPU and memory.
 enum class Depth {
-  gauges,  ///< And the GPUs. Workers are not asked anything.
-  pulse,   ///< And where the main threads are, but not the GPUs.
-  status,  ///< Both.
-  full,    ///< Also whole stacks, PyTorch's flight recorder and NCCL's RAS.
+  gauges,   ///< And the GPUs. Workers are not asked anything.
+  pulse,    ///< And where the main threads are, but not the GPUs.
+  status,   ///< Both.
+  full,     ///< Also whole stacks, PyTorch's flight recorder and NCCL's RAS.
+  profile,  ///< As `status`, but for half a second, and with where all that time went.
 };
 
 struct ProbeOrder {

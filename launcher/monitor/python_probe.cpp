@@ -18,6 +18,7 @@ namespace {
 constexpr std::string_view kName = "ddp-stacks";
 constexpr const char* kHookFile = "sitecustomize.py";
 constexpr std::string_view kHookCode = "<ddplaunch ";
+constexpr int kProfile = 60;
 constexpr int kLook = 61;
 constexpr int kLookDeeply = 62;
 constexpr int kDumpWithoutGil = 63;
@@ -68,6 +69,10 @@ PythonAnswer parse_python_answer(std::string_view text) {
     if (key == "handling") answer.handling = fields[1];
     if (key == "handling_frame")
       answer.handling_stack.push_back({fields[1], parse_integer<int>(fields[2]).value_or(0), fields[3]});
+    if (key == "sampled")
+      answer.profile.push_back({{}, parse_integer<int>(fields[1]).value_or(0) / 1e6, fields[2] == "1"});
+    if (key == "sampled_frame" && !answer.profile.empty() && !fields[1].starts_with(kHookCode))
+      answer.profile.back().stack.push_back({fields[1], parse_integer<int>(fields[2]).value_or(0), fields[3]});
     if (key == "stack_done") stack_is_whole = true;
   }
   return answer;
@@ -78,12 +83,12 @@ bool PythonProbe::is_hook_file(const ProcessInfo& process, std::string_view link
   return link.ends_with(fmt::format("/{}-{} (deleted)", kName, process.pid));
 }
 
-PythonProbe::PythonProbe(ProcessInfo process, std::string hook_file, bool deep)
+PythonProbe::PythonProbe(ProcessInfo process, std::string hook_file, Depth depth)
     : process_(std::move(process)), hook_file_(std::move(hook_file)), late_answer_(read_file(hook_file_)) {
   for (auto& thread : threads_of(process_)) {
     if (thread.name == kName) thread_ = std::move(thread);
   }
-  signal_hook(deep ? kLookDeeply : kLook);
+  signal_hook(depth == Depth::full ? kLookDeeply : depth == Depth::profile ? kProfile : kLook);
 }
 
 bool PythonProbe::signal_hook(int signal) const {

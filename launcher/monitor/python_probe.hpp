@@ -6,7 +6,7 @@
 // answers under the GIL. Only if native code keeps the GIL does faulthandler read the stacks without it, which is
 // safe just then, because no frame can change.
 
-#include "launcher/diagnosis/rank_sample.hpp"
+#include "launcher/monitor/probe.hpp"
 #include "launcher/process/process_table.hpp"
 #include "launcher/scratch/scratch_folder.hpp"
 
@@ -25,7 +25,7 @@ class PythonProbe {
   static bool is_hook_file(const ProcessInfo& process, std::string_view link);
 
   /// Puts the question. `hook_file` is that descriptor's path in /proc.
-  PythonProbe(ProcessInfo process, std::string hook_file, bool deep);
+  PythonProbe(ProcessInfo process, std::string hook_file, Depth depth);
 
   bool is_hook_thread(pid_t proc_id) const { return thread_ && thread_->proc_id == proc_id; }
 

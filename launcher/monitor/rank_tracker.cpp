@@ -9,6 +9,7 @@ constexpr std::size_t kTailSize = 2048;
 constexpr Duration kRateWindow = 10s;
 constexpr std::uint64_t kRealWork = std::uint64_t{1} << 20;  // Polling a file moves far less between two looks.
 constexpr std::size_t kMostSockets = 16;
+constexpr std::size_t kMostMetrics = 32;
 constexpr std::size_t kLogPrefixSize = 80;
 
 constexpr double kBusy = 0.5;                // Of a core, with the time for which a thread has waited for one.
@@ -42,13 +43,21 @@ void RankTracker::reported(std::optional<std::int64_t> step, TimePoint now) {
   if (!step || (reports_steps_ && step == view_.step)) return;
   if (!reports_steps_ || step < view_.step) marks_.assign(3, {*step, now});
   reports_steps_ = true;
+  history_.reported(*step, now);
   stepped_at_ = now;
   view_.step = step;
   marks_[2] = {*step, now};
   if (now - marks_[1].at >= kRateWindow) marks_ = {marks_[1], marks_[2], marks_[2]};
 }
 
+void RankTracker::measured(const Metrics& metrics) {
+  for (const auto& [name, value] : metrics) {
+    if (metrics_.size() < kMostMetrics || metrics_.contains(name)) metrics_[name] = value;
+  }
+}
+
 void RankTracker::clocked(const StepSample& clock) {
+  history_.clocked(clock);
   waiting_since_ = root_pid_ == 0 ? std::nullopt : clock.waiting_since;
   stepped_at_ = std::max(stepped_at_, clock.last_step_at);
   advanced_at_ =
@@ -168,11 +177,16 @@ RankView RankTracker::view(Depth depth, TimePoint now) const {
   if (view.state == RankState::raised) view.error = stderr_tail_.excerpt();
   if (depth == Depth::full && root_pid_ != 0 && has_unresolved_error()) view.exception = stderr_tail_.last_exception();
   // A rank may start a call early and go on. No call holds it up in the DataLoader.
-  if (view.waiting_in.empty() && !view.loading) view.waiting_in = unfinished_;
+  if (view.waiting_in.empty() && !view.in_loader) view.waiting_in = unfinished_;
   if (waiting_since_ && waits(view)) view.still_for = std::max(view.still_for, to_seconds(now - *waiting_since_));
   if (depth == Depth::full) view.gave_up = stderr_tail_.ends_with_giving_up();
   if (depth != Depth::full) view.stack.clear();
   if (depth != Depth::pulse) view.last_output = last_line(output_tail_);
+  if (depth == Depth::status || depth == Depth::full) view.metrics = metrics_;
+  if (const auto shares = root_pid_ != 0 ? history_.recent_shares() : std::nullopt) {
+    view.waiting = shares->waiting;
+    view.loading = shares->loading;
+  }
   view.rate = rate(now);
   return view;
 }

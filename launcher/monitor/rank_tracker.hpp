@@ -5,6 +5,7 @@
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/diagnosis/view.hpp"
 #include "launcher/monitor/probe.hpp"
+#include "launcher/pace/step_history.hpp"
 #include "launcher/spec/job_spec.hpp"
 
 namespace ddp::launcher {
@@ -18,6 +19,7 @@ class RankTracker {
   void started(int pid) { view_.pid = root_pid_ = pid; }
   void wrote(Stream stream, std::string_view bytes, TimePoint now);
   void reported(std::optional<std::int64_t> step, TimePoint now);
+  void measured(const Metrics& metrics);
   void clocked(const StepSample& clock);
   void noted(const HookNote& note) { python_end_.add(note); }
   void exited(int status, TimePoint now);
@@ -34,6 +36,9 @@ class RankTracker {
   TimePoint may_have_progressed_at() const { return std::max(progressed_at_, unjudged_output_at_); }
   std::optional<TimePoint> wrote_at() const { return wrote_at_; }
   std::optional<TimePoint> stepped_at() const { return stepped_at_; }
+  std::optional<std::int64_t> step() const { return view_.step; }
+  StepHistory& history() { return history_; }
+  const StepHistory& history() const { return history_; }
   std::optional<TimePoint> waiting_since() const { return waiting_since_; }
   const PythonEnd& python_end() const { return python_end_; }
   /// The last lines of both streams, or nothing if it has written only to stderr.
@@ -78,6 +83,8 @@ class RankTracker {
   bool reports_steps_ = false;  // Its own numbers then stand in place of the clock's.
   std::optional<TimePoint> stepped_at_;
   std::optional<TimePoint> waiting_since_;
+  StepHistory history_;
+  Metrics metrics_;
   std::vector<Mark> marks_;  // Two that are far enough apart to give a rate, and the latest.
 };
 

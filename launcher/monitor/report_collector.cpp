@@ -31,7 +31,10 @@ void ReportCollector::on_line(int worker, std::string_view line) {
                                  R"(. Such lines are skipped; a good one is {"step": 7, "loss": 0.25})"));
   }
   report.rank = rank;
-  attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).reported(report.step, Clock::now());
+  RankTracker& tracker = attempt_.sampler.ranks().at(static_cast<std::size_t>(worker));
+  tracker.reported(report.step, Clock::now());
+  tracker.measured(report.metrics);
+  if (report.step) attempt_.on_step();
   if (report.metrics.empty()) return;
   note_nan(report, line);
   if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(attempt_.assignment.node_count), kSmallestBatch))
@@ -42,6 +45,7 @@ void ReportCollector::on_line(int worker, std::string_view line) {
 }
 
 void ReportCollector::on_note(int worker, const HookNote& note) {
+  if (note.kind == "stepped") return attempt_.on_step();
   if (note.kind != "terminal") return attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).noted(note);
   const auto& news = note.fields[0];
   if (on_turn_) on_turn_(worker, news == "began" ? Turn::began : news == "answered" ? Turn::answered : Turn::ended);
@@ -102,8 +106,10 @@ void ReportCollector::merge(const Reports& batch, protocol::NodeId sender) {
 
 void ReportCollector::write_rows(TimePoint now) {
   std::string lines;
-  for (const auto& row : merger_.take_due(now))
+  for (const auto& row : merger_.take_due(now)) {
     lines += metrics_line(row, attempt_.assignment.attempt, std::chrono::system_clock::now());
+    for (const auto& [name, values] : row.metrics) context_.record.set_metric(name, values.sum / row.ranks);
+  }
   merge_timer_.at(merger_.next_deadline(), [this] { write_rows(Clock::now()); });
   if (lines.empty()) return;
   if (!file_) file_ = context_.logs.open("metrics.jsonl", LogFolder::Content::whole_lines);

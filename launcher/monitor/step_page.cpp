@@ -9,13 +9,14 @@
 namespace ddp::launcher {
 namespace {
 
-enum Field : std::size_t { kOwner, kSteps, kFirstStepAt, kLastStepAt, kWaitingSince, kLastWaitAt, kWaited };
+enum Field : std::size_t { kOwner, kSteps, kFirstStepAt, kLastStepAt, kWaitingSince, kLastWaitAt };
 constexpr std::size_t kHistory = 512;
-constexpr std::int64_t kHistorySteps = 768;
-constexpr std::size_t kPerStep = 2;
+constexpr std::int64_t kHistorySteps = 512;
+constexpr std::size_t kPerStep = 3;
 constexpr std::size_t kPageSize = kHistory + kHistorySteps * kPerStep;
 constexpr std::int64_t kReadableSteps = kHistorySteps - 64;  // The worker overwrites the oldest meanwhile.
 constexpr double kMostSteps = 1e15;
+constexpr Duration kLongestWait = 1000h;  // So that no sum overflows.
 
 }  // namespace
 
@@ -40,11 +41,16 @@ std::string StepPages::address_of(int worker) const {
 StepSample StepPages::read(int worker, TimePoint now) const {
   if (memory_.empty()) return {};
   const auto page = memory_.subspan(static_cast<std::size_t>(worker) * kPageSize, kPageSize);
-  const auto number = [&](std::size_t index) {
+  const auto load = [&](std::size_t index) {
     double value = 0;
     __atomic_load(&page[index], &value, __ATOMIC_ACQUIRE);
+    return value;
+  };
+  const auto number = [&](std::size_t index) {
+    const double value = load(index);
     return value > 0 ? std::min(value, kMostSteps) : 0;
   };
+  const auto span = [](double seconds) { return std::min<Duration>(from_seconds(seconds), kLongestWait); };
   // Python's monotonic clock is ours.
   const auto moment = [&](std::size_t index) {
     const double seconds = number(index);
@@ -57,7 +63,9 @@ StepSample StepPages::read(int worker, TimePoint now) const {
                     .last_wait_at = moment(kLastWaitAt)};
   for (auto step = std::max<std::int64_t>(sample.steps - kReadableSteps, 0); step < sample.steps; ++step) {
     const auto slot = kHistory + static_cast<std::size_t>(step % kHistorySteps) * kPerStep;
-    sample.latest.push_back({step + 1, moment(slot).value_or(now), from_seconds(number(slot + 1))});
+    const double waited = load(slot + 1);  // Negative while it is unknown.
+    sample.latest.push_back({step + 1, moment(slot).value_or(now),
+                             waited >= 0 ? std::optional(span(waited)) : std::nullopt, span(load(slot + 2))});
   }
   return sample;
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <mutex>
 
 #include "base/thread.hpp"
@@ -65,6 +66,17 @@ class LogFolder::Tree {
     UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE));
     if (!file) throw_errno();
     return file;
+  }
+
+  bool replace(const std::string& relative_path, const std::string& content) {
+    if (make({})) return false;
+    const std::lock_guard lock(mutex_);
+    const auto path = path_of(relative_path);
+    const auto draft = path + ".new";
+    const bool is_written = !removed_ && (std::ofstream(draft) << content << std::flush);
+    if (is_written && std::rename(draft.c_str(), path.c_str()) == 0) return true;
+    std::remove(draft.c_str());
+    return false;
   }
 
   /// Nothing is made again afterwards.
@@ -147,6 +159,14 @@ std::shared_ptr<const Destination> LogFolder::open(const std::string& relative_p
                   .whole_lines = content == Content::whole_lines});
   writer_.create(file);
   return file;
+}
+
+void LogFolder::replace(const std::string& relative_path, std::function<std::string()> content) {
+  if (path_.empty()) return;
+  const auto write = [tree = tree_, relative_path, content = std::move(content)] {
+    return tree->replace(relative_path, content());
+  };
+  background_.run(write, kFileTimeout, [](std::optional<bool>) {});
 }
 
 void LogFolder::read(const std::string& relative_path, std::function<void(std::optional<File>)> done) {

@@ -53,6 +53,9 @@ class LogFolder {
   /// A file for the writer to append to, or null. It is created in its turn there.
   std::shared_ptr<const Destination> open(const std::string& relative_path, Content content = Content::bytes);
 
+  /// Gives a file new content in one step, or leaves it as it is. `content` is called on another thread.
+  void replace(const std::string& relative_path, std::function<std::string()> content);
+
   /// Gives a regular file of up to 4 MiB, or nothing.
   void read(const std::string& relative_path, std::function<void(std::optional<File>)> done);
 

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from typing import Any
 
     Stack = tuple[tuple[str, int, str], ...]
+    Times = dict[tuple[Stack, bool], float]  # By stack, and by whether it waits for other ranks there.
 
-LOOKS = 20
+LOOK_SECONDS, PROFILE_SECONDS = 0.1, 0.5
 BETWEEN_LOOKS = 0.005
+MOST_FRAMES = 100
 BUSY = 0.1  # Of a core.
 NO_ERRORS = (StopIteration, StopAsyncIteration, ImportError)  # Programs go on for long after these.
 JOINING = {
@@ -26,6 +28,7 @@ JOINING = {
 }
 
 started_at_last_look = ""
+waits_for_peers = bool  # sitecustomize.py replaces it.
 
 
 def line(*values: object) -> str:
@@ -56,15 +59,25 @@ def cpu_time(thread: int) -> float:
     return time.clock_gettime(time.pthread_getcpuclockid(thread))
 
 
-def watch(thread: int) -> "tuple[Stack, bool]":
-    """Where the thread mostly is, and whether it moves. One that only wakes now and then to poll does not."""
-    start, cpu_at_start = time.monotonic(), cpu_time(thread)
-    seen = [stack_of(thread)]
-    while time.monotonic() - start < LOOKS * BETWEEN_LOOKS:
+def watch(thread: int, seconds: float) -> "tuple[Times, bool]":
+    """Where the thread spends the time, and whether it moves. One that only wakes now and then to poll does not."""
+    start = last = time.monotonic()
+    cpu_at_start = cpu_time(thread)
+    times = {(stack_of(thread), waits_for_peers()): 0.0}
+    while last - start < seconds:
         time.sleep(BETWEEN_LOOKS)
-        seen.append(stack_of(thread))
-    busy = cpu_time(thread) - cpu_at_start > BUSY * (time.monotonic() - start)
-    return max(seen, key=seen.count), busy and len(set(seen)) > 1
+        place, now = (stack_of(thread), waits_for_peers()), time.monotonic()
+        times[place] = times.get(place, 0) + now - last  # Not a count, since Python code delays a look by the GIL.
+        last = now
+    busy = cpu_time(thread) - cpu_at_start > BUSY * (last - start)
+    return times, busy and len({stack for stack, _ in times}) > 1
+
+
+def profile(times: "Times") -> "Iterator[str]":
+    for (stack, waiting), seconds in times.items():
+        yield line("sampled", int(seconds * 1e6), int(waiting))
+        for place in stack[:MOST_FRAMES]:
+            yield line("sampled_frame", *place)
 
 
 def has_raised(thread: int) -> bool:
@@ -177,10 +190,12 @@ def attempt(facts: "Callable[[], Iterator[str]]") -> str:
         return ""
 
 
-def answer(thread: int, deep: bool, write: "Callable[[str], None]") -> None:
+def answer(thread: int, deep: bool, write: "Callable[[str], None]", profiles: bool = False) -> None:
     global started_at_last_look
-    stack, moving = watch(thread)
-    text = "".join(f'  File "{file}", line {number} in {function}\n' for file, number, function in stack[:100])
+    times, moving = watch(thread, PROFILE_SECONDS if profiles else LOOK_SECONDS)
+    stack, _ = max(times, key=times.__getitem__)
+    text = "".join(f'  File "{file}", line {number} in {function}\n' for file, number, function in stack[:MOST_FRAMES])
+    text += "".join(profile(times)) if profiles else ""
     text += line("moving", int(moving)) + line("raised", int(has_raised(thread)))
     for facts in (joining_arguments, error_in_progress, awaited_lock):
         text += attempt(lambda facts=facts: facts(thread))  # type: ignore[misc]

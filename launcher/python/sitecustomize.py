@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # launcher/monitor/python_probe.cpp has the other end of these.
 NAME = "ddp-stacks"
-LOOK, LOOK_DEEPLY, DUMP_WITHOUT_GIL = 61, 62, 63
+PROFILE, LOOK, LOOK_DEEPLY, DUMP_WITHOUT_GIL = 60, 61, 62, 63
 
 FOLDER = os.path.dirname(__file__)
 loaded = {}  # type: dict[str, Any]
@@ -33,6 +33,11 @@ def copy_of(module: "types.ModuleType") -> "Any":
 
 # As they are now, since mocks and gevent replace their functions.
 real_os, real_time, real_open = copy_of(os), copy_of(time), open
+
+
+def waits_for_peers() -> bool:
+    part = loaded.get("step_clock")
+    return part is not None and part.clock.waits_for == part.PEERS
 
 
 def serve(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thread.LockType") -> None:
@@ -51,16 +56,17 @@ def serve(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thr
 
     inspector = None
     while True:
-        requests = {_signal.sigwait([LOOK, LOOK_DEEPLY])}
-        for piled_up in iter(lambda: _signal.sigtimedwait([LOOK, LOOK_DEEPLY], 0), None):
+        requests = {_signal.sigwait([PROFILE, LOOK, LOOK_DEEPLY])}
+        for piled_up in iter(lambda: _signal.sigtimedwait([PROFILE, LOOK, LOOK_DEEPLY], 0), None):
             requests.add(piled_up.si_signo)
         if inspector is None:  # Most processes are never asked, so they do not pay for compiling it.
             inspector = type(sys)("inspector")
             exec(source, vars(inspector))
             vars(inspector)["time"] = real_time
+            vars(inspector)["waits_for_peers"] = waits_for_peers
             if not asks_pytorch:
                 vars(inspector)["process_groups"] = list
-        inspector.answer(main_thread, LOOK_DEEPLY in requests, write)
+        inspector.answer(main_thread, LOOK_DEEPLY in requests, write, PROFILE in requests)
 
 
 def serve_quietly(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thread.LockType") -> None:
@@ -96,7 +102,9 @@ def load(name: str) -> "Any":
     if name not in loaded:
         module = type(sys)(name)
         with real_open(f"{FOLDER}/{name}", "rb") as file:
-            exec(compile(file.read(), f"<ddplaunch {name}>", "exec"), vars(module))
+            code = compile(file.read(), f"<ddplaunch {name}>", "exec")
+        vars(module).update(load=load, CODE=code)
+        exec(code, vars(module))
         loaded[name] = module
     return loaded[name]
 
@@ -123,6 +131,7 @@ def install() -> None:
             ("torch.optim.optimizer", lambda module: load("step_clock").count_steps(module, main_thread)),
             ("torch.distributed.distributed_c10d", lambda module: load("reinit").install(module)),
             ("torch.nn.parallel.distributed", lambda _: load("step_clock").time_waits()),
+            ("torch.utils.data.dataloader", lambda module: load("step_clock").time_loaders(module)),
             ("torch._dynamo.eval_frame", lambda module: load("step_clock").stay_out_of_graphs(module)),
         ]
     )

@@ -1,6 +1,6 @@
-"""Counts PyTorch's optimizer steps, and the time spent waiting for other ranks, in a page that the launcher reads.
+"""Counts PyTorch's optimizer steps, and times what each waits for, in a page that the launcher reads.
 
-sitecustomize.py runs this once the program has imported PyTorch. Nothing here touches a tensor's data or a GPU. If the
+sitecustomize.py runs this once the program has imported PyTorch. Nothing here reads a tensor or waits for a GPU. If the
 page cannot be had, the figures go to one that nobody reads.
 """
 
@@ -18,14 +18,26 @@ if TYPE_CHECKING:
 
 # launcher/monitor/step_page.cpp has the other end of these. A page is an array of doubles.
 PAGE_NAME = "/memfd:ddp-steps-1 "
-OWNER, STEPS, FIRST_STEP_AT, LAST_STEP_AT, WAITING_SINCE, LAST_WAIT_AT, WAITED = range(7)
-HISTORY, HISTORY_STEPS, PER_STEP = 512, 768, 2
+OWNER, STEPS, FIRST_STEP_AT, LAST_STEP_AT, WAITING_SINCE, LAST_WAIT_AT = range(6)
+HISTORY, HISTORY_STEPS, PER_STEP = 512, 512, 3
+PEERS, LOADER = range(2)  # What a span waits for. A step has its time, and then a sum for each.
 PAGE_SIZE = 8 * (HISTORY + HISTORY_STEPS * PER_STEP)
 
 MOST_OPTIMIZERS = 100_000
+# On NCCL these have no Work to wait for, unless they are asynchronous.
+COLLECTIVES = (
+    "all_reduce",
+    "all_gather_into_tensor",
+    "all_gather_single",
+    "reduce_scatter_tensor",
+    "reduce_scatter_single",
+    "all_to_all_single",
+)
+
+load: "Callable[[str], Any]" = globals()["load"]  # From sitecustomize.py.
 
 # As they are now, since mocks replace them.
-now, cpu_now, this_thread = time.monotonic, getattr(time, "thread_time", time.process_time), _thread.get_ident
+now, this_thread = time.monotonic, _thread.get_ident
 
 
 def is_alive(pid: int) -> bool:
@@ -53,52 +65,113 @@ class Clock:
         self.page: Any = None
         self.thread = main_thread  # The one that trains.
         self.in_this_step: set[object] = set()
-        self.is_waiting = False
+        self.timer = load("timers").HostTimer()
+        self.waits_for: int | None = None
 
     def forget_the_parent(self) -> None:
         vars(self).update(vars(Clock(this_thread())))
 
-    def count(self, updated: object) -> None:
+    def count(self, optimizer: object) -> None:
         """A step lasts until the same parameters are updated again, so several optimizers make one step."""
         page = self.page = self.page or claim_page()
         self.thread = this_thread()
         moment = page[LAST_STEP_AT] = now()
-        seen = self.in_this_step
-        if updated in seen or not 0 < len(seen) < MOST_OPTIMIZERS:
+        parameter = first_parameter(optimizer)
+        updated, seen = (id(optimizer), id(parameter)), self.in_this_step
+        is_first = not seen
+        if is_first or updated in seen or len(seen) >= MOST_OPTIMIZERS:
             seen.clear()
             steps = int(page[STEPS])
             if steps == 0:
                 page[FIRST_STEP_AT] = moment
             slot = HISTORY + steps % HISTORY_STEPS * PER_STEP
             page[slot] = moment
-            page[slot + 1] = page[WAITED]
+            self.timer.end_step(page, slot + 1)
             page[STEPS] = steps + 1
         seen.add(updated)
+        if is_first:
+            self.begin_training(parameter)
 
-    def timed(self, call: "Callable[..., Any]") -> "Callable[..., Any]":
-        """Wraps a call that may wait for other ranks. What the thread computes meanwhile is no wait."""
+    def begin_training(self, parameter: object) -> None:
+        try:
+            load("notes").tell(("stepped",))
+            timer = load("timers").device_timer(sys.modules["torch.cuda"], parameter)
+            if timer and self.waits_for is None:
+                self.timer = timer
+                time_collectives()
+        except Exception:
+            return
 
+    def begin(self, kind: int, is_one_of_many: bool) -> object:
+        self.waits_for = kind
+        if kind == PEERS:
+            self.page = self.page or claim_page()
+            self.page[WAITING_SINCE] = now()
+        return self.timer.mark(is_one_of_many)
+
+    def end(self, kind: int, start: object) -> None:
+        self.waits_for = None
+        self.timer.add(kind, start)
+        if kind == PEERS:
+            self.page[LAST_WAIT_AT] = now()
+            self.page[WAITING_SINCE] = 0
+
+    def timed(self, call: "Callable[..., Any]", kind: int = PEERS) -> "Callable[..., Any]":
         def waiting(*arguments: object, **options: object) -> object:
-            if self.is_waiting or this_thread() != self.thread:
-                return call(*arguments, **options)
-            page = self.page = self.page or claim_page()
-            start = page[WAITING_SINCE] = now()
-            cpu_at_start = cpu_now()
-            self.is_waiting = True
+            is_span = self.waits_for is None and this_thread() == self.thread
+            start = self.begin(kind, kind == PEERS) if is_span else None
             try:
                 return call(*arguments, **options)
             except BaseException as error:
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Without this frame.
                 raise
             finally:
-                self.is_waiting = False
-                computed = cpu_now() - cpu_at_start
-                end = page[LAST_WAIT_AT] = now()
-                page[WAITED] += max(end - start - computed, 0)
-                page[WAITING_SINCE] = 0
+                if is_span:
+                    self.end(kind, start)
 
-        vars(waiting)["_torchdynamo_disable"] = True  # No such call has ever been part of a graph.
-        return functools.wraps(call)(waiting)
+        return in_place_of(call, waiting)
+
+    def timed_after_gradients(self, call: "Callable[..., Any]") -> "Callable[..., Any]":
+        """For backward, at whose end DistributedDataParallel waits in a callback. Ours is queued before that one."""
+
+        def backward(*arguments: object, **options: object) -> object:
+            starts = []
+
+            def gradients_are_computed() -> None:
+                if self.waits_for is None:
+                    starts.append(self.begin(PEERS, False))
+
+            is_ours = arguments and this_thread() == self.thread
+            hook = call_after_gradients(arguments[0], gradients_are_computed) if is_ours else None
+            try:
+                return call(*arguments, **options)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            finally:
+                if starts:
+                    self.end(PEERS, starts[0])
+                if hook:
+                    hook.remove()
+
+        return in_place_of(call, backward)
+
+
+def in_place_of(call: "Callable[..., Any]", wrapper: "Callable[..., Any]") -> "Callable[..., Any]":
+    vars(wrapper)["_torchdynamo_disable"] = True  # No such call has ever been part of a graph.
+    return functools.wraps(call)(wrapper)
+
+
+def call_after_gradients(roots: "Any", callback: "Callable[[], None]") -> "Any":
+    """Gives the handle of a hook, or nothing. Compiled autograd would trace that hook."""
+    try:
+        if getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False):
+            return None
+        queue = sys.modules["torch.autograd"].Variable._execution_engine.queue_callback
+        root = roots[0] if isinstance(roots, (list, tuple)) else roots
+        return root.grad_fn.register_prehook(lambda _: queue(callback))
+    except Exception:
+        return None
 
 
 clock = Clock(this_thread())
@@ -118,19 +191,18 @@ def count_step() -> None:
         frame = frame.f_back
         if frame.f_code is step.f_code:  # An optimizer has called another, or its base class.
             return None
-    optimizer = caller.f_locals["optimizer"]
-    return clock.count((id(optimizer), first_parameter(optimizer)))
+    return clock.count(caller.f_locals["optimizer"])
 
 
-def first_parameter(optimizer: "Any") -> int:
+def first_parameter(optimizer: "Any") -> object:
     """DeepSpeed steps one optimizer several times, over a different part of the parameters each time."""
     try:
         for group in optimizer.param_groups:
             for parameter in group["params"]:
-                return id(parameter)
+                return parameter
     except Exception:
         pass
-    return 0
+    return None
 
 
 def count_steps(optimizers: "Any", main_thread: int) -> None:
@@ -143,20 +215,38 @@ def count_steps(optimizers: "Any", main_thread: int) -> None:
         optimizers.Optimizer._optimizer_step_code = after_step
 
 
+def time_loaders(loaders: "Any") -> None:
+    iterator = loaders._BaseDataLoaderIter
+    iterator.__next__ = clock.timed(iterator.__next__, LOADER)
+
+
 def time_waits() -> None:
-    """A collective blocks in its Work, unless DistributedDataParallel makes it, in forward or backward."""
+    """A collective waits in its Work, unless DistributedDataParallel makes it, in forward or backward."""
     if os.environ.get("WORLD_SIZE") == "1":
         return
     work = sys.modules["torch._C"]._distributed_c10d.Work
-    distributed, autograd = sys.modules["torch.distributed"], sys.modules["torch.autograd"]
-    for owner, name in ((work, "wait"), (distributed, "_broadcast_coalesced"), (autograd, "backward")):
-        setattr(owner, name, clock.timed(getattr(owner, name)))
+    distributed: Any = sys.modules["torch.distributed"]
+    autograd: Any = sys.modules["torch.autograd"]
+    work.wait = clock.timed(work.wait)
+    distributed._broadcast_coalesced = clock.timed(distributed._broadcast_coalesced)
+    autograd.backward = clock.timed_after_gradients(autograd.backward)
+
+
+def time_collectives() -> None:
+    """torch.compile knows each by its identity, so it is the function inside PyTorch's own decorator that is timed."""
+    for name in COLLECTIVES if os.environ.get("WORLD_SIZE") != "1" else ():
+        decorated = getattr(sys.modules["torch.distributed.distributed_c10d"], name, None)
+        for cell in getattr(decorated, "__closure__", None) or ():
+            if cell.cell_contents is getattr(decorated, "__wrapped__", cell):
+                cell.cell_contents = clock.timed(cell.cell_contents)
 
 
 def stay_out_of_graphs(evaluation: "Any") -> None:
     """torch.compile must neither compile these functions, nor break a graph for them."""
-    for function in (after_step, count_step, first_parameter, claim_page, is_alive, Clock.count, clock.timed(len)):
-        evaluation.skip_code(function.__code__)
+    codes = [load(name).CODE for name in ("step_clock", "timers", "notes")]
+    for code in codes:
+        evaluation.skip_code(code)
+        codes += [inner for inner in code.co_consts if isinstance(inner, type(code))]
     put_off = getattr(sys.modules["torch._dynamo.config"], "reorderable_logging_functions", None)
     if put_off is not None:
         put_off.add(count_step)

@@ -73,6 +73,10 @@ std::string prometheus_text(const JobView& job) {
   out.of_ranks("rank_step", "The last step that it has reported, or else its optimizer steps in this attempt.",
                [](Rank rank) { return scaled(rank.step); });
   out.of_ranks("rank_steps_per_second", "Its recent rate.", [](Rank rank) { return rank.rate; });
+  out.of_ranks("rank_waiting_ratio", "The share of its latest steps for which it waited for other ranks.",
+               [](Rank rank) { return rank.waiting; });
+  out.of_ranks("rank_loading_ratio", "The share of its latest steps for which it waited for its DataLoader.",
+               [](Rank rank) { return rank.loading; });
   out.of_ranks("rank_silent_seconds", "Time since its last output.", [](Rank rank) { return rank.silent_for; });
   out.of_ranks("rank_cpu_cores", "Cores that its processes use.",
                [](Rank rank) { return scaled(rank.cpu_percent, 100); });

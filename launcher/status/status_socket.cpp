@@ -1,5 +1,6 @@
 #include "launcher/status/status_socket.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/net/abstract_name.hpp"
@@ -12,7 +13,7 @@ namespace {
 using transport::Secret;
 
 /// In the order of StatusRequest.
-constexpr std::array<std::string_view, 3> kRequests = {"outline", "status", "stacks"};
+constexpr std::array<std::string_view, 4> kRequests = {"outline", "status", "stacks", "profile"};
 constexpr Duration kOutlineTimeout = 3s;
 constexpr Duration kTimeout = 20s;
 constexpr std::size_t kLongestReply = std::size_t{1} << 30;
@@ -34,10 +35,11 @@ bool serve(const StatusSource& source, const std::optional<Secret>& secret, cons
   const auto send = [reply, proof = secret ? secret->prove(Secret::Side::host, exchange) : ""](const JobView& job) {
     reply(fmt::format("{}\n{}", proof, encode_view(job)));
   };
-  if (words[0] == kRequests[1] || words[0] == kRequests[2]) {
-    source.whole_job(words[0] == kRequests[1] ? Depth::status : Depth::full, send);
-  } else {
-    send(source.outline());
+  switch (static_cast<StatusRequest>(std::ranges::find(kRequests, words[0]) - kRequests.begin())) {
+    case StatusRequest::status: source.whole_job(Depth::status, send); break;
+    case StatusRequest::stacks: source.whole_job(Depth::full, send); break;
+    case StatusRequest::profile: source.whole_job(Depth::profile, send); break;
+    default: send(source.outline());
   }
   return true;
 }

@@ -19,7 +19,7 @@ std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, StatusSource so
 /// The sockets of this user's launchers.
 std::vector<std::string> find_launchers();
 
-enum class StatusRequest { outline, status, stacks };
+enum class StatusRequest { outline, status, stacks, profile };
 
 struct StatusAnswer {
   std::optional<JobView> job;   ///< Nothing if the launcher has gone, is another user's, or does not answer.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "launcher/metrics/statistics.hpp"
+
 namespace ddp::launcher {
 namespace {
 
@@ -70,6 +72,7 @@ constexpr auto kMeasures = std::to_array<Measure>({
     {"CPU", number<&RankView::cpu_percent>, percent},
     {"STEP", number<&RankView::step>, whole},
     {"STEP/S", number<&RankView::rate>, rate},
+    {"WAIT", number<&RankView::waiting>, format_share},
 });
 
 std::string rank_table(const Ranks& ranks, bool with_nodes, std::size_t width) {
@@ -145,6 +148,16 @@ std::string status_text(const JobView& job, std::size_t width) {
   if (!ranks.empty()) text += '\n' + rank_table(ranks, job.node_count > 1, width);
   if (const auto slow = select(job, &RankView::straggler); !slow.empty())
     text += line("* behind or slower than most: " + name_ranks(slow));
+  std::vector<std::string> metrics;
+  for (const auto& [name, value] : job.metrics)
+    metrics.push_back(fmt::format("{} {}", name, value ? fmt::format("{:.6g}", *value) : "not finite"));
+  std::vector<std::string> remarks;
+  if (job.pace) remarks.push_back(fmt::format("Pace: {}. Try: {}.", job.pace->cause, job.pace->remedy));
+  if (!metrics.empty()) remarks.push_back("Metrics: " + join(metrics, ", "));
+  for (const auto& remark : remarks) {
+    text += '\n';
+    for (auto& part : wrap(remark, width)) text += line(std::move(part));
+  }
   return text;
 }
 

@@ -35,6 +35,11 @@ def reduce_and_read(loss: Any, group: Any = None) -> None:
     loss.item()
 
 
+def keep_busy(seconds: float) -> None:
+    """Roughly. It returns at once, and it is the GPU that takes the time."""
+    torch.cuda._sleep(int(seconds * 1.5e9))
+
+
 def allocate(share: float) -> Any:
     """That share of the GPU's memory."""
     return torch.zeros(int(torch.cuda.mem_get_info()[1] * share), dtype=torch.uint8, device="cuda")

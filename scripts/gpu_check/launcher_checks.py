@@ -83,6 +83,14 @@ def hang(scenario: str, call: str, machine: Machine) -> str:
     return job.find(rf"^ +rank 0 \(.*?\) +(.*waiting in {call}.*)")[1]
 
 
+def slow_rank(scenario: str, machine: Machine) -> str:
+    job = machine.launch("--preload=torch,torch._dynamo", "--nproc-per-node=2", WORKER, scenario)
+    note = job.expect(r"note: (.* the others waiting.*)")[1]
+    if not note.startswith("rank 1 ") or (scenario == "slow-cpu" and "in augment" not in note):
+        raise job.failure("it names the wrong rank or line")
+    return note
+
+
 def error(scenario: str, ranks: int, cause: str, machine: Machine) -> str:
     """Keeps rank 0's stderr under the name that tests/gpu/errors has for it."""
     line = [f"--nproc-per-node={ranks}", "--tee=2", WORKER, scenario]
@@ -111,6 +119,7 @@ CHECKS: dict[str, Check] = {
     "restart-torchrun": partial(restart, "torchrun"),
     "hang-item": partial(hang, "hang-item", "all_reduce"),
     "hang-barrier": partial(hang, "hang-barrier", "barrier"),
+    **{name: partial(slow_rank, name) for name in ("slow-gpu", "slow-cpu", "slow-fsdp")},
     "error-watchdog": partial(error, "watchdog", 2, "rank 1 never arrived"),
     "error-early-exit": partial(error, "early-exit", 2, "rank 1 left|rank 1 never arrived"),
     "error-memory": partial(error, "out-of-memory", 1, "memory ran out"),

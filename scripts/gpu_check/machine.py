@@ -81,6 +81,14 @@ class Process:
             raise self.failure(f"its output lacks /{pattern}/")
         return match
 
+    def expect(self, pattern: str) -> re.Match[str]:
+        """Waits for it while the program runs."""
+        while self.child.poll() is None and time.monotonic() < self.deadline:
+            if match := re.search(pattern, self.output, re.MULTILINE):
+                return match
+            time.sleep(0.1)
+        return self.find(pattern)
+
     def send(self, number: int) -> None:
         if self.child.poll() is None:
             os.killpg(self.child.pid, number)

@@ -6,6 +6,7 @@ import sys
 PRELOADED = "torch" in sys.modules
 
 import hashlib
+import itertools
 import os
 import signal
 import time
@@ -45,6 +46,32 @@ def restart(place: Any) -> None:
     say(f"stepped {time.time()} {'warm' if PRELOADED else 'cold'}")
 
 
+def augment() -> None:
+    time.sleep(0.05)
+
+
+def lag(place: Any, scenario: str) -> None:
+    """Rank 1 is slow until the job is stopped. The CPU may run ahead by several steps."""
+    layers = torch.nn.Linear(64, 1).to(place)
+    if scenario == "slow-fsdp":
+        from torch.distributed.fsdp import fully_shard
+
+        model = fully_shard(layers, mesh=dist.device_mesh.init_device_mesh(place.type, (dist.get_world_size(),)))
+    else:
+        model = torch.nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.SGD(model.parameters(), 0.001)
+    for step in itertools.count():
+        if dist.get_rank() == 1 and scenario == "slow-cpu":
+            augment()
+        device.keep_busy(0.06 if dist.get_rank() == 1 and scenario != "slow-cpu" else 0.01)
+        loss = model(torch.ones(32, 64, device=place)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % 4 == 0:
+            loss.item()
+
+
 def save_model() -> None:
     time.sleep(3600)
 
@@ -77,6 +104,8 @@ def main(scenario: str) -> None:
         say(f"weights {train(place, 20)} on {place.type}")
     elif scenario == "restart":
         restart(place)
+    elif scenario.startswith("slow-"):
+        lag(place, scenario)
     elif scenario == "duplicate-gpu":
         device.reduce_and_read(torch.ones(1, device=place))
     else:

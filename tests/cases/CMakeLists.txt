@@ -1,2 +1,2 @@
 ddp_scenarios(test_cases.py slow)
-ddp_scenarios(test_step_clock.py slow)
+ddp_scenarios(test_counted_steps.py slow)

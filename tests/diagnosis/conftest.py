@@ -15,11 +15,3 @@ def two_nodes(shell):
         ]
 
     return start
-
-
-@pytest.fixture
-def host(lab):
-    """A network namespace of its own, where `ddplaunch status` finds no other test's jobs."""
-    host = lab.add_host("alone", networks=())
-    host.set_hosts_file("127.0.0.1 alone")
-    return host

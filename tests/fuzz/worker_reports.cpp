@@ -1,4 +1,5 @@
-// The input is read as each thing that a worker writes: lines of reports and of timers, an error file, and stderr.
+// The input is read as each thing that a worker writes: lines of reports and of timers, an error file, stderr, and
+// the hook's answer.
 
 #include "base/text.hpp"
 #include "launcher/diagnosis/collective_timeout.hpp"
@@ -6,6 +7,8 @@
 #include "launcher/diagnosis/stderr_tail.hpp"
 #include "launcher/events/json_files.hpp"
 #include "launcher/metrics/lines.hpp"
+#include "launcher/monitor/python_probe.hpp"
+#include "launcher/pace/profile.hpp"
 #include "target.hpp"
 
 namespace ddp::fuzz {
@@ -59,6 +62,15 @@ void check_stderr(std::string_view input) {
   expect(!contains(last_line(input), "\n"), "the last line is one line");
 }
 
+void check_answer(std::string_view input) {
+  JobView job{.nodes = {{.ranks = {{}}}}};
+  attach_samples({{.stacks = parse_python_answer(input).profile}}, job.nodes.front());
+  Profile profile;
+  profile.add(job);
+  for (const auto& line : profile.shares(&Profile::Rank::lines))
+    expect(line.second.at(0) > 0 && line.second.at(0) <= 1, "a line has a share of the time");
+}
+
 }  // namespace
 
 void worker_reports(std::string_view input) {
@@ -74,6 +86,7 @@ void worker_reports(std::string_view input) {
   date_error_file(input, {});
   if (const auto error = parse_error_file(input)) check_excerpt(excerpt(*error));
   check_stderr(input);
+  check_answer(input);
 }
 
 }  // namespace ddp::fuzz

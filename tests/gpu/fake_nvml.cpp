@@ -6,8 +6,8 @@
 //
 // What changes is in files of the current folder, for GPU i: gpu<i>.lost (if it exists; it may hold another error than
 // 15), gpu<i>.glitch (one query fails with 999, and removes it), gpu<i>.used (bytes), gpu<i>.busy (percent), gpu<i>.ecc
-// (a count) and gpu<i>.holders (lines of a pid, bytes and perhaps an instance). Each line "<i> <code> [<instance>]"
-// that is added to the file xids is an event.
+// (a count), gpu<i>.throttled (NVML's bits) and gpu<i>.holders (lines of a pid, bytes and perhaps an instance). Each
+// line "<i> <code> [<instance>]" that is added to the file xids is an event.
 
 #include <unistd.h>
 
@@ -204,6 +204,10 @@ int nvmlDeviceGetMemoryInfo_v2(Device* device, Memory* memory) {
 }
 
 int nvmlDeviceGetUtilizationRates(Device* device, unsigned* rates) { return read_state(device, "busy", rates); }
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(Device* device, unsigned long long* reasons) {
+  return read_state(device, "throttled", reasons);
+}
 
 int nvmlDeviceGetTotalEccErrors(Device* device, int kind, int period, unsigned long long* count) {
   return kind == 1 && period == 0 ? read_state(device, "ecc", count) : kInvalidArgument;

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -38,3 +39,4 @@ def allocate(share):
 
 
 select_missing = play_back_error
+keep_busy = time.sleep

@@ -11,9 +11,11 @@ from support.jobs import PATIENCE
 FOLDER = Path(__file__).parents[2] / "launcher/python"
 
 
-def load(name):
+def load(name, **given):
+    """`given` is what the module finds among its globals."""
     spec = importlib.util.spec_from_file_location(name, FOLDER / f"{name}.py")
     module = importlib.util.module_from_spec(spec)
+    vars(module).update(given)
     exec(compile(Path(spec.origin).read_text(), spec.origin, "exec"), vars(module))
     return module
 

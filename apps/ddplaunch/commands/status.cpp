@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "apps/ddplaunch/commands/profile.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
 #include "launcher/events/history.hpp"
 #include "launcher/monitor/peer_messages.hpp"
@@ -107,14 +108,20 @@ int print_history(const std::string& folder, const CommandWords& words) {
 }  // namespace
 
 int run_status(const CommandWords& words, const std::optional<std::string>& secret_variable) {
+  const auto profile_for = profile_duration(words);
   const auto secret = read_secret(words.get("secret-file"), secret_variable);
   const auto launchers = contains(words.operand, "/") && std::filesystem::is_directory(words.operand)
                              ? std::vector<Launcher>()
                              : find_jobs(words.operand, secret);
   if (launchers.empty() && !words.operand.empty() && std::filesystem::is_directory(words.operand)) {
     if (words.is_on("watch")) throw LaunchError("--watch follows a running job; give its id, not a log folder");
+    if (profile_for) throw LaunchError("--profile samples a running job; give its id, not a log folder");
     return print_history(find_run_folder(words.operand), words);
   }
+  if (profile_for && launchers.size() > 1)
+    throw LaunchError("--profile samples one job, and {} run here; name one, as `ddplaunch status` lists them",
+                      launchers.size());
+  if (profile_for && !launchers.empty()) return print_profile(launchers.front().socket, *profile_for, words, secret);
   auto text = snapshot(launchers, words, secret);
   if (!text && !launchers.empty()) {
     throw LaunchError(1, "the launcher with pid {} did not answer in time. Its job may just have ended; try again.",

@@ -14,6 +14,10 @@ Flag own_switch(std::string_view name, std::string_view help, char letter = 0) {
   return {.group = kGroup, .name = name, .help = help, .origin = Flag::Origin::ddplaunch, .letter = letter};
 }
 
+Flag own_flag(std::string_view name, std::string_view value, std::string_view help) {
+  return {.group = kGroup, .name = name, .value = value, .help = help, .origin = Flag::Origin::ddplaunch};
+}
+
 Flag shared(std::string_view name) {
   Flag flag = *find_flag(name);
   flag.group = kGroup;
@@ -38,9 +42,12 @@ Command status() {
           .operand = "[JOB]",
           .summary = "Shows your jobs that run on this node, or the timeline in a log folder.",
           .notes = {"JOB is a job's id or its start, a launcher's pid, or a log folder."},
-          .flags = {own_switch("watch", "Refresh every 2 s.", 'w'),
-                    own_switch("json", "Print a line of JSON for each job."),
-                    own_switch("stacks", "Also show every rank's stack."), shared("secret-file"), shared("help")}};
+          .flags = {
+              own_switch("watch", "Refresh every 2 s.", 'w'), own_switch("json", "Print a line of JSON for each job."),
+              own_switch("stacks", "Also show every rank's stack."),
+              own_flag("profile", "DURATION", "Sample every rank for that long, and show where the time goes."),
+              own_flag("speedscope", "FILE", "With --profile, also write the samples as a file that speedscope opens."),
+              shared("secret-file"), shared("help")}};
 }
 
 Command doctor() {

@@ -35,4 +35,4 @@ fuzzer(host_list launcher/scheduler/host_list.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
 fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
        launcher/diagnosis/collective_timeout.cpp launcher/diagnosis/stderr_tail.cpp launcher/diagnosis/frame.cpp
-       launcher/diagnosis/hook_note.cpp)
+       launcher/diagnosis/hook_note.cpp launcher/monitor/python_probe.cpp launcher/pace/profile.cpp)

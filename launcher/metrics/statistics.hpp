@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace ddp::launcher {
+
+/// 0 of no values.
+double median(std::vector<double> values);
+
+/// Ranks, on either side of the widest gap between their values.
+struct RankSplit {
+  std::vector<int> low;
+  std::vector<int> high;
+  double gap = 0;
+};
+
+/// One rank alone is `low`.
+RankSplit split_at_widest_gap(const std::map<int, double>& by_rank);
+
+/// "17%", of 0.17.
+std::string format_share(double share);
+
+}  // namespace ddp::launcher

@@ -1,0 +1,83 @@
+#include <catch2/catch.hpp>
+
+#include <numeric>
+#include <random>
+
+#include "launcher/events/run_record.hpp"
+
+namespace ddp::launcher {
+namespace {
+
+const TimePoint kStart(1h);
+
+void step_each_second(Ledger& ledger, int first, int last) {
+  for (int second = first; second <= last; ++second) ledger.stepped(kStart + second * 1s);
+}
+
+TEST_CASE("a run's time goes to each of its uses") {
+  Ledger ledger(kStart);
+  ledger.waits_for_nodes(kStart + 1s);
+  ledger.attempt_started(kStart + 5s);
+  step_each_second(ledger, 10, 20);
+  ledger.looked(false, kStart + 22s);  // Not overdue yet.
+  ledger.looked(true, kStart + 30s);
+  step_each_second(ledger, 32, 40);
+  ledger.looked(false, kStart + 50s);
+  ledger.workers_stopped(kStart + 60s);
+  ledger.stepped(kStart + 61s);
+  ledger.restarting();
+  ledger.waits_for_nodes(kStart + 63s);
+  ledger.attempt_started(kStart + 65s);
+  step_each_second(ledger, 70, 80);
+  ledger.workers_stopped(kStart + 81s);
+  const auto totals = ledger.final_totals(false, kStart + 82s);
+  CHECK(totals == Ledger::Totals{6s, 28s, 20s, 8s, 6s, 14s});
+  CHECK(ledger_text(totals) ==
+        "28 s training (34%), 6.0 s start-up, 20 s stalled, 8.0 s recovery, 6.0 s waiting for nodes, 14 s other");
+}
+
+TEST_CASE("slow steps, and steps that were not seen one by one, are training") {
+  Ledger ledger(kStart);
+  ledger.attempt_started(kStart);
+  for (int step = 0; step <= 10; ++step) ledger.stepped(kStart + step * 45s);
+  ledger.stepped(kStart + 1000s, true);
+  CHECK(ledger.totals(kStart + 1000s)[Ledger::training] == 1000s);
+}
+
+TEST_CASE("the ledger adds up, whatever happens in whatever order") {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp)
+  Ledger ledger(kStart);
+  auto now = kStart;
+  for (int event = 0; event < 5000; ++event) {
+    now += std::chrono::milliseconds(random() % 4000);
+    switch (random() % 12) {
+      case 0: ledger.waits_for_nodes(now + 3s); break;
+      case 1: ledger.attempt_started(now); break;
+      case 2: ledger.workers_stopped(now); break;
+      case 3: ledger.restarting(); break;
+      case 4: ledger.looked(random() % 2 == 0, now); break;
+      default: ledger.stepped(now - 1s);
+    }
+    const auto totals = ledger.totals(now);
+    REQUIRE(std::reduce(totals.begin(), totals.end()) == now - kStart);
+    REQUIRE(std::ranges::min(totals) >= Duration::zero());
+  }
+}
+
+TEST_CASE("a timeline stays small, and loses no step") {
+  RunFigures figures{.timeline = Timeline(kStart)};
+  constexpr int kSteps = 20'000;
+  for (int step = 1; step <= kSteps; ++step)
+    figures.timeline.add({.host = "a\"b", .steps = {{step, 60, 15.0, 6}}}, kStart + step * 60s);
+  const auto& cells = figures.timeline.rows().at(0).cells;
+  CHECK(cells.size() <= Timeline::kMostColumns);
+  CHECK(std::accumulate(cells.begin(), cells.end(), 0.0F, [](float sum, auto cell) { return sum + cell.steps; }) ==
+        kSteps);
+  const auto file = timeline_file(figures, kStart + kSteps * 60s, {});
+  CHECK(file.size() < 4096);
+  CHECK_THAT(file, Catch::Matchers::Contains(R"("host":"a\"b","step_time":[60,)") &&
+                       Catch::Matchers::Contains(R"("waiting":[0.25,)"));
+}
+
+}  // namespace
+}  // namespace ddp::launcher
