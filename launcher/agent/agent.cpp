@@ -111,7 +111,8 @@ JobView Agent::outline() const {
           .world_size = monitor_ ? assignment.world_size : 0,
           .node_count = monitor_ ? assignment.node_count : 0,
           .store_address = assignment.store_address,
-          .store_port = assignment.store_port};
+          .store_port = assignment.store_port,
+          .log_folder = context_.logs.path()};
 }
 
 Verdict Agent::run() {

@@ -126,6 +126,7 @@ struct JobView {
   int node_count = 0;
   std::string store_address;
   int store_port = 0;
+  std::string log_folder;       ///< That of the launcher that was asked, if it has one.
   std::vector<NodeView> nodes;  ///< Those that answered, in order.
   std::optional<protocol::Finding> pace;
   Metrics metrics;  ///< The mean over the ranks that report each.

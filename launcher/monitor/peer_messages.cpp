@@ -43,7 +43,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, 
                                                 store_waits, ranks, stepless_for, frames, pace, slow_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes,
-                                                pace, metrics)
+                                                pace, metrics, log_folder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)
