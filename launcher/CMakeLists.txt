@@ -72,6 +72,7 @@ ddp_library(
   output/private_folder.cpp
   output/routing.cpp
   output/terminal.cpp
+  output/text_table.cpp
   output/worker_stream.cpp
   pace/ledger.cpp
   pace/pace.cpp

@@ -4,44 +4,16 @@
 #include <cmath>
 
 #include "launcher/metrics/statistics.hpp"
+#include "launcher/output/text_table.hpp"
 
 namespace ddp::launcher {
 namespace {
 
-using Row = std::vector<std::string>;
+using Row = TextRow;
 
 constexpr std::size_t kMostRows = 32;
 constexpr std::size_t kMostNotableRows = 10;
 constexpr std::size_t kLongestName = 12;
-
-std::size_t columns(std::string_view text) {
-  return static_cast<std::size_t>(std::ranges::count_if(text, starts_character));
-}
-
-std::string clip(std::string text, std::size_t width) {
-  std::ranges::replace_if(text, [](char letter) { return letter == '\n' || letter == '\t'; }, ' ');
-  text = printable(std::move(text));
-  if (columns(text) <= width) return text;
-  // No character has more than four bytes.
-  auto kept = clip_utf8(text, 4 * width);
-  while (!kept.empty() && columns(kept) >= width) kept = clip_utf8(kept, kept.size() - 1);
-  return fmt::format("{}~", kept);
-}
-
-/// The first row is the heading. Columns with nothing in them are left out.
-std::string table(const std::vector<Row>& rows, std::size_t width) {
-  std::vector<std::string> lines(rows.size());
-  for (std::size_t column = 0; column < rows.front().size(); ++column) {
-    if (std::all_of(rows.begin() + 1, rows.end(), [&](const Row& row) { return row[column].empty(); })) continue;
-    std::size_t widest = 0;
-    for (const auto& row : rows) widest = std::max(widest, columns(row[column]));
-    for (std::size_t index = 0; index < rows.size(); ++index)
-      lines[index] += rows[index][column] + std::string(widest + 1 - columns(rows[index][column]), ' ');
-  }
-  std::string text;
-  for (const auto& line : lines) text += clip(line.substr(0, line.find_last_not_of(' ') + 1), width) + '\n';
-  return text;
-}
 
 std::string age(double seconds) {
   const auto whole = std::llround(seconds);
@@ -87,7 +59,7 @@ std::string rank_table(const Ranks& ranks, bool with_nodes, std::size_t width) {
     for (const auto& [heading, read, show] : kMeasures) row.push_back(read(*rank) ? show(*read(*rank)) : "");
     row.push_back(rank->silent_for ? fmt::format("{} {}", age(*rank->silent_for), rank->last_output) : "");
   }
-  return table(rows, width);
+  return text_table(rows, width);
 }
 
 std::string summary(const Ranks& ranks, std::size_t width) {
@@ -111,7 +83,7 @@ std::string summary(const Ranks& ranks, std::size_t width) {
     rows[2].push_back(show(values[values.size() / 2]));
     rows[3].push_back(show(values.back()));
   }
-  return fmt::format("{}\n{}", text, table(rows, width));
+  return fmt::format("{}\n{}", text, text_table(rows, width));
 }
 
 std::string command_text(const JobView& job) {
@@ -167,7 +139,7 @@ std::string job_list_text(const std::vector<JobView>& jobs, std::size_t width) {
     rows.push_back({clip(job.job, 2 * kLongestName), std::to_string(job.pid), job.phase, age(job.uptime),
                     std::to_string(job.node_count), std::to_string(job.world_size), command_text(job)});
   }
-  return table(rows, width);
+  return text_table(rows, width);
 }
 
 }  // namespace ddp::launcher

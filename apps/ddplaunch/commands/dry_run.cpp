@@ -4,6 +4,7 @@
 #include <cctype>
 #include <numeric>
 
+#include "base/shell_word.hpp"
 #include "launcher/events/events.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/plan/survey.hpp"
@@ -11,15 +12,6 @@
 
 namespace ddp::cli {
 namespace {
-
-std::string shell_quoted(const std::string& word) {
-  const auto plain = [](unsigned char each) {
-    return std::isalnum(each) != 0 ||
-           std::string_view("_-+=.,:/@%").find(static_cast<char>(each)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  return single_quoted(word);
-}
 
 std::string comment(std::string text) {
   std::ranges::replace(text, '\n', ' ');
