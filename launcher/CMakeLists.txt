@@ -4,6 +4,9 @@ foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python imports insp
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
 configure_file(python/sources.cpp.in python_sources.cpp @ONLY)
+file(READ page/style.css page_style)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/style.css)
+configure_file(page/style.cpp.in page_style.cpp @ONLY)
 
 ddp_library(
   ddp_launcher STATIC
@@ -38,10 +41,19 @@ ddp_library(
   doctor/system_checks.cpp
   events/console_text.cpp
   events/final_message.cpp
-  events/history.cpp
   events/json_files.cpp
   events/reporter.cpp
   events/run_record.cpp
+  history/figures.cpp
+  history/history.cpp
+  history/json_leaves.cpp
+  history/metrics_file.cpp
+  history/run.cpp
+  history/run_events.cpp
+  history/run_folder.cpp
+  history/run_table.cpp
+  history/stored_json.cpp
+  history/timeline_file.cpp
   metrics/lines.cpp
   metrics/metrics_merger.cpp
   metrics/statistics.cpp
@@ -80,6 +92,16 @@ ddp_library(
   pace/slow_rank.cpp
   pace/step_history.cpp
   pace/timeline.cpp
+  page/attempt_rows.cpp
+  page/line_chart.cpp
+  page/markup.cpp
+  page/metric_sections.cpp
+  page/page.cpp
+  page/rank_rows.cpp
+  page/rank_sections.cpp
+  page/series.cpp
+  page/text_sections.cpp
+  page/time_axis.cpp
   plan/argument_macros.cpp
   plan/interfaces.cpp
   plan/macros.cpp
@@ -127,6 +149,7 @@ ddp_library(
   status/request_server.cpp
   status/status_socket.cpp
   status/status_text.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/page_style.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/python_sources.cpp)
 target_link_libraries(ddp_launcher PUBLIC ddp_rendezvous ddp_gpu_discovery PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(ddp_launcher SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})

@@ -4,6 +4,7 @@ ddp_library(
   commands/doctor.cpp
   commands/dry_run.cpp
   commands/hosts.cpp
+  commands/past_runs.cpp
   commands/profile.cpp
   commands/relay.cpp
   commands/serve.cpp

@@ -114,6 +114,7 @@ CommandWords parse_command(std::string_view name, std::vector<std::string> argum
     option->type_name(std::string(flag.value))->take_last();
   }
   app.add_option("operand", words.operand);
+  if (command.operand.ends_with("...]")) app.add_option("more", words.more_operands);
   check_flags(command, arguments);
   std::ranges::reverse(arguments);
   try {

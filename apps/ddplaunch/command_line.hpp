@@ -11,6 +11,7 @@ Options parse_command_line(const std::vector<std::string>& arguments, const Envi
 /// What follows `ddplaunch status` or `ddplaunch serve`.
 struct CommandWords {
   std::string operand;
+  std::vector<std::string> more_operands;         ///< Only for a command that takes several.
   std::map<std::string_view, std::string> flags;  ///< Those that have a value, and the switches that are on.
 
   bool is_on(std::string_view flag) const { return flags.contains(flag); }

@@ -222,7 +222,7 @@ def test_each_command_has_its_own_help(shell, command):
     ("words", "env", "message"),
     [
         ("status --store", {}, "unknown flag --store; see `ddplaunch status --help`"),
-        ("status one two", {}, "two; see `ddplaunch status --help`"),
+        ("serve one two", {}, "two; see `ddplaunch serve --help`"),
         ("status --json=maybe", {}, "--json: 'maybe' is neither 1 nor 0"),
         ("serve --secret_file=", {}, "--secret-file is empty"),
         ("serve --secret-file", {}, "see `ddplaunch serve --help`"),

@@ -129,7 +129,8 @@ def test_a_damaged_or_newer_log_is_told_as_such(shell, finished):
     log = finished / "events.jsonl"
     whole = log.read_text()
     log.write_text(whole[:-20])
-    assert "Skipped 1 damaged line.\nNo end is recorded" in shell.run("status", finished).out
+    text = shell.run("status", finished).out
+    assert "Skipped 1 damaged line.\nNo end is recorded in events.jsonl, but report.json says: job failed" in text
     log.write_text(whole.replace('"version":1', '"version":2'))
     assert "newer ddplaunch" in shell.run("status", finished, status=1).err
     log.unlink()
@@ -141,9 +142,11 @@ def test_a_log_folder_of_each_release_reads_as_it_did_then(shell):
     assert releases
     for release in releases:
         shutil.copytree(release / "run", shell.folder / "run", dirs_exist_ok=True)
-        assert shell.run("status", "./run", env={"TZ": "UTC"}).out == (release / "status.txt").read_text()
+        # Later releases may add lines and keys.
+        lines = iter(shell.run("status", "./run", env={"TZ": "UTC"}).out.splitlines())
+        assert all(line in lines for line in (release / "status.txt").read_text().splitlines())
         then = json.loads((release / "status.json").read_text())
-        assert json.loads(shell.run("status", "--json", "./run").out) == then
+        assert json.loads(shell.run("status", "--json", "./run").out).items() >= then.items()
 
 
 def test_a_launcher_that_stops_answering_is_not_taken_for_no_job(host, script):

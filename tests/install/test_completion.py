@@ -35,6 +35,8 @@ BY_POSITION = {
     "--standalone doct\t": "--standalone|doct",
     "statu\t--wa\t": "status|--watch",
     "status lo\tx": "status|logs/x",
+    "status logs lo\tx": "status|logs|logs/x",
+    "status logs --html my\t": "status|logs|--html|my secret",
     "status --npro\t": "status|--npro",
     "serve --secret-file my\t": "serve|--secret-file|my secret",
     "serve 29400 --sto\t": "serve|29400|--store",

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <thread>
 
+#include "apps/ddplaunch/commands/past_runs.hpp"
 #include "apps/ddplaunch/commands/profile.hpp"
 #include "launcher/diagnosis/hang_report.hpp"
-#include "launcher/events/history.hpp"
 #include "launcher/monitor/peer_messages.hpp"
 #include "launcher/spec/secret_source.hpp"
 #include "launcher/status/status_socket.hpp"
@@ -22,7 +22,6 @@ using MaybeSecret = std::optional<transport::Secret>;
 
 constexpr Duration kWatchInterval = 2s;
 constexpr std::size_t kDefaultWidth = 80;
-constexpr std::size_t kPrintSize = std::size_t{64} * 1024;
 
 struct Launcher {
   std::string socket;
@@ -89,34 +88,22 @@ std::optional<std::string> snapshot(const std::vector<Launcher>& launchers, cons
   return join(texts, json ? "" : "\n");
 }
 
-int print_history(const std::string& folder, const CommandWords& words) {
-  std::string unprinted;
-  const auto sink = [&](std::string_view text) {
-    unprinted += text;
-    if (unprinted.size() < kPrintSize) return;
-    print(unprinted);
-    unprinted.clear();
-  };
-  if (words.is_on("json")) {
-    write_history_json(folder, sink);
-  } else {
-    write_history_text(folder, words.is_on("stacks"), sink);
-  }
-  return print(unprinted);
-}
-
 }  // namespace
 
 int run_status(const CommandWords& words, const std::optional<std::string>& secret_variable) {
   const auto profile_for = profile_duration(words);
+  check_folder_flags(words);
+  if (lists_runs(words)) return show_past_runs(words, width());
   const auto secret = read_secret(words.get("secret-file"), secret_variable);
   const auto launchers = contains(words.operand, "/") && std::filesystem::is_directory(words.operand)
                              ? std::vector<Launcher>()
                              : find_jobs(words.operand, secret);
-  if (launchers.empty() && !words.operand.empty() && std::filesystem::is_directory(words.operand)) {
-    if (words.is_on("watch")) throw LaunchError("--watch follows a running job; give its id, not a log folder");
-    if (profile_for) throw LaunchError("--profile samples a running job; give its id, not a log folder");
-    return print_history(find_run_folder(words.operand), words);
+  if (launchers.empty() && !words.operand.empty() && std::filesystem::is_directory(words.operand))
+    return show_past_runs(words, width());
+  if (const auto file = words.get("html"); file && !launchers.empty()) {
+    if (launchers.size() > 1)
+      throw LaunchError("--html shows one job; name one of those that `ddplaunch status` lists");
+    return write_job_page(launchers.front().outline, *file);
   }
   if (profile_for && launchers.size() > 1)
     throw LaunchError("--profile samples one job, and {} run here; name one, as `ddplaunch status` lists them",

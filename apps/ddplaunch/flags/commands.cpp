@@ -38,16 +38,20 @@ Command launcher() {
 }
 
 Command status() {
-  return {.name = "status",
-          .operand = "[JOB]",
-          .summary = "Shows your jobs that run on this node, or the timeline in a log folder.",
-          .notes = {"JOB is a job's id or its start, a launcher's pid, or a log folder."},
-          .flags = {
-              own_switch("watch", "Refresh every 2 s.", 'w'), own_switch("json", "Print a line of JSON for each job."),
-              own_switch("stacks", "Also show every rank's stack."),
-              own_flag("profile", "DURATION", "Sample every rank for that long, and show where the time goes."),
-              own_flag("speedscope", "FILE", "With --profile, also write the samples as a file that speedscope opens."),
-              shared("secret-file"), shared("help")}};
+  return {
+      .name = "status",
+      .operand = "[JOB | FOLDER...]",
+      .summary = "Shows your jobs that run on this node, or past runs from their log folders.",
+      .notes = {"JOB is a job's id or its start, or a launcher's pid. FOLDER is a run's log folder, or a --log-dir, "
+                "which stands for its latest run. Several folders give a table with a row for each."},
+      .flags = {
+          own_switch("watch", "Refresh every 2 s.", 'w'), own_switch("json", "Print a line of JSON for each job."),
+          own_switch("stacks", "Also show every rank's stack."),
+          own_flag("profile", "DURATION", "Sample every rank for that long, and show where the time goes."),
+          own_flag("speedscope", "FILE", "With --profile, also write the samples as a file that speedscope opens."),
+          own_switch("all", "List every run in FOLDER, and not only the latest."),
+          own_flag("html", "FILE", "Write the run to FILE as a page with charts."), shared("secret-file"),
+          shared("help")}};
 }
 
 Command doctor() {

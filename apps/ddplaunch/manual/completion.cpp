@@ -165,7 +165,7 @@ std::string zsh_arguments(const Command& command, std::string_view operands) {
 }
 
 std::string_view zsh_operands(const Command& command) {
-  if (command.name == "status") return "'::job or log folder:_files -/'";
+  if (command.name == "status") return "'*:job or log folder:_files -/'";
   return command.name == "shim" ? "'(-)*::command:_normal'" : "'*: :()'";
 }
 
