@@ -1,7 +1,7 @@
 ddp_unit_tests(diagnosis_tests SOURCES failure_rules_test.cpp hang_policy_test.cpp hang_rules_test.cpp views_test.cpp
                LIBRARIES ddp_launcher)
 
-foreach(subject causes doctor reports status)
+foreach(subject causes doctor page past_runs reports status)
   ddp_scenarios(test_${subject}.py)
 endforeach()
 ddp_scenarios(test_hangs.py PRELOAD json)
