@@ -87,6 +87,12 @@ Match launcher_within(const Evidence& seen) {
   return nested_launcher(fmt::format("torchrun is in its traceback, and {}", sign));
 }
 
+const char* crash_remedy(int signal) {
+  if (signal == SIGILL) return "a library may be built for another CPU; install one that fits this node";
+  if (signal == SIGBUS) return "look for a mapped file, such as a dataset or a library, that was changed or cut short";
+  return "check that its extension was built for this PyTorch, or run the rank under gdb";
+}
+
 Match native_crash(const Evidence& seen) {
   const int signal = seen.failure.status.shell_status() - 128;
   if (signal != SIGSEGV && signal != SIGBUS && signal != SIGILL && signal != SIGFPE) return std::nullopt;
@@ -109,12 +115,12 @@ Match native_crash(const Evidence& seen) {
                  fmt::format("native code crashed{}", stack->empty() ? " on a thread of its own" : where),
                  stack->empty() ? fmt::format("{} came on a thread that runs no Python", signal_name(signal))
                                 : fmt::format("{} came in {}", signal_name(signal), stack->front().brief()),
-                 signal == SIGILL ? "a library may be built for another CPU; install one that fits this node"
-                                  : "check that its extension was built for this PyTorch, or run the rank under gdb"};
+                 crash_remedy(signal)};
 }
 
 Match exit_call(const Evidence& seen) {
   const auto& end = seen.python_end;
+  if (seen.failure.blames_peer) return std::nullopt;  // The cause is then another rank's.
   if (end.exit_code != seen.failure.status.shell_status() || end.exit_place.empty()) return std::nullopt;
   return Finding{"exit_call", fmt::format("the program chose to exit, at {}", end.exit_place),
                  fmt::format("it called sys.exit there, for status {}", *end.exit_code),

@@ -13,14 +13,14 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
-RankSplit split_at_widest_gap(const std::map<int, double>& by_rank) {
+RankSplit split_at_widest_gap(const std::map<int, double>& by_rank, std::size_t most_low) {
   std::vector<std::pair<double, int>> sorted;
   sorted.reserve(by_rank.size());
   for (const auto& [rank, value] : by_rank) sorted.emplace_back(value, rank);
   std::ranges::sort(sorted);
   RankSplit split;
   std::size_t first_high = sorted.size();
-  for (std::size_t index = 1; index < sorted.size(); ++index) {
+  for (std::size_t index = 1; index < sorted.size() && index <= most_low; ++index) {
     const double gap = sorted[index].first - sorted[index - 1].first;
     if (gap <= split.gap) continue;
     split.gap = gap;

@@ -16,8 +16,8 @@ struct RankSplit {
   double gap = 0;
 };
 
-/// One rank alone is `low`.
-RankSplit split_at_widest_gap(const std::map<int, double>& by_rank);
+/// Of the gaps that have at most `most_low` ranks below them. Where there is none, all ranks are `low`.
+RankSplit split_at_widest_gap(const std::map<int, double>& by_rank, std::size_t most_low);
 
 /// "17%", of 0.17.
 std::string format_share(double share);

@@ -39,7 +39,7 @@ TimePoint NodeSampler::progressed_at() const {
 
 std::optional<TimePoint> NodeSampler::stepped_at() const {
   std::optional<TimePoint> latest;
-  for (const auto& rank : ranks_) latest = std::max(latest, rank.stepped_at());
+  for (const auto& rank : ranks_) latest = std::max(latest, rank.hides_steps() ? Clock::now() : rank.stepped_at());
   return latest && waits_for_children_ ? Clock::now() : latest;
 }
 

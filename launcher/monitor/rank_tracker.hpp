@@ -22,6 +22,7 @@ class RankTracker {
   void measured(const Metrics& metrics);
   void clocked(const StepSample& clock);
   void noted(const HookNote& note) { python_end_.add(note); }
+  void hid_steps() { has_hidden_steps_ = true; }
   void exited(int status, TimePoint now);
   void sampled(const RankSample& sample, Depth depth, TimePoint now);
 
@@ -36,6 +37,8 @@ class RankTracker {
   TimePoint may_have_progressed_at() const { return std::max(progressed_at_, unjudged_output_at_); }
   std::optional<TimePoint> wrote_at() const { return wrote_at_; }
   std::optional<TimePoint> stepped_at() const { return stepped_at_; }
+  /// Whether a graph takes its steps, so that nobody can tell when the last one was.
+  bool hides_steps() const { return has_hidden_steps_ && !reports_steps_ && root_pid_ != 0; }
   std::optional<std::int64_t> step() const { return view_.step; }
   StepHistory& history() { return history_; }
   const StepHistory& history() const { return history_; }
@@ -81,6 +84,7 @@ class RankTracker {
   std::optional<std::uint64_t> written_;
 
   bool reports_steps_ = false;  // Its own numbers then stand in place of the clock's.
+  bool has_hidden_steps_ = false;
   std::optional<TimePoint> stepped_at_;
   std::optional<TimePoint> waiting_since_;
   StepHistory history_;

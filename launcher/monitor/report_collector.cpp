@@ -46,9 +46,22 @@ void ReportCollector::on_line(int worker, std::string_view line) {
 
 void ReportCollector::on_note(int worker, const HookNote& note) {
   if (note.kind == "stepped") return attempt_.on_step();
+  if (note.kind == "hidden") return on_hidden_steps(worker);
   if (note.kind != "terminal") return attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).noted(note);
   const auto& news = note.fields[0];
   if (on_turn_) on_turn_(worker, news == "began" ? Turn::began : news == "answered" ? Turn::answered : Turn::ended);
+}
+
+void ReportCollector::on_hidden_steps(int worker) {
+  auto& ranks = attempt_.sampler.ranks();
+  const bool was_known = std::ranges::any_of(ranks, &RankTracker::hides_steps);
+  RankTracker& rank = ranks.at(static_cast<std::size_t>(worker));
+  rank.hid_steps();
+  if (was_known || !rank.hides_steps() || !context_.spec.hang.step_timeout) return;
+  context_.reporter.warn(
+      "rank {} takes its optimizer steps inside a compiled or CUDA graph, where they cannot be counted. "
+      "--step-timeout is off until it reports its steps to DDP_REPORT_FILE",
+      rank.rank());
 }
 
 /// An infinity or a null is no news: loss scaling and missing values give those in healthy jobs.

@@ -33,6 +33,7 @@ class ReportCollector {
  private:
   void on_line(int worker, std::string_view line);
   void on_note(int worker, const HookNote& note);
+  void on_hidden_steps(int worker);
   void note_nan(const Report& report, std::string_view line);
   void send_batch();
   void send_again_after(Duration delay);

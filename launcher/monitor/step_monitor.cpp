@@ -59,8 +59,9 @@ void StepMonitor::look() {
     is_looking_ = false;
     if (is_stopped_) return;
     count_steps();
-    const bool is_at_work =
-        from_seconds(node.quiet_for) < kShortestQuiet || std::ranges::any_of(node.ranks, &RankView::working);
+    const bool is_at_work = from_seconds(node.quiet_for) < kShortestQuiet ||
+                            std::ranges::any_of(node.ranks, &RankView::working) ||
+                            std::ranges::any_of(attempt_.sampler.ranks(), &RankTracker::hides_steps);
     record_.ledger().looked(is_at_work && !attempt_.paused, Clock::now());
   }));
 }

@@ -8,7 +8,7 @@ void WorkerChannels::open(io::Callback done) {
   ScratchFolder& scratch = context_.scratch;
   if (context_.spec.python_stacks) keep_python_hook(scratch);
   if (const auto& file = context_.spec.timer_file)
-    timers_.emplace(attempt_, file->empty() ? scratch.path() + "/timers" : *file);
+    timers_.emplace(attempt_, file->empty() ? scratch.path() + "/timer_requests" : *file);
   scratch.make(lifetime_.guard([this, done = std::move(done)](const ScratchFolder::Result& result) {
     made_ = result;
     warn_of_missing_channels();

@@ -102,8 +102,8 @@ std::optional<Lag> Pace::lag_in(std::size_t rounds) const {
     for (const Round& round : window) waits.push_back(round.waited[rank]);
     usual_waits[static_cast<int>(rank)] = median(std::move(waits));
   }
-  const auto split = split_at_widest_gap(usual_waits);
-  if (split.low.size() > split.high.size()) return std::nullopt;
+  const auto split = split_at_widest_gap(usual_waits, world_size_ / 2);
+  if (split.high.empty()) return std::nullopt;
 
   std::vector<double> leads;
   for (const Round& round : window)

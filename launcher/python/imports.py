@@ -14,7 +14,7 @@ class ImportWatcher:
     def __init__(self, actions: "list[tuple[str, Callable[[Any], object]]]") -> None:
         self.actions = actions
 
-    def find_spec(self, *_: object) -> None:
+    def find_spec(self, *_: object, **__: object) -> None:
         for entry in self.actions:
             module = sys.modules.get(entry[0])
             if module is None or getattr(getattr(module, "__spec__", None), "_initializing", False):

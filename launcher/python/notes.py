@@ -43,7 +43,8 @@ def tell_of_end(load: "Callable[[str], Any]") -> None:
     error = getattr(sys, "last_value", None)
     notes = []  # type: list[tuple[object, ...]]
     try:
-        if error is not None:
+        # Any eval(), such as in an import, makes Python forget to end by SIGINT after a KeyboardInterrupt.
+        if error is not None and not isinstance(error, KeyboardInterrupt):
             text = "".join(__import__("traceback").format_exception(type(error), error, error.__traceback__))
             notes += [("error", line[: 2 * LONGEST_FIELD]) for line in text.splitlines()[-MOST_ERROR_LINES:]]
             if "gloo" in str(error):  # A peer may have died of a tensor's size, and this rank's is evidence.

@@ -16,19 +16,19 @@ def install(c10d: "Any") -> None:
     real_rendezvous, real_update = c10d.rendezvous, c10d._update_default_pg
     joining = []  # type: list[tuple[Any, str]]
 
-    def with_prefix(store: "Any", rank: int, world_size: int) -> "Any":
+    def with_prefix(url: str, store: "Any", rank: int, world_size: int) -> "Any":
         # Any other store is new for each group, or is the program's own business.
-        is_launchers = str(getattr(store, "port", "")) == os.environ.get("MASTER_PORT")
-        if not is_launchers or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True" or world_size == 1:
+        is_launchers = url.startswith(("env:", "tcp:")) and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        if not is_launchers or world_size == 1:
             return store
         counter = f"ddplaunch/joined/{world_size}/{rank}"
         joining[:] = [(store, counter)]
         earlier = store.add(counter, 0)
         return c10d.PrefixStore(f"group_{earlier}", store) if earlier else store
 
-    def rendezvous(*arguments: object, **options: object) -> "Iterator[Any]":
+    def rendezvous(url: str, *arguments: object, **options: object) -> "Iterator[Any]":
         del joining[:]
-        return ((with_prefix(*found), *found[1:]) for found in real_rendezvous(*arguments, **options))
+        return ((with_prefix(url, *found), *found[1:]) for found in real_rendezvous(url, *arguments, **options))
 
     def update_default_pg(group: object) -> None:
         """Only a join that has succeeded counts, since the other ranks may not try again as often."""

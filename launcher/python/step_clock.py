@@ -69,10 +69,15 @@ class Clock:
         self.waits_for: int | None = None
 
     def forget_the_parent(self) -> None:
+        # Freeing the parent's CUDA events here would abort the process, so they get a reference that is never dropped.
+        ctypes = __import__("ctypes")
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.timer))
         vars(self).update(vars(Clock(this_thread())))
 
     def count(self, optimizer: object) -> None:
         """A step lasts until the same parameters are updated again, so several optimizers make one step."""
+        if self.timer.is_capturing():
+            return hide_steps()
         page = self.page = self.page or claim_page()
         self.thread = this_thread()
         moment = page[LAST_STEP_AT] = now()
@@ -91,6 +96,7 @@ class Clock:
         seen.add(updated)
         if is_first:
             self.begin_training(parameter)
+        return None
 
     def begin_training(self, parameter: object) -> None:
         try:
@@ -123,7 +129,7 @@ class Clock:
             try:
                 return call(*arguments, **options)
             except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Without this frame.
+                drop_first_frame(error)
                 raise
             finally:
                 if is_span:
@@ -146,7 +152,7 @@ class Clock:
             try:
                 return call(*arguments, **options)
             except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                drop_first_frame(error)
                 raise
             finally:
                 if starts:
@@ -155,6 +161,11 @@ class Clock:
                     hook.remove()
 
         return in_place_of(call, backward)
+
+
+def drop_first_frame(error: BaseException) -> None:
+    """An assignment would fail if the error is a frozen dataclass."""
+    BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
 
 
 def in_place_of(call: "Callable[..., Any]", wrapper: "Callable[..., Any]") -> "Callable[..., Any]":
@@ -178,20 +189,28 @@ clock = Clock(this_thread())
 
 
 def after_step(optimizer: object, arguments: object = (), options: object = ()) -> None:
-    """torch.compile may trace this, so it has nothing but a call that the compiler knows to put off."""
+    """torch.compile may trace this, so it has nothing but a call that the compiler takes for a constant."""
     count_step()
+
+
+def hide_steps() -> None:
+    """A graph takes the steps from now on, and runs no Python for them."""
+    load("notes").tell(("hidden",))
 
 
 def count_step() -> None:
     caller: Any = sys._getframe(1)
-    if caller.f_code is not after_step.__code__:  # Compiled code calls this after its graph.
-        return clock.count(None)
+    if caller.f_code is not after_step.__code__:  # The compiler calls it once, for its value.
+        return hide_steps()
     step = frame = caller.f_back
     while frame.f_back:
         frame = frame.f_back
         if frame.f_code is step.f_code:  # An optimizer has called another, or its base class.
             return None
     return clock.count(caller.f_locals["optimizer"])
+
+
+vars(count_step)["_dynamo_marked_constant"] = True
 
 
 def first_parameter(optimizer: "Any") -> object:
@@ -242,11 +261,8 @@ def time_collectives() -> None:
 
 
 def stay_out_of_graphs(evaluation: "Any") -> None:
-    """torch.compile must neither compile these functions, nor break a graph for them."""
+    """torch.compile must not compile these functions when code outside a graph calls them."""
     codes = [load(name).CODE for name in ("step_clock", "timers", "notes")]
     for code in codes:
         evaluation.skip_code(code)
         codes += [inner for inner in code.co_consts if isinstance(inner, type(code))]
-    put_off = getattr(sys.modules["torch._dynamo.config"], "reorderable_logging_functions", None)
-    if put_off is not None:
-        put_off.add(count_step)

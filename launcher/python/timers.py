@@ -1,7 +1,7 @@
 """Adds up, for each step, how long a rank waited for other ranks and for its DataLoader.
 
 Both timers have the same methods. A span begins with mark() and ends with add(). end_step() has a step's two sums
-written to a page, then or later.
+written to a page, then or later. It must not be called while is_capturing().
 """
 
 import time
@@ -24,6 +24,9 @@ class HostTimer:
     def __init__(self) -> None:
         self.sums = [0.0, 0.0]
 
+    def is_capturing(self) -> bool:
+        return False
+
     def mark(self, is_one_of_many: bool) -> "Any":
         return now()
 
@@ -45,12 +48,22 @@ class DeviceTimer:
     def __init__(self, cuda: "Any") -> None:
         self.cuda = cuda
         self.spans: list[tuple[int, Any, Any]] = []
+        self.collectives = 0
         self.pending: list[tuple[int, list[tuple[int, Any, Any]]]] = []
 
-    def mark(self, is_one_of_many: bool) -> "Any":
+    def is_capturing(self) -> bool:
         try:
-            has_room = len(self.spans) < (MOST_COLLECTIVES if is_one_of_many else MOST_SPANS)
-            if self.cuda and has_room and not self.cuda.is_current_stream_capturing():
+            return bool(self.cuda and self.cuda.is_current_stream_capturing())
+        except Exception:
+            self.cuda = None
+            return False
+
+    def mark(self, is_one_of_many: bool) -> "Any":
+        self.collectives += is_one_of_many
+        if len(self.spans) >= MOST_SPANS or (is_one_of_many and self.collectives > MOST_COLLECTIVES):
+            return None
+        try:
+            if not self.is_capturing() and self.cuda:
                 event = self.cuda.Event(enable_timing=True)
                 event.record()
                 return event
@@ -65,11 +78,12 @@ class DeviceTimer:
 
     def end_step(self, page: "Any", slot: int) -> None:
         page[slot] = page[slot + 1] = UNKNOWN
-        self.pending.append((slot, self.spans))
-        self.spans = []
+        if len(self.spans) < MOST_SPANS:  # Otherwise the last wait, which matters most, may be missing.
+            self.pending.append((slot, self.spans))
+        self.spans, self.collectives = [], 0
         del self.pending[:-MOST_PENDING_STEPS]
         try:
-            if self.cuda and not self.cuda.is_current_stream_capturing():
+            if self.cuda:
                 self.write_finished_steps(page)
         except Exception:
             self.cuda = None

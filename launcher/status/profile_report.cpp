@@ -23,7 +23,7 @@ double mean_share(const ByRank& shares, const std::vector<int>& ranks) {
 }
 
 void add_difference(const std::string& subject, const ByRank& shares, WeightedLines& lines) {
-  const auto [low, high, gap] = split_at_widest_gap(shares);
+  const auto [low, high, gap] = split_at_widest_gap(shares, shares.size());
   if (gap < kLeastDifference) return;
   // A wait is only the effect of another difference.
   lines.emplace(is_wait_for_peers(subject) ? gap - 1 : gap,

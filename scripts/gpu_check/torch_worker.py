@@ -22,18 +22,22 @@ def say(line: str) -> None:
     os.write(1, f"{line}\n".encode())  # In one piece, since torchrun lets the ranks' writes mix.
 
 
-def train(place: Any, steps: int) -> str:
+def train(place: Any, steps: int, epochs: int = 1) -> str:
     """Returns a digest of the weights."""
     torch.manual_seed(0)
     layers = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)).to(place)
     model = torch.nn.parallel.DistributedDataParallel(layers)
     optimizer = torch.optim.AdamW(model.parameters())
     torch.manual_seed(1 + dist.get_rank())
-    for _ in range(steps):
-        batch = torch.randn(32, 64).to(place)
-        optimizer.zero_grad()
-        (model(batch) - batch.sum(1, keepdim=True)).square().mean().backward()
-        optimizer.step()
+    rows: Any = torch.randn(32 * steps, 64)
+    # The second epoch forks its loader's worker from a process whose step clock holds CUDA events.
+    workers = {"num_workers": 1, "multiprocessing_context": "fork"} if epochs > 1 else {}
+    loader = torch.utils.data.DataLoader(rows, 32, **workers)
+    for _ in range(epochs):
+        for batch in (each.to(place) for each in loader):
+            optimizer.zero_grad()
+            (model(batch) - batch.sum(1, keepdim=True)).square().mean().backward()
+            optimizer.step()
     return hashlib.sha256(repr([weights.tolist() for weights in model.parameters()]).encode()).hexdigest()[:16]
 
 
@@ -101,7 +105,7 @@ def main(scenario: str) -> None:
         device.select_missing()
     dist.init_process_group(device.BACKEND)
     if scenario == "train":
-        say(f"weights {train(place, 20)} on {place.type}")
+        say(f"weights {train(place, 10, epochs=2)} on {place.type}")
     elif scenario == "restart":
         restart(place)
     elif scenario.startswith("slow-"):

@@ -287,7 +287,8 @@ def slow_silent_steps(rank):
 
 
 def handled_error(rank):
-    logging.error("retrying", exc_info=caught())
+    logging.error("retrying in a second", exc_info=caught())
+    time.sleep(1)
 
 
 def caught():

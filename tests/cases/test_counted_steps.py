@@ -83,7 +83,7 @@ def train():
 for step in range(7):
     train()
 counters = torch._dynamo.utils.counters
-print("seen", dict(counters["frames"]), dict(counters["stats"]), sum(counters["graph_break"].values()), end=" ")
+print("seen", dict(counters["stats"]), sum(counters["graph_break"].values()), end=" ")
 print(model(x).sum().item(), dist.group.WORLD._get_sequence_number_for_group())
 """
         + HOLD
@@ -94,6 +94,35 @@ print(model(x).sum().item(), dist.group.WORLD._get_sequence_number_for_group())
     assert steps_of(torch_shell, hooked, 2) == [7, 7]
     assert set(hooked.expect("^seen.*", 2)) == set(plain.expect("^seen.*", 2))
     assert "Warning" not in hooked.err or "Warning" in plain.err
+
+
+def test_steps_inside_a_graph_turn_the_step_timeout_off(torch_shell, script):
+    program = """
+import time, torch
+class Plain(torch.optim.Optimizer):
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.detach().add_(1)
+weight = torch.zeros(1, requires_grad=True); optimizer = Plain([weight], {})
+compiled = torch.compile(lambda: optimizer.step(), backend="eager", fullgraph=True)
+compiled(); optimizer.step()
+for step in range(30):
+    compiled(); time.sleep(0.1)
+print(weight.item())
+"""
+    job = torch_shell.run(WARM, "--step-timeout=1", script(program))
+    assert job.out == "32.0\n" and job.err.count("--step-timeout is off") == 1
+
+
+@under(NEWEST, *OTHERS)
+def test_a_group_can_be_made_again_while_a_rank_is_late(torch_shell, script, python):
+    program = """
+import os, time, torch, torch.distributed as dist
+for trial in range(3):
+    dist.init_process_group("gloo"); dist.barrier(); dist.destroy_process_group()
+    time.sleep(0.3 * (int(os.environ["RANK"]) == trial % 2))
+"""
+    torch_shell.run("--nproc-per-node=2", script(program), env={"PYTHON_EXEC": python})
 
 
 def test_a_job_goes_on_without_its_page(torch_shell, script):

@@ -154,8 +154,10 @@ def test_train_finishes_and_leaves_nothing_behind(cluster):
         until(lambda host=host: not host.processes(), "every process to end")
         assert host.listening() == []
         assert host.spawn("ls", "-A", "/dev/shm").finish().out == ""
-    # An excluded launcher keeps its logs, as one that fails does.
-    assert len(os.listdir(temporary)) == sum("Logs: " in job.err for job in chaos.ended)
+    # A launcher keeps its logs if it fails or is excluded, which it says, and once it has restarted its workers.
+    said = "".join(job.err for job in chaos.ended)
+    for folder in temporary.iterdir():
+        assert folder.name in said or '"restarting"' in next(folder.glob("*/events.jsonl")).read_text()
 
     epochs = resumed.expect(r"resumed after epoch (\d+)")[0]
     print(

@@ -166,7 +166,8 @@ def test_a_failure_stops_every_node_which_share_one_budget_and_one_report(node):
     assert [job.finish(42).lines for job in jobs] == [["try 0", "try 1", "try 2"]] * 3
     (report,) = {job.err[job.err.index("job failed") :] for job in jobs}
     assert report.startswith("job failed after 2 restarts: rank 1 ")
-    assert report.endswith("    bad luck 2\n  Others: ranks 0, 2 were stopped.\n")
+    assert "    bad luck 2\n  The first failure: rank 2 " in report
+    assert report.endswith("    bad luck 0\n  Others: ranks 0, 2 were stopped.\n")
 
 
 def test_the_store_stays_up_for_the_last_worker_of_any_node(shell, node, port):

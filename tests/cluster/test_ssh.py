@@ -264,7 +264,7 @@ def test_on_a_terminal_with_ctrl_c(net, desk):
         start_new_session=True,
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
     )
-    expect(r"\[0\] 40 123\r\n", r"\[1\] 40 123\r\n", r"\[1\] read <>")
+    expect(r"\[0\] 40 119\r\n", r"\[1\] 40 119\r\n", r"\[1\] read <>")
     os.write(master, b"typed\n")
     expect(r"\[0\] read <typed>")
     os.write(master, b"\x1a")

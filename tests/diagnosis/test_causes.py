@@ -63,7 +63,8 @@ def test_sigbus_with_a_full_dev_shm(host, script):
             memory[:] = bytes(8 << 20)
     """)
     host.configure("mount -t tmpfs -o size=4g tmpfs /dev/shm")
-    assert "ause:" not in host.run("worker.py", "elsewhere", status=135).err
+    job = host.run("worker.py", "elsewhere", status=135)
+    assert "/dev/shm" not in job.err and "look for a mapped file" in job.err
     host.configure("mount -t tmpfs -o size=1m tmpfs /dev/shm")
     job = host.run("worker.py", "/dev/shm/batch", status=135)
     job.expect(r"  Cause: /dev/shm ran out of space\.\n    Evidence: it holds 1 MiB, of which 0 B was free")

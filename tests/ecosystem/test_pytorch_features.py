@@ -11,9 +11,9 @@ def test_fsdp2_on_a_device_mesh_resumes_from_a_distributed_checkpoint(node):
 
 
 def test_rpc(node):
-    assert_resumed_as_one_group(node.run(*TWO_WORKERS, WORKERS / "rpc_halves.py"))
+    assert_resumed_as_one_group(node.run(*TWO_WORKERS, WORKERS / "rpc_halves.py"), has_step_clock=False)
 
 
 def test_a_script_for_torch_distributed_launch(node):
     job = node.run(*TWO_WORKERS, "--inject-local-rank", WORKERS / "for_distributed_launch.py", "saved.pt")
-    assert_resumed_as_one_group(job)
+    assert_resumed_as_one_group(job, has_step_clock=False)

@@ -6,7 +6,7 @@ SPAWNS = WORKERS / "spawns_its_own.py"
 
 
 def test_one_that_meets_at_the_launchers_store_works_with_one_worker(node):
-    assert_resumed_as_one_group(node.run("--max-restarts=1", SPAWNS, "default"))
+    assert_resumed_as_one_group(node.run("--max-restarts=1", SPAWNS, "default"), has_step_clock=False)
 
 
 def test_one_that_assigns_master_port_is_told_what_to_set_and_then_works(node):

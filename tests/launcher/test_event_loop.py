@@ -16,7 +16,7 @@ IN_MEMORY = re.compile(
     r"""/dev/null               # A worker's stdin.
       | /dev/ptmx | /dev/pts/.* # A worker's terminal.
       | /memfd:.*               # Commands for the keeper.
-      | .*/(reports_\d+|timers) # Named pipes, which another thread has opened.""",
+      | .*/(reports_\d+|timer_requests) # Named pipes, which another thread has opened.""",
     re.VERBOSE,
 )
 # With -s0 the only strings that strace shows are paths, and with -y it gives a descriptor's in angle brackets.

@@ -82,7 +82,7 @@ def test_a_warm_worker_sees_what_a_cold_one_does(shell, script, heavy, tmp_path,
             arguments = ["-c", "", "r${rank}", b"\xff\n"]
             shell.run("--nproc-per-node=2", "--rdzv-id=job", *flags, *program, *arguments, env=env, stdin=stdin)
         texts = [(tmp_path / f"facts{rank}").read_text() for rank in range(2)]
-        chance = r'ddplaunch_\w{12}|(torchelastic|job)_\w{8}|(?<="MASTER_PORT": ")\d+'
+        chance = r'ddplaunch_\w{12}|(torchelastic|job)_\w{8}|(?<="MASTER_PORT": ")\d+|/proc/\d+/fd/\d+'
         return [json.loads(re.sub(chance, "", text)) for text in texts]
 
     for (was_forked, cold), (is_forked, warm) in zip(facts(), facts("--preload=heavy")):
@@ -261,7 +261,7 @@ def test_workers_do_not_wait_for_ever_for_an_import(shell, heavy):
 
 def test_bad_names_and_other_programs_are_told(shell, heavy):
     for names in ("torch nn", "heavy.py", "a;b", ".torch", "3d"):
-        assert "is not a module's name" in shell.run("--preload", names, "worker.py", status=2).err
+        assert "is not a module's name" in shell.run(f"--preload={names}", "worker.py", status=2).err
     job = shell.run("worker.py", env={"PET_PRELOAD": "haevy"})
     assert "No module named 'haevy'" in job.err and job.lines == ["cold"]
     assert "PET_PRELOAD has no effect: true is a compiled program" in shell.run("true", env={"PET_PRELOAD": "x"}).err

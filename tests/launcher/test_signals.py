@@ -35,7 +35,7 @@ def test_a_stop_signal_lets_the_ranks_save(shell, script, name):
     job.signal(signal.Signals[name])
     job.finish(128 + signal.Signals[name])
     assert [line for line in job.lines if "ready" not in line] == [f"got {name}"] * 2 + ["saved with x ping"] * 2
-    assert job.err.endswith(f"ddplaunch: stopped by {name}: ranks 0-1 were stopped\n")
+    job.expect(rf"stopped by {name}: ranks 0-1 were stopped; the signal came from .*\(pid {os.getpid()}\).*\n\Z")
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,7 @@ def test_the_shutdown_timeout_also_comes_from_torchruns_variable(shell):
     job = shell.start(*DEAF, env={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0.1"})
     job.expect("ready")
     job.signal(signal.SIGTERM)
-    assert job.finish(143).err.endswith(
-        "SIGTERM: stopping the job\nddplaunch: stopped by SIGTERM: rank 0 had to be killed\n"
-    )
+    job.finish(143).expect("SIGTERM: stopping the job\nddplaunch: stopped by SIGTERM: rank 0 had to be killed;")
 
 
 def test_a_signal_ends_the_pause_of_a_crash_loop(shell):
@@ -170,4 +168,4 @@ def test_a_rank_that_crashes_while_saving_is_not_called_stopped(shell):
     job = shell.start("sh", "-c", "sleep 1000 & trap 'exit 9' TERM; echo ready; wait")
     job.expect("ready")
     job.signal(signal.SIGTERM)
-    job.finish(143).expect("stopped by SIGTERM: rank 0 failed$")
+    job.finish(143).expect("stopped by SIGTERM: rank 0 failed;")

@@ -47,6 +47,11 @@ TEST_CASE("a large lag in slow steps needs fewer, and half of the ranks can lag 
   CHECK(lag.ranks == std::vector{2, 3});
 }
 
+TEST_CASE("a quick rank does not hide a slow one") {
+  const auto own_time = [](int rank, int) { return rank == 5 ? 0.12 : rank == 0 ? 0.01 : 0.1; };
+  CHECK(train(8, 40, own_time).lag().value_or(Lag()).ranks == std::vector{5});
+}
+
 TEST_CASE("near misses are no lag") {
   CHECK(rule_of(train(4, 99, [](int rank, int) { return rank == 1 ? 0.105 : 0.1; })).empty());
   CHECK(rule_of(train(4, 99, [](int rank, int) { return rank == 1 ? 0.002 : 0.001; })).empty());

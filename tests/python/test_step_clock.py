@@ -1,6 +1,8 @@
 """The step clock and its timers, without PyTorch."""
 
+import dataclasses
 import types
+import weakref
 
 import pytest
 
@@ -69,6 +71,32 @@ def test_a_timed_call_shows_as_a_wait_and_keeps_its_error(part):
     assert part.clock.page[part.WAITING_SINCE] == 0 and part.clock.waits_for is None
 
 
+def test_an_error_that_cannot_be_changed_passes_through(part):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def fetch():
+        raise Frozen
+
+    with pytest.raises(Frozen):
+        part.clock.timed(fetch, part.LOADER)()
+
+
+def test_a_forked_child_never_frees_its_parents_events(part):
+    part.clock.timer = timers.DeviceTimer(Cuda())
+    parents = weakref.ref(part.clock.timer)
+    part.clock.forget_the_parent()
+    assert parents() not in (None, part.clock.timer)
+
+
+def test_a_step_that_a_cuda_graph_captures_hides_all_later_ones(part):
+    part.clock.timer = timers.DeviceTimer(Cuda())
+    part.clock.timer.cuda.capturing = True
+    part.clock.count(None)
+    assert part.notes == [("hidden",)] and part.clock.page is None
+
+
 def test_a_loader_claims_no_page(part):
     assert part.clock.timed(lambda: 7, part.LOADER)() == 7
     assert part.clock.page is None and part.clock.timer.sums[part.LOADER] > 0
@@ -94,6 +122,18 @@ def test_events_are_few_and_never_part_of_a_graph():
     cuda.capturing = True
     timer.add(0, timer.mark(False))
     assert len(cuda.events) == 2 * timers.MOST_COLLECTIVES
+
+
+def test_micro_batches_leave_room_for_collectives_until_a_step_cannot_be_measured():
+    cuda, page = Cuda(), [0.0] * 4
+    cuda.passed = 10_000
+    timer = timers.DeviceTimer(cuda)
+    for slot, batches in ((0, 20), (2, timers.MOST_SPANS)):
+        for _ in range(batches):
+            timer.add(1, timer.mark(False))
+        timer.add(0, timer.mark(True))
+        timer.end_step(page, slot)
+    assert page == pytest.approx([0.001, 0.02, timers.UNKNOWN, timers.UNKNOWN])
 
 
 def test_no_event_is_made_for_parameters_on_another_gpu():

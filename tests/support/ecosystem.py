@@ -15,7 +15,7 @@ def activated(python):
 
 
 def assert_resumed_as_one_group(*nodes, world_size=2, has_step_clock=True):
-    """Rank 1 died after step 4, and the checkpoint is of step 3."""
+    """Rank 1 died after step 4, and the checkpoint is of step 3. Only a script with an optimizer has a step clock."""
     printed = "".join(node.finish().out for node in nodes)
     rows = re.findall(r"restarts (\d+) rank (\d+) of (\d+) step (\d+) weights (\w+)", printed)
     steps, weights = {}, {}
@@ -32,7 +32,9 @@ def assert_resumed_as_one_group(*nodes, world_size=2, has_step_clock=True):
     assert len(set.union(*weights.values())) == 6, nodes
     if has_step_clock:
         counted = re.findall(r"restarts (\d) .* step (\d) .* counted (\d+)", printed)
-        assert all(int(count) == int(step) - 3 * int(restarts) for restarts, step, count in counted), nodes
+        extra = {(int(restarts), int(count) - int(step) + 3 * int(restarts)) for restarts, step, count in counted}
+        # To load a distributed checkpoint, PyTorch first takes an empty step.
+        assert extra in ({(0, 0), (1, 0)}, {(0, 0), (1, 1)}), nodes
     if os.environ.get("DDP_TEST_PRELOAD"):
         said = [node.out + node.err for node in nodes]
         assert all("ddplaunch: preloaded " in text and "start cold" not in text for text in said), nodes

@@ -31,4 +31,4 @@ def test_fsdp2_shards_within_nodes_and_replicates_across_them(on_two_nodes):
 
 
 def test_rpc_across_nodes(on_two_nodes):
-    assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", WORKERS / "rpc_halves.py"))
+    assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", WORKERS / "rpc_halves.py"), has_step_clock=False)

@@ -10,19 +10,21 @@ RANK_0_LISTENS = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
 
 
 def test_two_nodes_that_count_their_ranks_from_the_launchers(on_two_nodes):
-    assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", SPAWNS, "inherited"), world_size=4)
+    assert_resumed_as_one_group(
+        *on_two_nodes("--max-restarts=1", SPAWNS, "inherited"), world_size=4, has_step_clock=False
+    )
 
 
 @pytest.mark.parametrize("meeting", ["assigned", OWN_ADDRESS])
 def test_an_own_address_works_when_rank_0_listens(node, meeting):
-    assert_resumed_as_one_group(node.run("--max-restarts=1", SPAWNS, meeting, env=RANK_0_LISTENS))
+    assert_resumed_as_one_group(node.run("--max-restarts=1", SPAWNS, meeting, env=RANK_0_LISTENS), has_step_clock=False)
 
 
 def test_tcp_works_as_it_is_from_pytorch_2_14_and_is_told_what_to_set_before(node, torch_python):
     version = node.spawn(torch_python, "-c", "import torch; print(torch.__version__ >= (2, 14))").finish()
     job = node.start("--max-restarts=1", SPAWNS, OWN_ADDRESS)
     if version.lines == ["True"]:
-        assert_resumed_as_one_group(job)
+        assert_resumed_as_one_group(job, has_step_clock=False)
     else:
         job.expect(r"23456, where nothing listens\.\n.*\n    Try: .*set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1")
 
