@@ -75,6 +75,15 @@ def test_a_night_with_a_restart_a_hang_and_a_slow_rank(show, tmp_path):
     assert page.texts(".heat .side") == ["500 ms"] * 4
 
 
+def test_a_real_pytorch_job_that_restarts(show, torch_shell):
+    line = ["--preload=torch,torch._dynamo", "--nproc-per-node=3", "--max-restarts=1", "--log-dir=logs"]
+    torch_shell.run(*line, Path(__file__).with_name("eventful.py"), 30)
+    page = show("logs", on=torch_shell)
+    assert page.texts(".tiles dd")[2:4] == ["1", "30"] and page.texts(".metric .name") == ["loss"]
+    assert len(page.texts("rect.attempt")) == 2 and "sample 4711 is corrupt" in page.texts(".error")[0]
+    assert [row.split()[1] for row in page.texts(".heat")] == ["0", "1", "2"]
+
+
 def test_a_folder_of_each_release(show):
     for folder in (Path(__file__).parent / "released").glob("*/run"):
         page = show(folder)
