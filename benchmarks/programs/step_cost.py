@@ -1,7 +1,8 @@
 """Prints how many microseconds of DDP steps with the step clock do the work of 10 ms without it.
 
 Steps with and without it take turns in one process, since two runs differ by far more than it costs. With the argument
-`never`, no step has it, which shows the method's error.
+`never`, no step has it, which shows the method's error. Most of a step is matrix products, which leave the caches as
+cold as a real model does. They are not timed, because their jitter would drown what is measured.
 """
 
 import random
@@ -14,8 +15,11 @@ import torch
 import torch.distributed as dist
 from torch.optim.optimizer import _global_optimizer_post_hooks as step_hooks
 
-PAIRS = 400
-STEP_SECONDS = 0.01
+# As in launcher/python/step_clock.py: after 2,000 steps, the clock times one block of short steps in eight.
+BLOCK = 48
+FIRST_STEPS = 48 * BLOCK
+PAIRS = 16 * BLOCK
+STEP_SECONDS, PRODUCT_SECONDS = 0.01, 0.008
 
 wrapped: list[tuple[Any, str]] = [
     (torch._C._distributed_c10d.Work, "wait"),
@@ -29,37 +33,37 @@ assert hooks, "run this under ddplaunch"
 layers = torch.nn.Sequential(torch.nn.Linear(128, 128), torch.nn.ReLU(), torch.nn.Linear(128, 1))
 model = torch.nn.parallel.DistributedDataParallel(layers)
 optimizer = torch.optim.AdamW(model.parameters())
+batches = iter(torch.utils.data.DataLoader([torch.randn(32, 128)] * (FIRST_STEPS + 2 * PAIRS), batch_size=None))
+inputs, weights, outputs = torch.randn(8192, 128), torch.randn(128, 128), torch.empty(8192, 128)
 
 
-def time_step(batches: Any, has_clock: bool) -> float:
+def time_step(has_clock: bool, seconds: float = PRODUCT_SECONDS) -> float:
+    """The main thread's CPU time, so that the wait for the other rank is left out."""
     for (owner, name), wrapper in zip(wrapped, wrappers):
         setattr(owner, name, wrapper if has_clock else wrapper.__wrapped__)
     step_hooks.clear()
     step_hooks.update(hooks if has_clock else {})
-    start = time.perf_counter()
     optimizer.zero_grad()
-    model(next(batches)).square().mean().backward()
+    start = time.thread_time()
+    loss = model(next(batches)).square().mean()
+    forward = time.thread_time() - start
+    while time.thread_time() - start < seconds:
+        torch.mm(inputs, weights, out=outputs)
+    start = time.thread_time()
+    loss.backward()
     optimizer.step()
-    return time.perf_counter() - start
+    return forward + time.thread_time() - start
 
 
-def batches_of(rows: int) -> Any:
-    return iter(torch.utils.data.DataLoader([torch.randn(rows, 128)] * 2 * PAIRS, batch_size=None))
-
-
-rows = 4096
-for _ in range(3):
-    trial = batches_of(rows)
-    fitting = torch.tensor(rows * STEP_SECONDS / statistics.median(time_step(trial, False) for _ in range(15)))
-    dist.broadcast(fitting, 0)
-    rows = int(fitting)
-
+for _ in range(FIRST_STEPS):
+    time_step(True, 0)
 random.seed(0)
-batches, ratios = batches_of(rows), []
+extra = []
 for _ in range(PAIRS):
-    seconds = {side: time_step(batches, side and sys.argv[1] != "never") for side in random.sample([False, True], 2)}
-    ratios.append(seconds[True] / seconds[False])
+    seconds = {side: time_step(side and sys.argv[1] != "never") for side in random.sample([False, True], 2)}
+    extra.append(seconds[True] - seconds[False])
 if dist.get_rank() == 0:
-    print(1e6 * STEP_SECONDS * statistics.median(ratios))
+    blocks = [statistics.median(extra[first : first + BLOCK]) for first in range(0, PAIRS, BLOCK)]
+    print(1e6 * (STEP_SECONDS + statistics.mean(blocks)))
 dist.barrier()
 dist.destroy_process_group()

@@ -54,6 +54,9 @@ void Pace::add(const RankSteps& news) {
     round.seconds += step.seconds / static_cast<double>(world_size_);
     ++round.ranks;
     if (round.ranks == world_size_) {
+      // There may have been more pauses in the steps that were not timed.
+      if (last_step_ < step.number && last_step_ + 1 != step.number) pauses_.clear();
+      last_step_ = step.number;
       complete(std::move(round));
       open_.erase(open_.begin(), open_.upper_bound(step.number));
     }

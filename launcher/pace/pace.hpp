@@ -58,6 +58,7 @@ class Pace {
   std::map<std::int64_t, Round> open_;
   std::deque<Round> latest_;  // The newest is first.
   std::deque<Pause> pauses_;
+  std::int64_t last_step_ = 0;
   std::int64_t round_count_ = 0;
   double elapsed_ = 0;
 };

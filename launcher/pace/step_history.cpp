@@ -28,10 +28,12 @@ std::optional<StepHistory::Shares> StepHistory::recent_shares() const {
   Duration all{};
   Duration waited{};
   Duration loading{};
-  for (auto index = std::max(steps_.size(), kRecentSteps + 1) - kRecentSteps; index < steps_.size(); ++index) {
-    const auto& step = steps_[index];
+  std::size_t measured = 0;
+  for (auto end = steps_.size(); end > 1 && measured < kRecentSteps; --end) {
+    const auto& step = steps_[end - 1];
     if (!step.waited) continue;
-    all += step.at - steps_[index - 1].at;
+    ++measured;
+    all += step.at - steps_[end - 2].at;
     waited += *step.waited;
     loading += step.loading;
   }

@@ -37,7 +37,10 @@ real_os, real_time, real_open = copy_of(os), copy_of(time), open
 
 def waits_for_peers() -> bool:
     part = loaded.get("step_clock")
-    return part is not None and part.clock.waits_for == part.PEERS
+    if part is None:
+        return False
+    part.clock.is_timing = True  # It may rest, and whoever asks will ask again.
+    return bool(part.clock.waits_for == part.PEERS)
 
 
 def serve(descriptor: int, main_thread: int, asks_pytorch: bool, findable: "_thread.LockType") -> None:

@@ -10,6 +10,7 @@ import mmap
 import os
 import sys
 import time
+from collections import OrderedDict
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,13 @@ HISTORY, HISTORY_STEPS, PER_STEP = 512, 512, 3
 PEERS, LOADER = range(2)  # What a span waits for. A step has its time, and then a sum for each.
 PAGE_SIZE = 8 * (HISTORY + HISTORY_STEPS * PER_STEP)
 
+# Timing a step's waits costs up to 0.1 ms. So once a job is under way, short steps are timed in one block of eight.
+# The blocks go by the step's number, which makes them the same on all ranks.
+BLOCK_STEPS, CYCLE_STEPS, FIRST_STEPS = 48, 8 * 48, 2000
+SHORT_BLOCK_SECONDS = BLOCK_STEPS * 0.025
+
 MOST_OPTIMIZERS = 100_000
+HOOK_KEY = -1  # PyTorch numbers its own from 0.
 # On NCCL these have no Work to wait for, unless they are asynchronous.
 COLLECTIVES = (
     "all_reduce",
@@ -67,6 +74,8 @@ class Clock:
         self.in_this_step: set[object] = set()
         self.timer = load("timers").HostTimer()
         self.waits_for: int | None = None
+        self.is_timing = self.has_timed_whole_step = True
+        self.block_began = 0.0
 
     def forget_the_parent(self) -> None:
         # Freeing the parent's CUDA events here would abort the process, so they get a reference that is never dropped.
@@ -87,16 +96,24 @@ class Clock:
         if is_first or updated in seen or len(seen) >= MOST_OPTIMIZERS:
             seen.clear()
             steps = int(page[STEPS])
-            if steps == 0:
-                page[FIRST_STEP_AT] = moment
             slot = HISTORY + steps % HISTORY_STEPS * PER_STEP
             page[slot] = moment
-            self.timer.end_step(page, slot + 1)
+            self.timer.end_step(page, slot + 1, self.has_timed_whole_step)
+            if steps % BLOCK_STEPS == 0:
+                self.begin_block(steps, moment)
+            self.has_timed_whole_step = self.is_timing
             page[STEPS] = steps + 1
         seen.add(updated)
         if is_first:
             self.begin_training(parameter)
         return None
+
+    def begin_block(self, steps: int, moment: float) -> None:
+        if steps == 0:
+            self.page[FIRST_STEP_AT] = moment
+        is_short = moment - self.block_began < SHORT_BLOCK_SECONDS
+        self.is_timing = not is_short or steps < FIRST_STEPS or steps % CYCLE_STEPS == 0
+        self.block_began = moment
 
     def begin_training(self, parameter: object) -> None:
         try:
@@ -113,18 +130,19 @@ class Clock:
         if kind == PEERS:
             self.page = self.page or claim_page()
             self.page[WAITING_SINCE] = now()
-        return self.timer.mark(is_one_of_many)
+        return self.timer.mark(is_one_of_many) if self.is_timing else None
 
     def end(self, kind: int, start: object) -> None:
         self.waits_for = None
-        self.timer.add(kind, start)
+        if start is not None:
+            self.timer.add(kind, start)
         if kind == PEERS:
             self.page[LAST_WAIT_AT] = now()
             self.page[WAITING_SINCE] = 0
 
     def timed(self, call: "Callable[..., Any]", kind: int = PEERS) -> "Callable[..., Any]":
         def waiting(*arguments: object, **options: object) -> object:
-            is_span = self.waits_for is None and this_thread() == self.thread
+            is_span = (kind == PEERS or self.is_timing) and self.waits_for is None and this_thread() == self.thread
             start = self.begin(kind, kind == PEERS) if is_span else None
             try:
                 return call(*arguments, **options)
@@ -137,28 +155,30 @@ class Clock:
 
         return in_place_of(call, waiting)
 
-    def timed_after_gradients(self, call: "Callable[..., Any]") -> "Callable[..., Any]":
+    def timed_after_gradients(self, call: "Callable[..., Any]", queue_callback: "Any") -> "Callable[..., Any]":
         """For backward, at whose end DistributedDataParallel waits in a callback. Ours is queued before that one."""
+        starts = []
+
+        def gradients_are_computed() -> None:
+            if self.waits_for is None:
+                starts.append(self.begin(PEERS, False))
+
+        def backward_has_begun(gradient: object) -> None:
+            queue_callback(gradients_are_computed)
 
         def backward(*arguments: object, **options: object) -> object:
-            starts = []
-
-            def gradients_are_computed() -> None:
-                if self.waits_for is None:
-                    starts.append(self.begin(PEERS, False))
-
-            is_ours = arguments and this_thread() == self.thread
-            hook = call_after_gradients(arguments[0], gradients_are_computed) if is_ours else None
+            is_ours = self.is_timing and arguments and this_thread() == self.thread
+            hooks = add_hook(arguments[0], backward_has_begun) if is_ours else None
             try:
                 return call(*arguments, **options)
             except BaseException as error:
                 drop_first_frame(error)
                 raise
             finally:
-                if starts:
-                    self.end(PEERS, starts[0])
-                if hook:
-                    hook.remove()
+                if hooks:
+                    hooks.pop(HOOK_KEY, None)
+                    if starts:
+                        self.end(PEERS, starts.pop())
 
         return in_place_of(call, backward)
 
@@ -173,14 +193,18 @@ def in_place_of(call: "Callable[..., Any]", wrapper: "Callable[..., Any]") -> "C
     return functools.wraps(call)(wrapper)
 
 
-def call_after_gradients(roots: "Any", callback: "Callable[[], None]") -> "Any":
-    """Gives the handle of a hook, or nothing. Compiled autograd would trace that hook."""
+def add_hook(roots: "Any", hook: "Callable[[object], None]") -> "Any":
+    """Does what Tensor.register_hook does, in half the time, and gives the tensor's hooks or nothing."""
     try:
         if getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False):
-            return None
-        queue = sys.modules["torch.autograd"].Variable._execution_engine.queue_callback
+            return None  # It would trace the hook.
         root = roots[0] if isinstance(roots, (list, tuple)) else roots
-        return root.grad_fn.register_prehook(lambda _: queue(callback))
+        hooks, register = root._backward_hooks, root.grad_fn._register_hook_dict
+        if hooks is None:
+            hooks = root._backward_hooks = OrderedDict()
+            register(root)
+        hooks[HOOK_KEY] = hook
+        return hooks
     except Exception:
         return None
 
@@ -248,7 +272,8 @@ def time_waits() -> None:
     autograd: Any = sys.modules["torch.autograd"]
     work.wait = clock.timed(work.wait)
     distributed._broadcast_coalesced = clock.timed(distributed._broadcast_coalesced)
-    autograd.backward = clock.timed_after_gradients(autograd.backward)
+    queue_callback = autograd.Variable._execution_engine.queue_callback
+    autograd.backward = clock.timed_after_gradients(autograd.backward, queue_callback)
 
 
 def time_collectives() -> None:

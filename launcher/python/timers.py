@@ -1,7 +1,7 @@
 """Adds up, for each step, how long a rank waited for other ranks and for its DataLoader.
 
 Both timers have the same methods. A span begins with mark() and ends with add(). end_step() has a step's two sums
-written to a page, then or later. It must not be called while is_capturing().
+written to a page, then or later, if the whole step was timed. It must not be called while is_capturing().
 """
 
 import time
@@ -33,8 +33,8 @@ class HostTimer:
     def add(self, kind: int, start: "Any") -> None:
         self.sums[kind] += now() - start
 
-    def end_step(self, page: "Any", slot: int) -> None:
-        page[slot], page[slot + 1] = self.sums
+    def end_step(self, page: "Any", slot: int, is_whole: bool) -> None:
+        page[slot], page[slot + 1] = self.sums if is_whole else (UNKNOWN, UNKNOWN)
         self.sums = [0.0, 0.0]
 
 
@@ -76,9 +76,9 @@ class DeviceTimer:
         if end is not None:
             self.spans.append((kind, start, end))
 
-    def end_step(self, page: "Any", slot: int) -> None:
+    def end_step(self, page: "Any", slot: int, is_whole: bool) -> None:
         page[slot] = page[slot + 1] = UNKNOWN
-        if len(self.spans) < MOST_SPANS:  # Otherwise the last wait, which matters most, may be missing.
+        if is_whole and len(self.spans) < MOST_SPANS:  # With more, the last wait may be missing, which matters most.
             self.pending.append((slot, self.spans))
         self.spans, self.collectives = [], 0
         del self.pending[:-MOST_PENDING_STEPS]

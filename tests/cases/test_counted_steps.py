@@ -43,6 +43,7 @@ for step in range(7):
     model(x).sum().backward(); optimizer.step()
 """,
 }
+END = "dist.barrier(); dist.destroy_process_group()"
 WARM = "--preload=torch,torch._dynamo"
 
 
@@ -123,6 +124,22 @@ for trial in range(3):
     time.sleep(0.3 * (int(os.environ["RANK"]) == trial % 2))
 """
     torch_shell.run("--nproc-per-node=2", script(program), env={"PYTHON_EXEC": python})
+
+
+@under(NEWEST, *OTHERS)
+def test_the_scripts_own_hooks_on_its_loss_stay_as_they_are(torch_shell, script, python):
+    program = """
+model, calls = DDP(torch.nn.Linear(4, 4)), []
+loss = model(x).sum()
+loss.backward(retain_graph=True)
+loss.register_hook(calls.append)
+loss.backward()
+print(len(calls), len(loss._backward_hooks))
+"""
+    assert (
+        torch_shell.run("--nproc-per-node=2", script(HEAD + program + END), env={"PYTHON_EXEC": python}).lines
+        == ["1 1"] * 2
+    )
 
 
 def test_a_job_goes_on_without_its_page(torch_shell, script):

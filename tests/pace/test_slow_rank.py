@@ -39,6 +39,11 @@ def test_a_rank_that_is_slow_within_backward_is_not_taken_to_wait(torch_shell):
     job.expect(f"note: rank 1 .*; {AUGMENT}")
 
 
+def test_a_rank_that_slows_down_late_in_a_job_of_short_steps(torch_shell):
+    job = torch_shell.start(WARM, "--nproc-per-node=2", LOOP, "late", ENDLESS, env={"EXTRA": 0.3})
+    job.expect(f"note: rank 1 .*; {AUGMENT}")
+
+
 def test_a_slow_node_is_named(lab, torch_env):
     line = [WARM, "--nproc-per-node=2", LOOP, "slow-node", ENDLESS]
     hosts, jobs = start_on_two_nodes(lab, torch_env, *line, env=TWICE_AS_SLOW)

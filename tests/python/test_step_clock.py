@@ -60,6 +60,17 @@ def test_the_history_goes_round_within_its_page(part):
     assert part.clock.page[part.HISTORY] == part.clock.page[part.LAST_STEP_AT]
 
 
+@pytest.mark.parametrize(("seconds", "share"), [(0.01, 1 / 8), (0.03, 1)])
+def test_short_steps_are_timed_only_in_some_blocks_once_the_job_is_under_way(part, seconds, share):
+    timed = []
+    for step in range(8 * part.CYCLE_STEPS):
+        part.now = lambda step=step: 100 + step * seconds
+        part.clock.count(None)
+        timed.append(part.clock.page[part.HISTORY + step % part.HISTORY_STEPS * part.PER_STEP + 1] != timers.UNKNOWN)
+    assert all(timed[: part.FIRST_STEPS])
+    assert sum(timed[-part.CYCLE_STEPS :]) == share * part.CYCLE_STEPS
+
+
 def test_a_timed_call_shows_as_a_wait_and_keeps_its_error(part):
     def wait():
         assert part.clock.page[part.WAITING_SINCE] > 0
@@ -106,10 +117,10 @@ def test_a_gpus_step_is_written_only_once_its_events_have_passed():
     cuda, page = Cuda(), [0.0] * 4
     timer = timers.DeviceTimer(cuda)
     timer.add(0, timer.mark(False))
-    timer.end_step(page, 0)
+    timer.end_step(page, 0, True)
     assert page[0] == timers.UNKNOWN
     cuda.passed = 2
-    timer.end_step(page, 2)
+    timer.end_step(page, 2, True)
     assert page == [0.001, 0, 0, 0]
 
 
@@ -132,7 +143,7 @@ def test_micro_batches_leave_room_for_collectives_until_a_step_cannot_be_measure
         for _ in range(batches):
             timer.add(1, timer.mark(False))
         timer.add(0, timer.mark(True))
-        timer.end_step(page, slot)
+        timer.end_step(page, slot, True)
     assert page == pytest.approx([0.001, 0.02, timers.UNKNOWN, timers.UNKNOWN])
 
 
