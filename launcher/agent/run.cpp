@@ -46,7 +46,10 @@ class Run {
       status = LaunchError::exit_status(error);
     }
     const auto ended_at = Clock::now();
-    if (verdict) ended_.ledger = record_->finish(is_failure(*verdict), ended_at);
+    if (verdict) {
+      const auto otherwise = verdict->exit_status == 0 ? Ledger::End::succeeded : Ledger::End::stopped;
+      ended_.ledger = record_->finish(is_failure(*verdict) ? Ledger::End::failed : otherwise, ended_at);
+    }
     keeper_.take_socket();
     settle_files(verdict);
     if (verdict) {

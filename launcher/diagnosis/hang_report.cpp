@@ -192,6 +192,7 @@ std::string headline(const JobView& job, const HangKind& hang) {
 
 HangReport explain_hang(const JobView& job, const HangKind& hang) {
   HangReport report{headline(job, hang), place_lines(job), detail_lines(job), find_obstacles(job), hang.fatal};
+  report.lasted = to_seconds(hang.after);
   for (auto& finding : find_absentees(job, {})) report.findings.push_back(std::move(finding));
   // An error that a rank has got past, or may yet, need not be the reason.
   const auto is_aside = [](const Finding& finding) {

@@ -32,6 +32,7 @@ struct HangReport {
   std::vector<std::string> details;  ///< From the flight recorder and from RAS.
   std::vector<Finding> findings;
   bool fatal = false;
+  double lasted = 0;  ///< Seconds, at least.
 };
 
 /// What holds a rank up that is not another rank.

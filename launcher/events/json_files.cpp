@@ -93,6 +93,7 @@ Json fields(const HangFound& found) {
   return {{"event", "hang"},
           {"attempt", found.attempt},
           {"fatal", found.report.fatal},
+          {"lasted", found.report.lasted},
           {"findings", found.report.findings}};
 }
 

@@ -9,7 +9,6 @@
 namespace ddp::launcher {
 namespace {
 
-constexpr std::size_t kMostRecordedMetrics = 64;
 constexpr Duration kShortestSaveInterval = 1s;
 constexpr Duration kLongestSaveInterval = 60s;
 constexpr Duration kSaveIntervalPerRank = 20ms;
@@ -44,7 +43,7 @@ std::string timeline_file(const RunFigures& figures, TimePoint now, std::chrono:
                          {"started", written - to_seconds(now - timeline.started())},
                          {"period", to_seconds(timeline.period())},
                          {"step", figures.step},
-                         {"metrics", figures.metrics},
+                         {"metrics", figures.metrics.values()},
                          {"ledger", ledger_seconds(figures.ledger)}});
   head.pop_back();
   return fmt::format("{},\"ranks\":[{}]}}\n", head, join(rows, ","));
@@ -60,8 +59,8 @@ void RunRecord::set_step(std::int64_t step) {
   save_soon();
 }
 
-void RunRecord::set_metric(const std::string& name, double value) {
-  if (figures_.metrics.size() < kMostRecordedMetrics || figures_.metrics.contains(name)) figures_.metrics[name] = value;
+void RunRecord::set_metric(const std::string& name, int ranks, double mean) {
+  figures_.metrics.add(name, ranks, std::isfinite(mean) ? std::optional(mean) : std::nullopt);
 }
 
 /// Ever more seldom, since the folder may be on a shared file system.
@@ -77,9 +76,9 @@ void RunRecord::save_soon() {
   });
 }
 
-Ledger::Totals RunRecord::finish(bool failed, TimePoint now) {
+Ledger::Totals RunRecord::finish(Ledger::End end, TimePoint now) {
   timer_.cancel();
-  const auto totals = ledger_.final_totals(failed, now);
+  const auto totals = ledger_.final_totals(end, now);
   if (logs_.kept() && figures_.step) save(totals);
   return totals;
 }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "launcher/metrics/statistics.hpp"
 #include "launcher/output/log_folder.hpp"
 #include "launcher/pace/ledger.hpp"
 #include "launcher/pace/timeline.hpp"
@@ -9,13 +10,14 @@
 namespace ddp::launcher {
 
 inline constexpr int kTimelineVersion = 1;
+inline constexpr std::size_t kMostRecordedMetrics = 64;
 
 /// What is known of the training over all of a launcher's attempts.
 struct RunFigures {
   Ledger::Totals ledger{};
   Timeline timeline;
   std::optional<std::int64_t> step;
-  std::map<std::string, double> metrics;  ///< The latest of each.
+  LatestMeans metrics{kMostRecordedMetrics};
 };
 
 /// timeline.json.
@@ -30,13 +32,13 @@ class RunRecord {
   Ledger& ledger() { return ledger_; }
   void add_steps(const RankSteps& news);
   void set_step(std::int64_t step);
-  void set_metric(const std::string& name, double value);
+  void set_metric(const std::string& name, int ranks, double mean);
 
   /// False for a subject that it has been asked about before, so that a restart repeats no advice.
   bool is_news(const std::string& subject) { return said_.insert(subject).second; }
 
   /// Saves the file for the last time.
-  Ledger::Totals finish(bool failed, TimePoint now);
+  Ledger::Totals finish(Ledger::End end, TimePoint now);
 
  private:
   void save_soon();

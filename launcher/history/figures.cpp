@@ -31,7 +31,7 @@ std::string share_text(double share) {
 }
 
 std::string metric_text(std::optional<double> value) {
-  if (!value) return "NaN";
+  if (!value) return "NaN/inf";
   const double size = std::abs(*value);
   return size >= 1000 && size < 1e9 ? fmt::format("{:.0f}", *value) : fmt::format("{:.4g}", *value);
 }

@@ -4,6 +4,7 @@
 #include "launcher/events/json_files.hpp"
 #include "launcher/history/figures.hpp"
 #include "launcher/history/stored_json.hpp"
+#include "launcher/output/text_table.hpp"
 
 namespace ddp::launcher {
 namespace {
@@ -60,7 +61,7 @@ std::string progress_text(const PastRun& run) {
   std::string text = run.step ? fmt::format("Last step: {}\n", *run.step) : "";
   std::vector<std::string> values;
   for (const auto& name : names_to_show(run.metrics))
-    values.push_back(fmt::format("{} {}", name, metric_text(run.metrics.at(name))));
+    values.push_back(fmt::format("{} {}", clip(name, std::string::npos), metric_text(run.metrics.at(name))));
   if (!values.empty()) text += fmt::format("Metrics: {}\n", list_some(values, kMostMetricsInText));
   return text;
 }

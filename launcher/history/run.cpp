@@ -7,6 +7,7 @@
 #include "launcher/history/metrics_file.hpp"
 #include "launcher/history/run_events.hpp"
 #include "launcher/history/timeline_file.hpp"
+#include "launcher/metrics/statistics.hpp"
 #include "launcher/pace/ledger.hpp"
 
 namespace ddp::launcher {
@@ -29,17 +30,17 @@ struct Progress {
 
 Progress last_rows(const RunFiles& files) {
   Progress last;
+  LatestMeans means(kMostMetrics);
   std::int64_t attempt = 0;
   for_each_metrics_row(files, kMetricsTail, [&](const MetricsRow& row) {
     last.time = row.time;
     // A late rank's row may follow those of later steps, but a restart does go back.
     if (row.step) last.step = row.attempt == attempt ? std::max(last.step, row.step) : row.step;
     if (row.step) attempt = row.attempt;
-    for (const auto& [name, value] : row.metrics) {
-      if (last.metrics.size() < kMostMetrics || last.metrics.contains(name))
-        last.metrics[name] = value ? std::optional(value->mean) : std::nullopt;
-    }
+    for (const auto& [name, value] : row.metrics)
+      means.add(name, row.ranks, value ? std::optional(value->mean) : std::nullopt);
   });
+  last.metrics = means.values();
   return last;
 }
 

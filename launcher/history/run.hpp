@@ -46,6 +46,7 @@ struct PastAttempt {
 };
 
 struct PastHang {
+  double began = 0;
   double reported = 0;
   std::optional<double> over;
   std::string headline;

@@ -120,8 +120,11 @@ class RunBuilder {
   }
 
   void hang(const json& event) {
-    if (run.hangs.items.empty() || run.hangs.items.back().over)
-      run.hangs.add({.reported = now_, .headline = first_line(as_text(field(event, "text"), kLongestSentence))});
+    if (run.hangs.items.empty() || run.hangs.items.back().over) {
+      run.hangs.add({.began = std::max(now_ - as_seconds(field(event, "lasted")).value_or(0), run.start),
+                     .reported = now_,
+                     .headline = first_line(as_text(field(event, "text"), kLongestSentence))});
+    }
     add_incident(Incident::Kind::hang, event);
     add_findings(event);
   }
@@ -171,6 +174,7 @@ class RunBuilder {
   }
 
   void add_findings(const json& holder) {
+    if (field(holder, "charge") == "hung") return;  // The hang's own event has had them.
     for (const auto& finding : field(holder, "findings")) add_finding(finding);
   }
 

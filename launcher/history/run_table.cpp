@@ -15,19 +15,6 @@ constexpr std::size_t kWidestMetric = 12;
 constexpr std::size_t kNarrowestRemark = 30;
 constexpr double kClockDifference = 300;
 
-bool ever_led(const PastRun& run) { return std::ranges::count(run.attempts.items, 0, &PastAttempt::node_rank) > 0; }
-
-/// Job ids are used again, and often left at their default, so the nodes must also have had one store at one time.
-bool ran_together(const PastRun& left, const PastRun& right) {
-  if (left.job != right.job || left.start > right.end + kClockDifference || right.start > left.end + kClockDifference)
-    return false;
-  return std::ranges::any_of(left.attempts.items, [&](const PastAttempt& own) {
-    return std::ranges::any_of(right.attempts.items, [&](const PastAttempt& other) {
-      return own.number == other.number && own.store_port == other.store_port && own.world_size == other.world_size;
-    });
-  });
-}
-
 /// Those that most runs have.
 std::vector<std::string> metric_columns(const std::vector<PastRun>& runs) {
   LatestMetrics counts;
@@ -75,6 +62,19 @@ TextRow row_of(const PastRun& run, const std::vector<std::string>& metrics) {
 
 }  // namespace
 
+bool ever_led(const PastRun& run) { return std::ranges::count(run.attempts.items, 0, &PastAttempt::node_rank) > 0; }
+
+/// Job ids are used again, and often left at their default, so the nodes must also have had one store at one time.
+bool ran_together(const PastRun& left, const PastRun& right) {
+  if (left.job != right.job || left.start > right.end + kClockDifference || right.start > left.end + kClockDifference)
+    return false;
+  return std::ranges::any_of(left.attempts.items, [&](const PastAttempt& own) {
+    return std::ranges::any_of(right.attempts.items, [&](const PastAttempt& other) {
+      return own.number == other.number && own.store_port == other.store_port && own.world_size == other.world_size;
+    });
+  });
+}
+
 PastRun outline_of(PastRun run) {
   std::string().swap(run.report);
   run.hangs = {};
@@ -112,7 +112,7 @@ std::string run_table(const std::vector<PastRun>& runs, std::size_t width) {
     const auto& line = lines[index];
     const auto last = index == 0 ? last_heading : remark(runs[index - 1]);
     if (has_room) {
-      text += clip(line + std::string(widest + 1 - columns(line), ' ') + last, width) + '\n';
+      text += clip(fmt::format("{}{:{}}{}", line, "", widest + 1 - columns(line), last), width) + '\n';
     } else {
       text += index == 0 ? line + '\n' : fmt::format("{}\n{}\n", line, clip("  " + last, width));
     }

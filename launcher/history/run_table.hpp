@@ -9,6 +9,11 @@ namespace ddp::launcher {
 /// Drops what no row needs, so that thousands of runs fit in memory.
 PastRun outline_of(PastRun run);
 
+/// Whether the run's launcher was node rank 0 at some time.
+bool ever_led(const PastRun& run);
+/// Whether the two are nodes of one job.
+bool ran_together(const PastRun& left, const PastRun& right);
+
 /// Every node of a job has a folder. This drops those whose node rank 0 is among the runs too.
 void drop_other_nodes(std::vector<PastRun>& runs);
 

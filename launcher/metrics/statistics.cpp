@@ -33,6 +33,12 @@ RankSplit split_at_widest_gap(const std::map<int, double>& by_rank, std::size_t 
   return split;
 }
 
+void LatestMeans::add(const std::string& name, std::int64_t ranks, std::optional<double> mean) {
+  if (ranks_.size() >= most_names_ && !ranks_.contains(name)) return;
+  if (ranks >= ranks_[name] || !mean) values_[name] = mean;
+  ranks_[name] = ranks;
+}
+
 std::string format_share(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
 }  // namespace ddp::launcher

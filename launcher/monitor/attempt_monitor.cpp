@@ -13,7 +13,8 @@ AttemptMonitor::AttemptMonitor(const Context& context, const protocol::Assignmen
 
 AttemptMonitor::~AttemptMonitor() {
   gpus_.end_attempt();
-  on_stopping();
+  hangs_.stop();
+  steps_.cancel();
   attempt_.job_poll.cut_short();
   attempt_.sampler.cut_short();
 }

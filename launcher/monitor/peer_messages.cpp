@@ -46,7 +46,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, upti
                                                 pace, metrics, log_folder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal, lasted)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailureExplained, finding, culprit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)

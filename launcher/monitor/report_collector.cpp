@@ -121,7 +121,7 @@ void ReportCollector::write_rows(TimePoint now) {
   std::string lines;
   for (const auto& row : merger_.take_due(now)) {
     lines += metrics_line(row, attempt_.assignment.attempt, std::chrono::system_clock::now());
-    for (const auto& [name, values] : row.metrics) context_.record.set_metric(name, values.sum / row.ranks);
+    for (const auto& [name, values] : row.metrics) context_.record.set_metric(name, row.ranks, values.sum / row.ranks);
   }
   merge_timer_.at(merger_.next_deadline(), [this] { write_rows(Clock::now()); });
   if (lines.empty()) return;

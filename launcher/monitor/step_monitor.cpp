@@ -24,10 +24,14 @@ void StepMonitor::start() {
 
 void StepMonitor::stop() {
   if (is_stopped_) return;
-  is_stopped_ = true;
-  timer_.cancel();
   count_steps();
   send_steps();
+  cancel();
+}
+
+void StepMonitor::cancel() {
+  is_stopped_ = true;
+  timer_.cancel();
   record_.ledger().workers_stopped(Clock::now());
 }
 
@@ -78,7 +82,9 @@ void StepMonitor::count_steps(bool was_suspended) {
     record_.ledger().stepped(step.at, skipped);
     skipped = false;
   }
-  if (const auto step = latest->step()) record_.set_step(*step);
+  // The script's own numbers count, also if only one rank reports them.
+  const auto standing = [](const RankTracker& rank) { return std::pair(rank.reports_steps(), rank.step()); };
+  if (const auto step = std::ranges::max_element(ranks, {}, standing)->step()) record_.set_step(*step);
 }
 
 void StepMonitor::send_steps() {

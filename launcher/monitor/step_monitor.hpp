@@ -12,6 +12,8 @@ class StepMonitor {
 
   /// The workers are being stopped, or have ended.
   void stop();
+  /// Stops without taking in the last steps.
+  void cancel();
 
  private:
   void start();

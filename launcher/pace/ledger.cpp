@@ -48,6 +48,7 @@ void Ledger::stepped(TimePoint at, bool skipped) {
   if (gaps_.size() > kMostGaps) gaps_.pop_front();
   use_ = training;
   last_step_ = at;
+  stalled_at_last_step_ = totals_[stalled];
   has_stepped_ = true;
 }
 
@@ -67,7 +68,10 @@ void Ledger::workers_stopped(TimePoint now) {
   is_stopped_ = true;
 }
 
-void Ledger::restarting() { use_ = recovery; }
+void Ledger::restarting() {
+  use_ = recovery;
+  stalled_at_last_step_ = totals_[stalled];
+}
 
 std::optional<Duration> Ledger::usual_step() const {
   return gaps_.empty() ? std::nullopt : std::optional(from_seconds(median({gaps_.begin(), gaps_.end()})));
@@ -85,9 +89,13 @@ Ledger::Totals Ledger::totals(TimePoint now) const {
   return copy.totals_;
 }
 
-Ledger::Totals Ledger::final_totals(bool failed, TimePoint now) const {
+Ledger::Totals Ledger::final_totals(End end, TimePoint now) const {
   auto all = totals(now);
-  if (has_stepped_ || failed) return all;
+  if (end == End::succeeded) {
+    all[other] += all[stalled] - stalled_at_last_step_;
+    all[stalled] = stalled_at_last_step_;
+  }
+  if (has_stepped_ || end == End::failed) return all;
   all[other] += all[start_up] + all[recovery];
   all[start_up] = all[recovery] = {};
   return all;

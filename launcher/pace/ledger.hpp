@@ -20,6 +20,8 @@ class Ledger {
   static constexpr std::array kNames = {"start_up", "training", "stalled", "recovery", "waiting", "other"};
   using Totals = std::array<Duration, kNames.size()>;
 
+  enum class End { succeeded, stopped, failed };
+
   explicit Ledger(TimePoint started) : until_(started) {}
 
   /// Until the next attempt starts.
@@ -40,14 +42,16 @@ class Ledger {
 
   /// They add up to the time since the start.
   Totals totals(TimePoint now) const;
-  /// The same at the end. A run that took no step and did not fail was not starting up all along.
-  Totals final_totals(bool failed, TimePoint now) const;
+  /// The same at the end. A run that took no step and did not fail was not starting up all along, and one that
+  /// succeeded was not stalled after its last step.
+  Totals final_totals(End end, TimePoint now) const;
 
  private:
   void charge(Use use, TimePoint until);
   void charge_until(TimePoint now);
 
   Totals totals_{};
+  Duration stalled_at_last_step_{};
   TimePoint until_;
   Use use_ = start_up;
   std::optional<TimePoint> waiting_from_;

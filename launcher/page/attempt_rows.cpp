@@ -50,7 +50,7 @@ Markup attempt_rows(const PastRun& run, const TimeAxis& axis) {
   }
   for (const auto& past : run.findings.items) bars += time_mark("noted", past.time, axis, past.finding.cause);
   for (const auto& hang : run.hangs.items) {
-    bars += time_bar("hang", hang.reported, hang.over.value_or(run.end), axis, hang.headline);
+    bars += time_bar("hang", hang.began, hang.over.value_or(run.end), axis, hang.headline);
     bars += time_mark("hang", hang.reported, axis, hang.headline);
   }
 

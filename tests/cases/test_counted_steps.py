@@ -72,6 +72,15 @@ def test_a_scripts_own_reports_take_precedence(torch_shell, script):
     assert steps_of(torch_shell, job, 1) == [500]
 
 
+def test_the_last_step_is_the_scripts_own_if_one_rank_reports_it(torch_shell, script):
+    report = """
+import os
+if dist.get_rank() == 0: print('{"step": 5}', file=open(os.environ["DDP_REPORT_FILE"], "w"), flush=True)
+"""
+    torch_shell.run(WARM, "--nproc-per-node=2", "--log-dir=logs", script(HEAD + report + LOOPS["accumulation"] + END))
+    assert "Last step: 5\n" in torch_shell.run("status", "logs").out
+
+
 def test_compiled_code_has_the_same_graphs_and_result_and_is_counted(torch_shell, script):
     script(
         HEAD

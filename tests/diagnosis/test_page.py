@@ -45,7 +45,7 @@ def show(shell, browser):
 def test_a_night_with_a_restart_a_hang_and_a_slow_rank(show, tmp_path):
     run = RunFolder(tmp_path / "run").event(360, "finding", "", finding=finding("slow_rank", "rank 2 is slow"))
     run.restart(900, 1, cause("ValueError: bad batch"))
-    run.event(1800, "hang", "No progress", findings=[]).event(2160, "hang_over", "on again")
+    run.event(1800, "hang", "No progress", findings=[], lasted=360).event(2160, "hang_over", "on again")
     for at in (2400, 2500):
         run.event(at, "pace", "", finding=finding("periodic_pause", "rank 0 saves"))
     run.end(3600, "worker_failed", "job failed", cause=cause("KeyError: 7"), exit_status=1, restarts=1, ledger=LEDGER)
@@ -63,7 +63,7 @@ def test_a_night_with_a_restart_a_hang_and_a_slow_rank(show, tmp_path):
     ]
     assert page.each("rect.attempt", ALONG_THE_AXIS) == [[0, 25], [25, 100]]
     assert page.each(".failure line", ALONG_THE_AXIS) == [[25, 25], [100, 100]]
-    assert page.each("rect.hang", ALONG_THE_AXIS) == [[50, 60]]
+    assert page.each("rect.hang", ALONG_THE_AXIS) == [[40, 60]]
     assert page.texts("#timeline .axis text") == ["08:10", "08:20", "08:30", "08:40", "08:50", "09:00"]
     assert page.texts("#events pre")[:3] == ["rank 1 failed; restart 1", "ValueError: bad batch", "No progress"]
 

@@ -45,6 +45,13 @@ def test_a_real_run_shows_its_command_each_error_and_its_last_report(shell):
     assert (row["RESULT"], row["RESTARTS"], row["STEP"], row["loss"]) == ("succeeded", "2", "12", "0.2")
 
 
+def test_the_last_row_of_a_job_hides_no_rank(shell):
+    worker = r"""report() { printf '{"step": %s, "loss": %s, "a\\nb": %s}\n' $1 $2 $RANK > $DDP_REPORT_FILE; }
+        if [ $RANK = 1 ]; then report 1 NaN; else report 1 1; report 2 1; fi"""
+    shell.run("--log-dir=logs", "--nproc-per-node=2", "sh", "-c", worker)
+    assert "\nLast step: 2\nMetrics: loss NaN/inf, a b 0.5\n" in shell.run("status", "logs").out
+
+
 def test_a_traceback_that_repeats_is_shown_once(shell, make_run):
     run = make_run().restart(10, 1, cause(TRACEBACK)).restart(20, 2, cause(TRACEBACK)).restart(30, 3, cause("other"))
     text = shell.run("status", run.path).out
@@ -71,7 +78,7 @@ def test_the_later_of_the_timeline_and_the_metrics_gives_the_last_step(shell, ma
     run = make_run().report(10, 900, loss=3).report(20, 7, attempt=1, loss=None).report(21, 6, attempt=1, lr=0.5)
     run.timeline(15, step=950, metrics={"loss": 2, "accuracy": 0.25}, ledger={"training": 15})
     text = shell.run("status", run.path).out
-    assert "Last step: 7\nMetrics: loss NaN, accuracy 0.25, lr 0.5\nTime so far: 15 s\n" in text
+    assert "Last step: 7\nMetrics: loss NaN/inf, accuracy 0.25, lr 0.5\nTime so far: 15 s\n" in text
     run.timeline(30, step=12, metrics={"loss": 1})
     assert summary(shell, run.path) == {
         "job": "night",
@@ -133,11 +140,11 @@ def test_a_log_dir_gives_a_row_for_each_run_in_the_order_of_their_starts(shell, 
     early.report(3500, 5000, loss=0.123456, lr=1e-5, zeta=2).end(3600, restarts=1, ledger=LEDGER)
     make_run("c", at=9000).report(9001, 1, zeta=3)
     assert shell.run("status", "--all", "logs", env=UTC).out.splitlines() == [
-        "RUN STARTED     RESULT    TOOK   RESTARTS STEP loss   zeta TRAINING [ERROR] COMMAND",
-        "b   01-15 08:00 succeeded 1h 00m 1        5000 0.1235 2    83%      train 'two words'",
-        "a   01-15 10:00 failed    1m 40s          40   NaN                  [rank 1: RuntimeError: CUDA error]"
+        "RUN STARTED     RESULT    TOOK   RESTARTS STEP loss    zeta TRAINING [ERROR] COMMAND",
+        "b   01-15 08:00 succeeded 1h 00m 1        5000 0.1235  2    83%      train 'two words'",
+        "a   01-15 10:00 failed    1m 40s          40   NaN/inf               [rank 1: RuntimeError: CUDA error]"
         " train.py --lr 1",
-        "c   01-15 10:30 no end    1 s             1           3             train.py",
+        "c   01-15 10:30 no end    1 s             1            3             train.py",
     ]
     assert [row["RUN"] for row in table(shell, "logs/c/", "logs/a")] == ["c", "a"]
     lines = shell.run("status", "--all", "--json", "logs").out.splitlines(keepends=True)
@@ -174,6 +181,8 @@ def test_the_nodes_of_one_job_are_one_row(shell, two_nodes):
     (other,) = [folder for folder in folders if folder.name != row["RUN"]]
     assert "This is the folder of node rank 1." in shell.run("status", other).out
     assert len(table(shell, *folders)) == 2
+    os.utime(other / "events.jsonl", (2 * START, 2 * START))
+    assert shell.run("status", "logs").out.startswith(f"logs/{row['RUN']}\n")
 
 
 def test_a_node_whose_first_node_is_not_there_keeps_its_row(shell, make_run):

@@ -30,10 +30,19 @@ TEST_CASE("a run's time goes to each of its uses") {
   ledger.attempt_started(kStart + 65s);
   step_each_second(ledger, 70, 80);
   ledger.workers_stopped(kStart + 81s);
-  const auto totals = ledger.final_totals(false, kStart + 82s);
+  const auto totals = ledger.final_totals(Ledger::End::succeeded, kStart + 82s);
   CHECK(totals == Ledger::Totals{6s, 28s, 20s, 8s, 6s, 14s});
   CHECK(ledger_text(totals) ==
         "28 s training (34%), 6.0 s start-up, 20 s stalled, 8.0 s recovery, 6.0 s waiting for nodes, 14 s other");
+}
+
+TEST_CASE("silence after the last step was no stall if the job then succeeds") {
+  Ledger ledger(kStart);
+  step_each_second(ledger, 0, 10);
+  ledger.looked(false, kStart + 20s);
+  ledger.workers_stopped(kStart + 30s);
+  CHECK(ledger.final_totals(Ledger::End::stopped, kStart + 30s)[Ledger::stalled] == 20s);
+  CHECK(ledger.final_totals(Ledger::End::succeeded, kStart + 30s) == Ledger::Totals{0s, 10s, 0s, 0s, 0s, 20s});
 }
 
 TEST_CASE("slow steps, and steps that were not seen one by one, are training") {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 
 #include "apps/ddplaunch/commands/entry_points.hpp"
 #include "launcher/history/history.hpp"
@@ -46,12 +47,28 @@ int write_page(const std::string& folder, const std::string& file) {
   return 0;
 }
 
+/// Where the nodes of a job share a --log-dir, it is node rank 0's folder that has all of the run.
+std::string latest_run_folder(const std::string& operand) {
+  const auto folders = find_run_folders(operand);
+  if (folders.size() == 1) return folders.back();
+  const auto latest = read_run(files_in(folders.back()));
+  if (ever_led(latest) || latest.attempts.items.empty()) return folders.back();
+  for (const auto& folder : std::views::reverse(folders)) {
+    try {
+      const auto run = read_run(files_in(folder));
+      if (ever_led(run) && ran_together(run, latest)) return folder;
+    } catch (const LaunchError&) {
+      continue;  // Nobody has asked for that one.
+    }
+  }
+  return folders.back();
+}
+
 /// One bad folder must not hide the night's other runs, so its error is only printed.
 class RunList {
  public:
   void add(const std::string& operand, bool whole_log_dir) try {
-    auto folders = find_run_folders(operand);
-    if (!whole_log_dir) folders = {folders.back()};
+    const auto folders = whole_log_dir ? find_run_folders(operand) : std::vector{latest_run_folder(operand)};
     std::vector<PastRun> found;
     for (const auto& folder : folders) read(folder, found);
     drop_other_nodes(found);
@@ -114,7 +131,7 @@ int show_past_runs(const CommandWords& words, std::size_t terminal_width) {
   if (words.is_on("watch")) throw LaunchError("--watch follows a running job; give its id, not a log folder");
   if (words.is_on("profile")) throw LaunchError("--profile samples a running job; give its id, not a log folder");
   if (lists_runs(words)) return list_runs(words, ::isatty(STDOUT_FILENO) != 0 ? terminal_width : kPipeWidth);
-  const auto folder = find_run_folders(words.operand).back();
+  const auto folder = latest_run_folder(words.operand);
   const auto file = words.get("html");
   return file ? write_page(folder, *file) : print_history(folder, words);
 }
