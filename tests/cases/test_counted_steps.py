@@ -103,7 +103,7 @@ print(model(x).sum().item(), dist.group.WORLD._get_sequence_number_for_group())
     )
     assert steps_of(torch_shell, hooked, 2) == [7, 7]
     assert set(hooked.expect("^seen.*", 2)) == set(plain.expect("^seen.*", 2))
-    assert "Warning" not in hooked.err or "Warning" in plain.err
+    assert hooked.err.count("UserWarning") == plain.err.count("UserWarning")
 
 
 def test_steps_inside_a_graph_turn_the_step_timeout_off(torch_shell, script):

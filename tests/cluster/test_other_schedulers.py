@@ -1,5 +1,6 @@
 """Under real Open MPI and MPICH, and under the variables and node files that PBS, LSF, Flux and PALS document."""
 
+import os
 import shutil
 
 import pytest
@@ -76,7 +77,7 @@ def test_a_program_that_links_mpi_gets_a_warning(shell, script):
     if not shutil.which("mpicc.openmpi"):
         pytest.skip("needs Open MPI: run scripts/test")
     script("#include <mpi.h>\nint main(int argc, char**v) { return argc > 1 && MPI_Init(0, 0); }", "main.c")
-    shell.spawn("mpicc.openmpi", "main.c").finish()
+    shell.spawn("mpicc.openmpi", "main.c", env={"OMPI_CC": os.environ.get("OMPI_CC")}).finish()
     shell.run("--nproc-per-node=2", "./a.out").expect(r"warning: ./a.out links MPI \(libmpi.*rank 0 of a job of its")
     assert "warning" not in shell.run("./a.out").err + shell.run("--nproc-per-node=2", "true").err
 

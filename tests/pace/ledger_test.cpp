@@ -84,8 +84,7 @@ TEST_CASE("a timeline stays small, and loses no step") {
         kSteps);
   const auto file = timeline_file(figures, kStart + kSteps * 60s, {});
   CHECK(file.size() < 4096);
-  CHECK_THAT(file, Catch::Matchers::Contains(R"("host":"a\"b","step_time":[60,)") &&
-                       Catch::Matchers::Contains(R"("waiting":[0.25,)"));
+  CHECK_THAT(file, Catch::Contains(R"("host":"a\"b","step_time":[60,)") && Catch::Contains(R"("waiting":[0.25,)"));
 }
 
 }  // namespace

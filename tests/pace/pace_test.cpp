@@ -9,7 +9,7 @@
 namespace ddp::launcher {
 namespace {
 
-using Catch::Matchers::Contains;
+using Catch::Contains;
 using OwnTime = std::function<double(int rank, int step)>;
 
 /// Every rank waits until the last has done its own work.

@@ -71,8 +71,12 @@ constexpr std::optional<DataType> data_type_of() {
   return std::nullopt;
 }
 
+/// A function, since GCC 11 cannot deduce a span's arguments in an alias.
 template <class Range>
-using ElementOf = typename decltype(std::span(std::declval<Range>()))::element_type;
+auto span_of(Range&& range) -> decltype(std::span{std::forward<Range>(range)});
+
+template <class Range>
+using ElementOf = typename decltype(span_of(std::declval<Range>()))::element_type;
 
 template <class Void>
 class BasicBuffer {
