@@ -21,8 +21,13 @@ void PrivateFolder::make() {
 }
 
 void PrivateFolder::remove() const {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+  // It gives up at a file that the keeper has just removed.
+  constexpr int kMostTries = 100;
+  std::error_code error;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    std::filesystem::remove_all(path_, error);
+    if (error != std::errc::no_such_file_or_directory) return;
+  }
 }
 
 std::string stalled_folder_warning(const std::string& parent) {

@@ -30,8 +30,10 @@ class Tmux:
 
     def lines_once(self, pattern):
         """The screen and what has scrolled off it, once they match."""
-        screen = until(lambda: re.search(f"(?s).*{pattern}.*", self.ask("capture-pane", "-p", "-S", "-")), pattern)
-        return [line for line in screen[0].splitlines() if line]
+        screen = until(
+            lambda: re.search(f"(?s).*{pattern}.*", self.ask("capture-pane", "-p", "-J", "-S", "-")), pattern
+        )
+        return [line.rstrip() for line in screen[0].splitlines() if line.strip()]
 
     def close(self):
         self.ask("kill-server")
