@@ -19,7 +19,8 @@ from torch.optim.optimizer import _global_optimizer_post_hooks as step_hooks
 BLOCK = 48
 FIRST_STEPS = 48 * BLOCK
 PAIRS = 16 * BLOCK
-STEP_SECONDS, PRODUCT_SECONDS = 0.01, 0.008
+STEP_SECONDS = 0.01
+PRODUCT_SECONDS = 0.004  # The clock sees only every other step, and so takes two for one.
 
 wrapped: list[tuple[Any, str]] = [
     (torch._C._distributed_c10d.Work, "wait"),

@@ -34,10 +34,11 @@ fuzzer(elf launcher/spec/elf.cpp)
 fuzzer(host_list launcher/scheduler/host_list.cpp)
 file(GLOB readers CONFIGURE_DEPENDS RELATIVE ${root} ${root}/launcher/history/*.cpp ${root}/launcher/page/*.cpp)
 list(FILTER readers EXCLUDE REGEX run_folder)
-fuzzer(log_folder ${readers} launcher/output/text_table.cpp)
+fuzzer(log_folder ${readers} launcher/metrics/statistics.cpp launcher/output/text_table.cpp)
 configure_file(${root}/launcher/page/style.cpp.in page_style.cpp @ONLY) # With an empty style.
 target_sources(log_folder PRIVATE page_style.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
 fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
        launcher/diagnosis/collective_timeout.cpp launcher/diagnosis/stderr_tail.cpp launcher/diagnosis/frame.cpp
-       launcher/diagnosis/hook_note.cpp launcher/monitor/python_probe.cpp launcher/pace/profile.cpp)
+       launcher/diagnosis/hook_note.cpp launcher/monitor/python_probe.cpp launcher/pace/profile.cpp
+       base/exit_status.cpp)
