@@ -87,7 +87,6 @@ void RankTracker::exited(int status, TimePoint now) {
            .exit_status = status,
            .place = python_end_.exit_code == status ? python_end_.exit_place : "",
            .joined = view_.joined,
-           .recorder = python_end_.recorder,
            .gpu = view_.gpu,
            .step = view_.step};
   root_pid_ = 0;
@@ -174,6 +173,8 @@ RankView RankTracker::view(Depth depth, TimePoint now) const {
   RankView view = view_;
   if (sampled_at_) view.still_for = to_seconds(*sampled_at_ - still_since_);
   if (wrote_at_) view.silent_for = to_seconds(now - *wrote_at_);
+  // Python answers no more once it shuts down, which can take seconds.
+  if (view.recorder.empty() && (root_pid_ == 0 || python_end_.pid == view.pid)) view.recorder = python_end_.recorder;
   if (view.state == RankState::raised) view.error = stderr_tail_.excerpt();
   if (depth == Depth::full && root_pid_ != 0 && has_unresolved_error()) view.exception = stderr_tail_.last_exception();
   // A rank may start a call early and go on. No call holds it up in the DataLoader.

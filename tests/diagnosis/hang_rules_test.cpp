@@ -137,3 +137,14 @@ TEST_CASE("output is progress unless a look shows that the main thread did not w
   rank.sampled(sample, Depth::pulse, start + 3s);
   CHECK(rank.may_have_progressed_at() == (by_main_thread ? start + 2s : start));
 }
+
+TEST_CASE("a rank's last record stands while Python shuts down, and when it is read after the exit") {
+  const TimePoint now{100s};
+  RankTracker rank({}, now);
+  rank.started(7);
+  const bool has_exited = GENERATE(false, true);
+  if (has_exited) rank.exited(1, now);
+  rank.noted({7, "recorder", {"default_pg", "after #4 all_reduce [800]"}});
+  rank.sampled({.pid = 7, .python = PythonAnswer{.exiting = true}}, Depth::full, now);
+  CHECK(rank.view(Depth::full, now).recorder["default_pg"] == "after #4 all_reduce [800]");
+}
