@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+
 namespace ddp {
 
 /// Makes one visitor for std::visit out of several lambdas.
@@ -9,5 +11,9 @@ struct Overloaded : Cases... {
 };
 template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
+
+/// For a case that takes several types.
+template <class Type, class... Types>
+concept OneOf = (std::same_as<Type, Types> || ...);
 
 }  // namespace ddp

@@ -1,5 +1,5 @@
-foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python imports inspector notes reinit shim_call shim_start
-               sitecustomize step_clock terminal time_all_reduce timers warm_process)
+foreach(module _ddplaunch_hazards _ddplaunch_worker describe_python imports inspector notes reinit saves shim_call
+               shim_start signals sitecustomize step_clock terminal time_all_reduce timers warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()
@@ -13,8 +13,22 @@ ddp_library(
   agent/agent.cpp
   agent/attempt.cpp
   agent/run.cpp
+  agent/stop_gate.cpp
   agent/supervisor.cpp
+  agent/time_limit.cpp
   agent/worker.cpp
+  checkpoints/catalog.cpp
+  checkpoints/file_format.cpp
+  checkpoints/inventory.cpp
+  checkpoints/judge.cpp
+  checkpoints/layout.cpp
+  checkpoints/order.cpp
+  checkpoints/own_folder.cpp
+  checkpoints/record.cpp
+  checkpoints/resume_policy.cpp
+  checkpoints/save_history.cpp
+  checkpoints/scan.cpp
+  checkpoints/write_watch.cpp
   diagnosis/absentees.cpp
   diagnosis/collective_timeout.cpp
   diagnosis/disks.cpp
@@ -58,6 +72,8 @@ ddp_library(
   metrics/metrics_merger.cpp
   metrics/statistics.cpp
   monitor/attempt_monitor.cpp
+  monitor/checkpoint_choice.cpp
+  monitor/checkpoint_monitor.cpp
   monitor/failure_analyzer.cpp
   monitor/failure_poll.cpp
   monitor/gpu_monitor.cpp
@@ -71,8 +87,10 @@ ddp_library(
   monitor/python_probe.cpp
   monitor/rank_tracker.cpp
   monitor/report_collector.cpp
+  monitor/save_monitor.cpp
   monitor/step_monitor.cpp
   monitor/step_page.cpp
+  monitor/step_signals.cpp
   monitor/worker_channels.cpp
   monitor/worker_timers.cpp
   output/async_writer.cpp
@@ -112,6 +130,7 @@ ddp_library(
   preload/preloader.cpp
   process/keeper.cpp
   process/keeper_channel.cpp
+  process/open_files.cpp
   process/own_process.cpp
   process/process_table.cpp
   process/signals.cpp
@@ -127,9 +146,11 @@ ddp_library(
   scheduler/requeue.cpp
   scheduler/slurm.cpp
   scheduler/step.cpp
+  scheduler/time_left.cpp
   scratch/deletion_watch.cpp
   scratch/line_pipe.cpp
   scratch/scratch_folder.cpp
+  spec/checkpoint_spec.cpp
   spec/elf.cpp
   spec/program.cpp
   spec/secret_source.cpp

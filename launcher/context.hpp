@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launcher/checkpoints/save_history.hpp"
 #include "launcher/events/reporter.hpp"
 #include "launcher/events/run_record.hpp"
 #include "launcher/output/log_folder.hpp"
@@ -8,6 +9,8 @@
 #include "launcher/scratch/scratch_folder.hpp"
 
 namespace ddp::launcher {
+
+class CheckpointCatalog;
 
 /// What lasts as long as the launcher, and outlives the agent and its attempts.
 struct Context {
@@ -21,6 +24,8 @@ struct Context {
   LogFolder& logs;
   Reporter& reporter;
   RunRecord& record;
+  SaveHistory& saves;
+  CheckpointCatalog* checkpoints;  ///< Null without --checkpoints.
 };
 
 }  // namespace ddp::launcher

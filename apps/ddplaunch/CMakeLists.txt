@@ -10,6 +10,7 @@ ddp_library(
   commands/serve.cpp
   commands/shim.cpp
   commands/status.cpp
+  flags/checkpoint_options.cpp
   flags/commands.cpp
   flags/flags.cpp
   flags/job_options.cpp

@@ -54,21 +54,23 @@ std::map<std::string, std::string> take_flags(std::span<const std::string>& rest
     const auto name_end = is_long ? std::min(typed.find('='), typed.size()) : 2;
     const Flag& flag = is_long ? long_flag(typed.substr(0, name_end)) : short_flag(typed);
     std::string& value = given[std::string(flag.name)];
+    const bool holds_flags = flag.value == "ARGS";
     if (flag.is_switch()) {
       if (name_end < typed.size()) throw LaunchError("--{} takes no value", flag.name);
       value = "true";
     } else if (name_end < typed.size()) {
       value = typed.substr(name_end + (typed[name_end] == '=' ? 1 : 0));
-      if (value.starts_with("--") && !flag.value.starts_with("TEXT"))
+      if (value.starts_with("--") && !flag.value.starts_with("TEXT") && !holds_flags)
         mistakes.push_back(
             fmt::format("the value of --{} is itself a flag. Check the variable that gives it.", flag.name));
     } else {
-      if (rest.empty() || rest.front().starts_with("--"))
+      if (rest.empty() || (rest.front().starts_with("--") && !holds_flags))
         throw LaunchError("--{} needs a value, {}, which an unset shell variable may have left out", flag.name,
                           flag.value);
       value = rest.front();
       rest = rest.subspan(1);
       check_for_swallowed_program(flag, value, rest, mistakes);
+      if (flag.value == "PATTERN") check_for_expanded_pattern(flag, value, rest);
     }
   }
   return given;

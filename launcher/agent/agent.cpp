@@ -68,6 +68,12 @@ Agent::Agent(const Context& context)
         if (monitor_) monitor_->on_gpu_lost(worker, finding);
       }) {
   start_status_servers();
+  const auto& checkpoints = context.spec.checkpoints;
+  if (!checkpoints || checkpoints->at_time_limit == CheckpointSpec::AtTimeLimit::nothing) return;
+  time_limit_.emplace(context, [this] { on_time_up(); });
+  context.checkpoints->set_on_saved([this](TimePoint at) {
+    if (last_assignment_->node_rank == 0) time_limit_->saved(at);
+  });
 }
 
 /// Before the loop runs, so it may look for a port's holder.
@@ -112,7 +118,8 @@ JobView Agent::outline() const {
           .node_count = monitor_ ? assignment.node_count : 0,
           .store_address = assignment.store_address,
           .store_port = assignment.store_port,
-          .log_folder = context_.logs.path()};
+          .log_folder = context_.logs.path(),
+          .checkpoint = context_.checkpoints != nullptr ? context_.checkpoints->newest() : std::nullopt};
 }
 
 Verdict Agent::run() {
@@ -134,7 +141,7 @@ void Agent::on_packet(const Packet& packet) {
 void Agent::on_signal(int signal) {
   using Effect = SignalReceived::Effect;
   if (signal == SIGCHLD) {
-    if (killing_.awaited()) return;
+    if (killing_.awaited() || (time_limit_ && time_limit_->is_asking_slurm())) return;
     while (::waitpid(-1, nullptr, WNOHANG) > 0) continue;  // As PID 1, orphans come to us.
   } else if (context_.spec.stop_signals.contains(signal)) {
     // Only keys count as "again": schedulers and wrappers often send SIGTERM twice.
@@ -160,8 +167,18 @@ void Agent::on_signal(int signal) {
     if (attempt_) attempt_->follow_window_size();
   } else {
     context_.reporter.report(SignalReceived{signal, Effect::forward});
-    if (attempt_) attempt_->forward(signal);
+    if (attempt_) monitor_->signals().forward(signal);
   }
+}
+
+void Agent::on_time_up() {
+  if (leaving_ || verdict_) return;
+  leaving_ = true;
+  is_time_up_ = true;
+  speaks_for_job_ = true;
+  if (monitor_) monitor_->announce_time_is_up();
+  member_.leave(SIGTERM, true, Clock::now());
+  pump();
 }
 
 void Agent::find_sender() {
@@ -199,15 +216,16 @@ void Agent::end_without_keeper() {
   pump();
 }
 
-void Agent::on_attempt_ended(Outcome outcome) {
+void Agent::on_attempt_ended(Outcome outcome, const WriteWatch& writes) {
   attempt_.reset();
   keeper_.send({.type = Packet::Type::lease, .until = kNever});
-  const bool may_restart =
-      !leaving_ && (last_assignment_->restarts < last_assignment_->max_restarts || context_.spec.rules.max_nodes > 1);
-  monitor_->on_workers_ended();
-  monitor_->failures().explain(std::move(outcome), may_restart, [this](Outcome explained) {
-    member_.workers_ended(std::move(explained), Clock::now());
-    pump_soon();
+  const bool has_restarts = !leaving_ && last_assignment_->restarts < last_assignment_->max_restarts;
+  const bool may_restart = has_restarts || (!leaving_ && context_.spec.rules.max_nodes > 1);
+  monitor_->on_workers_ended(writes, has_restarts, [this, outcome = std::move(outcome), may_restart] {
+    monitor_->failures().explain(outcome, may_restart, [this](Outcome explained) {
+      member_.workers_ended(std::move(explained), Clock::now());
+      pump_soon();
+    });
   });
 }
 
@@ -271,6 +289,8 @@ void Agent::perform(const Member::Action& action) {
                  },
                  [&](const AttemptOver& over) {
                    monitor_.reset();
+                   if (context_.checkpoints != nullptr && over.cause && over.reason.empty())
+                     context_.checkpoints->policy().failed();
                    waiting_for_.clear();
                    if (!first_failure_ && over.reason.empty()) first_failure_ = over.cause;
                    if (over.cause && last_assignment_) context_.logs.keep();
@@ -291,9 +311,10 @@ void Agent::perform(const Member::Action& action) {
                    }
                  },
                  [&](const End& end) {
+                   if (monitor_ && monitor_->was_told_time_is_up()) is_time_up_ = true;
                    monitor_.reset();
                    verdict_ = end.verdict;
-                   if (!leaving_)
+                   if (!leaving_ && !is_time_up_)
                      speaks_for_job_ =
                          participant_.roles().coordinates() || (member_.was_served() && is_first_among_nodes());
                    transport_.close_listeners();
@@ -326,6 +347,7 @@ void Agent::start_attempt(const Assignment& assignment) {
     member_.send(std::move(message));
     pump_soon();
   };
+  if (time_limit_) time_limit_->attempt_started();
   monitor_.emplace(
       context_, assignment, gpus_, send, [this] { return transport_.store(); }, [this] { return outline(); });
   attempt_.emplace(
@@ -336,7 +358,7 @@ void Agent::start_attempt(const Assignment& assignment) {
                               member_.worker_failed(blames_peer, Clock::now());
                               pump();
                             },
-                        .on_ended = [this](Outcome outcome) { on_attempt_ended(std::move(outcome)); }});
+                        .on_ended = [this](Outcome outcome, const WriteWatch& writes) { on_attempt_ended(std::move(outcome), writes); }});
 }
 
 void Agent::find_interface_variables(const Assignment& assignment,

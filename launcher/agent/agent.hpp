@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/agent/attempt.hpp"
+#include "launcher/agent/time_limit.hpp"
 #include "launcher/plan/survey.hpp"
 #include "launcher/process/signals.hpp"
 #include "launcher/status/status_socket.hpp"
@@ -26,6 +27,8 @@ class Agent {
   const std::string& sender() const { return sender_; }
   /// Whether it is the one node that should act for a job that has ended: the coordinator, or else node rank 0.
   bool speaks_for_job() const { return speaks_for_job_; }
+  /// Whether --at-time-limit has stopped the job.
+  bool is_time_up() const { return is_time_up_; }
 
  private:
   void await_nodes(Duration delay);
@@ -35,7 +38,8 @@ class Agent {
   bool is_first_among_nodes() const;
   void on_keeper_lost();
   void end_without_keeper();
-  void on_attempt_ended(protocol::Outcome outcome);
+  void on_attempt_ended(protocol::Outcome outcome, const WriteWatch& writes);
+  void on_time_up();
   void pump();
   void perform(const protocol::Participant::Action& action);
   void perform(const protocol::Member::Action& action);
@@ -61,6 +65,7 @@ class Agent {
   GpuMonitor gpus_;
   std::unique_ptr<RequestServer> status_socket_;
   std::unique_ptr<RequestServer> http_port_;
+  std::optional<TimeLimit> time_limit_;
   std::optional<AttemptMonitor> monitor_;  // From an attempt's start until every node is done with it.
   std::optional<Attempt> attempt_;         // While it has processes here.
   TimePoint started_ = Clock::now();
@@ -73,6 +78,7 @@ class Agent {
   bool is_finished_ = false;
   bool speaks_for_job_ = false;
   bool leaving_ = false;
+  bool is_time_up_ = false;
   bool gave_address_advice_ = false;
 };
 

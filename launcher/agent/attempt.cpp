@@ -41,6 +41,10 @@ Attempt::Attempt(const Context& context, KeeperChannel& keeper, Preloader& prelo
   context.outputs.set_on_room([this] { for_each_stream(&WorkerStream::resume); });
   monitor_.channels().reports().set_on_turn(
       [this](int index, Turn turn) { workers_.at(static_cast<std::size_t>(index)).follow(turn); });
+  monitor_.signals().set_on_forward([this](int signal) {
+    supervisor_.forward(signal, Clock::now());
+    schedule();
+  });
   prepare(find_variables);
 }
 
@@ -48,10 +52,11 @@ Attempt::~Attempt() {
   preloader_.when_settled({});
   context_.outputs.set_on_room({});
   monitor_.channels().reports().set_on_turn({});
+  monitor_.signals().set_on_forward({});
 }
 
 void Attempt::prepare(const FindVariables& find_variables) {
-  const auto one_done = io::after_calls(5, lifetime_.guard([this] { start_workers(); }));
+  const auto one_done = io::after_calls(6, lifetime_.guard([this] { start_workers(); }));
   monitor_.channels().open(one_done);
   monitor_.failures().take_baseline(one_done);
   std::vector<std::string> folders;
@@ -62,6 +67,12 @@ void Attempt::prepare(const FindVariables& find_variables) {
   }));
   find_variables(lifetime_.guard([this, one_done](const Environment::Variables& variables) {
     for (Worker& worker : workers_) worker.add_variables(variables);
+    one_done();
+  }));
+  monitor_.choose_checkpoint(lifetime_.guard([this, one_done](const std::optional<std::string>& checkpoint) {
+    for (Worker& worker : workers_) {
+      if (checkpoint) worker.resume_from(*checkpoint);
+    }
     one_done();
   }));
   if (!preloader_.is_importing()) return one_done();
@@ -110,7 +121,10 @@ void Attempt::on_packet(const Packet& packet) {
   const auto now = Clock::now();
   Worker& worker = workers_.at(static_cast<std::size_t>(packet.worker));
   switch (packet.type) {
-    case Type::started: worker.started(packet.value); break;
+    case Type::started:
+      worker.started(packet.value);
+      gate_.started(packet.worker, packet.value);
+      break;
     case Type::start_failed: worker_ended(packet.worker, worker.failed_to_start(packet.value, now)); break;
     case Type::exited:
       monitor_.on_worker_exited(packet.worker);
@@ -152,6 +166,8 @@ void Attempt::blame(const Worker& worker) {
 void Attempt::stop(const protocol::Stop& stop) {
   const auto now = Clock::now();
   monitor_.on_stopping();
+  monitor_.signals().stop(stop);
+  if (stop.after_failure) gate_.set_after_failure();
   call_off_if_unstarted();
   std::vector<int> dying;
   for (int index = 0; Worker & worker : workers_) {
@@ -171,11 +187,6 @@ void Attempt::kill() {
   schedule();
 }
 
-void Attempt::forward(int signal) {
-  supervisor_.forward(signal, Clock::now());
-  schedule();
-}
-
 void Attempt::schedule() {
   timer_.at(is_over() ? TimePoint() : supervisor_.next_deadline(), [this] { act(); });
 }
@@ -184,7 +195,7 @@ void Attempt::act() {
   supervisor_.advance(Clock::now());
   for (const auto& action : supervisor_.take_actions()) {
     std::visit(Overloaded{
-                   [&](const Packet& order) { keeper_.send(order); },
+                   [&](const Packet& order) { gate_.pass(order); },
                    [&](const Supervisor::ReportStragglers& report) { report_stragglers(report.until_kill); },
                    [&](const Supervisor::ReportChildren&) { report_children(); },
                    [&](const Supervisor::Finish& end) {
@@ -243,7 +254,8 @@ void Attempt::finish() {
   auto result = outcome();
   if (end_->survivors && result.first_failure)
     result.first_failure->final_because = "a process of the last attempt would not die";
-  std::exchange(handlers_, {}).on_ended(std::move(result));
+  const WriteWatch writes = gate_.watch();
+  std::exchange(handlers_, {}).on_ended(std::move(result), writes);
 }
 
 Outcome Attempt::outcome() const {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "launcher/agent/stop_gate.hpp"
 #include "launcher/agent/supervisor.hpp"
 #include "launcher/agent/worker.hpp"
 #include "launcher/monitor/attempt_monitor.hpp"
@@ -18,7 +19,7 @@ class Attempt {
     /// Once, and once more if a failure that blames a peer is followed by one that does not.
     std::function<void(bool blames_peer)> on_failure;
     /// No process is left, or those that are have been named.
-    std::function<void(protocol::Outcome)> on_ended;
+    std::function<void(protocol::Outcome, const WriteWatch&)> on_ended;
   };
 
   /// Calls back once, within seconds, with more variables for every worker.
@@ -33,7 +34,6 @@ class Attempt {
   void on_packet(const Packet& packet);
   void stop(const protocol::Stop& stop);
   void kill();
-  void forward(int signal);
   void follow_window_size() { for_each_stream(&WorkerStream::follow_window_size); }
 
  private:
@@ -60,6 +60,7 @@ class Attempt {
   AttemptMonitor& monitor_;
   Handlers handlers_;
   Supervisor supervisor_;
+  StopGate gate_{monitor_.state(), keeper_};
   std::deque<Worker> workers_;
   std::map<Stream, std::shared_ptr<const Destination>> filtered_logs_;
   bool has_folders_ = false;

@@ -83,10 +83,26 @@ class Run {
     for (const auto& notice : notices) tell(notice);
     for (const auto& notice : plan.notices) tell(notice);
 
-    Verdict verdict =
-        supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_, *record_});
-    if (spec_.requeue && spec_.requeue->signal == verdict.signal) requeue();
+    if (spec_.checkpoints) checkpoints_.emplace(loop_, spec_, reporter_);
+    Verdict verdict = supervise({spec_, plan, environment_, loop_, keeper_, scratch_, outputs_, *logs_, reporter_,
+                                 *record_, saves_, checkpoints_ ? &*checkpoints_ : nullptr});
+    if (verdict.exit_status != 0) ended_.cut_off = saves_.cut_off_files();
+    if (checkpoints_) conclude_checkpoints(verdict);
+    if (is_time_up_ && verdict.kind == Verdict::Kind::stopped) {
+      verdict.reason = "stopped before SLURM's time limit";
+      if (spec_.checkpoints->at_time_limit == CheckpointSpec::AtTimeLimit::requeue) requeue(spec_.checkpoints->slurm_job);
+    } else if (spec_.requeue && spec_.requeue->signal == verdict.signal) {
+      requeue(spec_.requeue->slurm_job);
+    }
     return verdict;
+  }
+
+  /// Before a requeue, so that the next launch finds the record.
+  void conclude_checkpoints(const Verdict& verdict) {
+    await([&](const io::Callback& done) { checkpoints_->when_concluded(done); });
+    if (checkpoints_->newest_is_unknown()) return;
+    if (const auto newest = checkpoints_->newest()) ended_.checkpoint = newest->path;
+    if (verdict.exit_status != 0) record_->ledger().lose(checkpoints_->saved_at(), Clock::now());
   }
 
   Verdict supervise(const Context& context) {
@@ -97,12 +113,13 @@ class Run {
     ended_ = {.was_spare = !agent.started_workers(), .first_failure = agent.first_failure(), .sender = agent.sender()};
     if (is_failure(verdict) && !ended_.was_spare) logs_->keep();
     speaks_for_job_ = agent.speaks_for_job();
+    is_time_up_ = agent.is_time_up();
     return verdict;
   }
 
   /// No signal cuts this short, since SLURM sends its own meanwhile.
-  void requeue() {
-    const auto act = [speaks = speaks_for_job_, job = spec_.requeue->slurm_job,
+  void requeue(const std::string& job) {
+    const auto act = [speaks = speaks_for_job_, job,
                       environment = environment_]() -> std::optional<Notice> {
       if (speaks) return requeue_slurm_job(job, environment);
       await_requeue(environment);
@@ -192,9 +209,12 @@ class Run {
   ScratchFolder scratch_;
   std::optional<LogFolder> logs_;
   std::optional<RunRecord> record_;
+  SaveHistory saves_{started_};
+  std::optional<CheckpointCatalog> checkpoints_;
   io::Background own_error_file_{loop_};
   std::set<std::string> warned_;
   bool speaks_for_job_ = false;
+  bool is_time_up_ = false;
   JobEnded ended_;  // What the agent knew of it.
   bool hurried_ = false;
 };

@@ -48,6 +48,11 @@ void Worker::add_variables(const Environment::Variables& variables) {
   spec_.variables.insert(variables.begin(), variables.end());
 }
 
+void Worker::resume_from(const std::string& checkpoint) {
+  spec_.variables[kCheckpointVariable] = checkpoint;
+  for (auto& word : context_.spec.checkpoints->resume_arguments(checkpoint)) spec_.arguments.push_back(std::move(word));
+}
+
 std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<const Destination>>& filtered_logs,
                                       bool has_folder) {
   const JobSpec& job = context_.spec;
@@ -63,7 +68,7 @@ std::vector<UniqueFd> Worker::prepare(const std::map<Stream, std::shared_ptr<con
     spec_.variables["COLUMNS"] = std::to_string(columns_beside(route_of(Stream::out).prefix, *columns));
 
   std::vector<UniqueFd> descriptors;
-  descriptors.push_back(pack_command(make_command(job.program, spec_, context_.environment)));
+  descriptors.push_back(pack_command(make_command(job, spec_, context_.environment)));
   descriptors.push_back(open_stdin(job.gets_stdin(spec_.rank)));
   for (const Stream stream : {Stream::out, Stream::err}) {
     auto route = route_of(stream);

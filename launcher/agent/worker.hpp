@@ -15,6 +15,7 @@ class Worker {
   /// Its own, within the log folder.
   std::string folder() const;
   void add_variables(const Environment::Variables& variables);
+  void resume_from(const std::string& checkpoint);
 
   /// Opens its streams and returns the descriptors for the keeper's spawn order. Without `has_folder` it gets no error
   /// file, which it could wait on for ever. Throws std::system_error.

@@ -1,6 +1,7 @@
 #include "launcher/diagnosis/hook_note.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.hpp"
 
@@ -17,6 +18,11 @@ std::optional<HookNote> parse_hook_note(std::string_view line) {
   auto fields = split(line, '\t');
   fields.resize(std::max<std::size_t>(fields.size(), 5));
   return HookNote{parse_integer<int>(fields[1]).value_or(0), fields[2], {fields.begin() + 3, fields.end()}};
+}
+
+bool is_about_saves(const HookNote& note) {
+  constexpr std::array<std::string_view, 5> kKinds = {"began", "saving", "saved", "save_failed", "not_saved"};
+  return std::ranges::count(kKinds, note.kind) > 0;
 }
 
 void PythonEnd::add(const HookNote& note) {

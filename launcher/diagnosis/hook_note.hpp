@@ -18,6 +18,9 @@ struct HookNote {
 /// Nothing for a line of the program's own.
 std::optional<HookNote> parse_hook_note(std::string_view line);
 
+/// Whether python/saves.py has sent it.
+bool is_about_saves(const HookNote& note);
+
 /// How the last of a rank's Python processes to send a note has ended.
 struct PythonEnd {
   void add(const HookNote& note);

@@ -112,6 +112,12 @@ struct NodeView {
   std::vector<int> slow_ranks;
 };
 
+struct CheckpointView {
+  std::string path;
+  std::uint64_t bytes = 0;
+  double age = 0;
+};
+
 struct JobView {
   std::string job;
   std::vector<std::string> command;
@@ -130,6 +136,7 @@ struct JobView {
   std::vector<NodeView> nodes;  ///< Those that answered, in order.
   std::optional<protocol::Finding> pace;
   Metrics metrics;  ///< The mean over the ranks that report each.
+  std::optional<CheckpointView> checkpoint;  ///< The newest complete one.
 
   std::vector<const RankView*> ranks() const;
   std::vector<int> missing_nodes() const;

@@ -88,6 +88,15 @@ ConsoleText text_of(const Finding& finding) {
 
 ConsoleText text_of(const PacePattern& pattern) { return {Verbosity::debug, text_of(pattern.finding).text}; }
 
+ConsoleText text_of(const CheckpointFound& found) {
+  using Use = CheckpointFound::Use;
+  if (found.use == Use::saved)
+    return {Verbosity::debug, fmt::format("{} is complete ({})", found.path, format_bytes(found.bytes))};
+  return {Verbosity::info,
+          fmt::format("{} {}, saved {} ago", found.use == Use::resumed ? "resuming from" : "the job's checkpoint is",
+                      found.path, rounded_duration(found.age))};
+}
+
 ConsoleText text_of(const HangFound& found) {
   auto text = found.report.headline;
   for (const auto& lines : {found.report.places, found.report.details}) {
@@ -118,10 +127,20 @@ std::string first_failure(const WorkerFailure& first, const WorkerFailure& last)
 std::string time_line(const JobEnded& ended) {
   constexpr Duration kLongTraining = 60s;
   const auto& ledger = ended.ledger;
+  const auto trained = ledger[Ledger::training] + ledger[Ledger::lost];
   const bool is_worth_a_line =
-      ledger[Ledger::training] >= kLongTraining ||
-      (ledger[Ledger::training] > Duration::zero() && ledger[Ledger::recovery] > Duration::zero());
+      trained >= kLongTraining || (trained > Duration::zero() && ledger[Ledger::recovery] > Duration::zero());
   return is_worth_a_line ? fmt::format("\n  Time: {}.", ledger_text(ledger)) : "";
+}
+
+std::string file_lines(const JobEnded& ended) {
+  std::string text;
+  for (const auto& file : ended.cut_off) {
+    text += fmt::format("\n  Cut off: {}, which rank {} ({}) was writing{}.", file.path, file.rank, file.host,
+                        ended.verdict.restarts > 0 ? fmt::format(" in attempt {}", file.attempt) : "");
+  }
+  if (!ended.checkpoint.empty()) text += fmt::format("\n  Newest complete checkpoint: {}", ended.checkpoint);
+  return text;
 }
 
 std::string failure_report(const JobEnded& ended) {
@@ -137,7 +156,7 @@ std::string failure_report(const JobEnded& ended) {
     if (ended.first_failure) text += first_failure(*ended.first_failure, cause);
   }
   if (!verdict.others.empty()) text += fmt::format("\n  Others: {}.", verdict.others);
-  text += time_line(ended);
+  text += file_lines(ended) + time_line(ended);
   if (!ended.log_folder.empty()) text += fmt::format("\n  Logs: {}", ended.log_folder);
   return text;
 }
@@ -158,7 +177,8 @@ ConsoleText text_of(const JobEnded& ended) {
     case Verdict::Kind::stopped:
       return {Verbosity::warning,
               fmt::format("{}{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others,
-                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs, time_line(ended))};
+                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs,
+                          file_lines(ended) + time_line(ended))};
     default: return {Verbosity::error, failure_report(ended)};
   }
 }

@@ -62,6 +62,24 @@ struct PacePattern {
   Finding finding;
 };
 
+/// A file whose writer died, or whose torch.save raised.
+struct CutOffFile {
+  std::string path;
+  std::string host;
+  int rank = 0;
+  int attempt = 0;
+};
+
+/// The job has a new complete checkpoint, or has found one to start from.
+struct CheckpointFound {
+  enum class Use { saved, offered, resumed };
+
+  std::string path;
+  std::uint64_t bytes = 0;
+  Duration age{};
+  Use use = Use::saved;
+};
+
 struct JobEnded {
   protocol::Verdict verdict;
   Duration lasted{};
@@ -70,12 +88,14 @@ struct JobEnded {
   std::optional<protocol::WorkerFailure> first_failure;  ///< Of those that caused a restart.
   std::string sender;                                    ///< Of the signal that stopped this node.
   Ledger::Totals ledger{};
+  std::vector<CutOffFile> cut_off;  ///< Since the last attempt that trained began.
+  std::string checkpoint;           ///< The newest complete one, under --checkpoints.
 };
 
 /// A Finding on its own is about something that has not failed.
 using Event =
     std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived, protocol::AttemptOver,
-                 protocol::Notice, Finding, HangFound, HangOver, PacePattern, JobEnded>;
+                 protocol::Notice, Finding, HangFound, HangOver, PacePattern, CheckpointFound, JobEnded>;
 
 struct ConsoleText {
   Verbosity level;

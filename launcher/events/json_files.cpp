@@ -99,8 +99,18 @@ Json fields(const HangFound& found) {
 
 Json fields(const HangOver& over) { return {{"event", "hang_over"}, {"attempt", over.attempt}}; }
 
+Json fields(const CheckpointFound& found) {
+  return {{"event", found.use == CheckpointFound::Use::saved ? "checkpoint_saved" : "checkpoint_chosen"},
+          {"path", found.path},
+          {"bytes", found.bytes},
+          {"age", to_seconds(found.age)}};
+}
+
 Json fields(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
+  auto cut_off = Json::array();
+  for (const auto& file : ended.cut_off)
+    cut_off.push_back({{"path", file.path}, {"host", file.host}, {"rank", file.rank}, {"attempt", file.attempt}});
   return {{"event", "job_ended"},
           {"result", name_in(std::array{"succeeded", "worker_failed", "stopped", "abandoned"}, verdict.kind)},
           {"exit_status", verdict.exit_status},
@@ -110,6 +120,8 @@ Json fields(const JobEnded& ended) {
           {"sender", or_null(ended.sender)},
           {"reason", or_null(verdict.reason)},
           {"others", or_null(verdict.others)},
+          {"cut_off", cut_off},
+          {"checkpoint", or_null(ended.checkpoint)},
           {"ledger", ledger_seconds(ended.ledger)},
           {"duration", to_seconds(ended.lasted)}};
 }

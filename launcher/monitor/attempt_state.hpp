@@ -30,6 +30,8 @@ struct AttemptState {
     abort(worker.view(Depth::gauges, Clock::now()), assignment.node_rank, std::move(failure));
   }
 
+  bool has_stepped() { return std::ranges::any_of(sampler.ranks(), [](const auto& rank) { return rank.stepped_at().has_value(); }); }
+
   const Context& context;
   protocol::Assignment assignment;
   std::function<void(protocol::Message)> send;  ///< Must not call back.
@@ -39,6 +41,8 @@ struct AttemptState {
   NodeSampler sampler{context, assignment, store};
   JobPoll job_poll{context.loop, peers, outline};
   std::function<void()> on_step;  ///< For a rank's first at least.
+  std::function<void(int worker, const HookNote&)> on_note;
+  std::function<void(std::int64_t step)> on_reported_step;
   bool stopping = false;
   bool paused = false;  ///< For their lease, so the workers' lack of progress is not their own.
 };

@@ -29,7 +29,7 @@ class NodeSampler {
   std::optional<TimePoint> stepped_at() const;
   /// Brings the ranks up to date with their step clocks, at no cost to them.
   void read_step_clocks();
-  const StepPages& step_pages() const { return step_pages_; }
+  StepPages& step_pages() { return step_pages_; }
   /// That wait has a limit of its own, so it counts as progress.
   void set_waits_for_children(bool waits) { waits_for_children_ = waits; }
 

@@ -30,6 +30,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepBatch, ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Frame, file, line, function)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CpuUse, running, queued, allowed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankProfile, stacks, cpu)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckpointView, path, bytes, age)
 
 // A status client may be older or newer than the launcher that it asks.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankView, rank, local_rank, host, pid, state, exit_status, place,
@@ -43,7 +44,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeView, node_rank, name, pid, 
                                                 store_waits, ranks, stepless_for, frames, pace, slow_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobView, job, command, pid, uptime, phase, note, attempt, restarts,
                                                 max_restarts, world_size, node_count, store_address, store_port, nodes,
-                                                pace, metrics, log_folder)
+                                                pace, metrics, log_folder, checkpoint)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollRequest, number, depth)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PollReply, number, node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HangReport, headline, places, details, findings, fatal, lasted)
@@ -51,6 +52,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailureExplained, finding, culprit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, rank, step, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reports, reports, node_rank, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReportsTaken, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckpointOffer, folder_inode)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckpointHoldings, node_rank, host, has_flag, names)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckpointChosen, checkpoint, has_unknown)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavePoll, number)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeSaves, number, node_rank, stepped_ago, has_finished, open, closed, cut_off, failed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckpointSaved, checkpoint, took)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CutOffFile, path, host, rank, attempt)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FilesCutOff, files)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SignalRound, signal, number)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepsReached, round, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SignalStep, round, step)
 
 std::string encode_peer_message(const PeerMessage& message) {
   return json_text(variant_to_json(message, {{"kind", message.index()}}), true);

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "launcher/diagnosis/hang_report.hpp"
+#include "launcher/events/events.hpp"
 #include "launcher/metrics/metrics_merger.hpp"
 #include "launcher/monitor/probe.hpp"
 #include "launcher/pace/step_history.hpp"
@@ -49,9 +50,76 @@ struct StepBatch {
   std::vector<RankSteps> ranks;
 };
 
+// These three are CheckpointChoice's. Names are those within the pattern's folder.
+/// To all.
+struct CheckpointOffer {
+  std::uint64_t folder_inode = 0;
+};
+/// To node rank 0.
+struct CheckpointHoldings {
+  int node_rank = 0;
+  std::string host;
+  bool has_flag = true;
+  std::set<std::string> names;
+};
+/// To all. Its path is such a name.
+struct CheckpointChosen {
+  std::optional<CheckpointView> checkpoint;
+  bool has_unknown = false;  ///< There is a newer one that cannot be judged, which the script may choose itself.
+};
+
+// These three are CheckpointMonitor's.
+/// To all.
+struct SavePoll {
+  int number = 0;
+};
+/// To node rank 0, as the answer to that, or with no number when the node's workers have ended.
+struct NodeSaves {
+  std::optional<int> number;
+  int node_rank = 0;
+  std::optional<double> stepped_ago;  ///< Every rank has taken a step since, or has exited with 0.
+  bool has_finished = false;          ///< All have.
+  // As in SaveEvidence.
+  std::set<std::string> open;
+  std::set<std::string> closed;
+  std::set<std::string> cut_off;
+  std::set<std::string> failed;
+};
+/// To all.
+struct CheckpointSaved {
+  CheckpointView checkpoint;
+  double took = 0;
+};
+
+/// To all.
+struct FilesCutOff {
+  std::vector<CutOffFile> files;
+};
+/// To all: this attempt has begun from step 0 again.
+struct BeganAgain {};
+/// To all: the job is about to be stopped for --at-time-limit.
+struct TimeIsUp {};
+
+// These three are StepSignals'.
+/// To all. The signal is 0 for the stop, whose signal may differ between nodes.
+struct SignalRound {
+  int signal = 0;
+  int number = 0;
+};
+/// To node rank 0.
+struct StepsReached {
+  SignalRound round;
+  std::int64_t step = 0;  ///< The highest of the node's ranks. 0 if one of them has none.
+};
+/// To all.
+struct SignalStep {
+  SignalRound round;
+  std::int64_t step = 0;  ///< 0 for at once.
+};
+
 /// A HangReport goes to all.
 using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken,
-                                 FailurePollBegun, FailureExplained, StepBatch>;
+                                 FailurePollBegun, FailureExplained, StepBatch, CheckpointOffer, CheckpointHoldings, CheckpointChosen, SavePoll, NodeSaves, CheckpointSaved, FilesCutOff, BeganAgain, TimeIsUp, SignalRound, StepsReached, SignalStep>;
 
 inline constexpr int kStatusVersion = 1;
 

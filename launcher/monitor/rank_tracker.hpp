@@ -39,6 +39,8 @@ class RankTracker {
   std::optional<TimePoint> stepped_at() const { return stepped_at_; }
   /// Whether a graph takes its steps, so that nobody can tell when the last one was.
   bool hides_steps() const { return has_hidden_steps_ && !reports_steps_ && root_pid_ != 0; }
+  /// As a shell would give it.
+  std::optional<int> exit_status() const { return view_.exit_status; }
   bool reports_steps() const { return reports_steps_; }
   std::optional<std::int64_t> step() const { return view_.step; }
   StepHistory& history() { return history_; }

@@ -34,7 +34,10 @@ void ReportCollector::on_line(int worker, std::string_view line) {
   RankTracker& tracker = attempt_.sampler.ranks().at(static_cast<std::size_t>(worker));
   tracker.reported(report.step, Clock::now());
   tracker.measured(report.metrics);
-  if (report.step) attempt_.on_step();
+  if (report.step) {
+    attempt_.on_step();
+    attempt_.on_reported_step(*report.step);
+  }
   if (report.metrics.empty()) return;
   note_nan(report, line);
   if (batch_bytes_ > std::max(kAllBatches / static_cast<std::size_t>(attempt_.assignment.node_count), kSmallestBatch))
@@ -47,6 +50,7 @@ void ReportCollector::on_line(int worker, std::string_view line) {
 void ReportCollector::on_note(int worker, const HookNote& note) {
   if (note.kind == "stepped") return attempt_.on_step();
   if (note.kind == "hidden") return on_hidden_steps(worker);
+  if (is_about_saves(note)) return attempt_.on_note(worker, note);
   if (note.kind != "terminal") return attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).noted(note);
   const auto& news = note.fields[0];
   if (on_turn_) on_turn_(worker, news == "began" ? Turn::began : news == "answered" ? Turn::answered : Turn::ended);

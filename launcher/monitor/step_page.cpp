@@ -9,7 +9,8 @@
 namespace ddp::launcher {
 namespace {
 
-enum Field : std::size_t { kOwner, kSteps, kFirstStepAt, kLastStepAt, kWaitingSince, kLastWaitAt };
+enum Field : std::size_t { kOwner, kSteps, kFirstStepAt, kLastStepAt, kWaitingSince, kLastWaitAt, kAlignment };
+constexpr std::size_t kSignalSteps = 64;
 constexpr std::size_t kHistory = 512;
 constexpr std::int64_t kHistorySteps = 512;
 constexpr std::size_t kPerStep = 3;
@@ -26,7 +27,7 @@ StepPages::StepPages(int workers) : file_(::memfd_create("ddp-steps-1", MFD_CLOE
   if (::ftruncate(file_.get(), static_cast<off_t>(count * sizeof(double))) != 0 ||
       ::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0)
     return;
-  void* memory = ::mmap(nullptr, count * sizeof(double), PROT_READ, MAP_SHARED, file_.get(), 0);
+  void* memory = ::mmap(nullptr, count * sizeof(double), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   if (memory != MAP_FAILED) memory_ = {static_cast<double*>(memory), count};
 }
 
@@ -36,6 +37,17 @@ StepPages::~StepPages() {
 
 std::string StepPages::address_of(int worker) const {
   return memory_.empty() ? "" : fmt::format("/proc/{}/fd/{}:{}", own_name_in_proc(), file_.get(), worker);
+}
+
+void StepPages::set_alignment(Alignment alignment) { write_to_all(kAlignment, static_cast<int>(alignment)); }
+
+void StepPages::set_signal_step(int signal, std::int64_t step) {
+  write_to_all(kSignalSteps + static_cast<std::size_t>(signal), static_cast<double>(step));
+}
+
+/// Ordered before later reads, so that a rank either sees the value or has its step counted.
+void StepPages::write_to_all(std::size_t index, double value) {
+  for (; index < memory_.size(); index += kPageSize) __atomic_store(&memory_[index], &value, __ATOMIC_SEQ_CST);
 }
 
 StepSample StepPages::read(int worker, TimePoint now) const {

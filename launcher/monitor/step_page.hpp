@@ -23,7 +23,16 @@ class StepPages {
   /// Makes no system call. The worker may write anything there, and is not trusted.
   StepSample read(int worker, TimePoint now) const;
 
+  // What the launcher tells all workers. python/signals.py has the other end.
+  enum class Alignment { off, ready, announced };
+  static constexpr std::int64_t kAgreeing = -1;
+  void set_alignment(Alignment alignment);
+  /// The step after which that signal's handler is to run, kAgreeing, or 0 for at once.
+  void set_signal_step(int signal, std::int64_t step);
+
  private:
+  void write_to_all(std::size_t index, double value);
+
   UniqueFd file_;
   std::span<double> memory_;
 };

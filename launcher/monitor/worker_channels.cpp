@@ -1,5 +1,6 @@
 #include "launcher/monitor/worker_channels.hpp"
 
+#include "launcher/checkpoints/catalog.hpp"
 #include "launcher/monitor/python_probe.hpp"
 
 namespace ddp::launcher {
@@ -40,6 +41,7 @@ Environment::Variables WorkerChannels::variables_for(int worker) const {
     const auto own = context_.environment.non_empty("PYTHONPATH");
     variables["DDP_STEP_PAGE"] = attempt_.sampler.step_pages().address_of(worker);
     variables["PYTHONPATH"] = own ? fmt::format("{}:{}", folder, *own) : folder;
+    if (context_.checkpoints != nullptr) variables.merge(context_.checkpoints->hook_variables());
   }
   if (timers_ && !made_.error(timers_->path())) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
   return variables;

@@ -1,6 +1,7 @@
 #include "launcher/pace/ledger.hpp"
 
 #include <numeric>
+#include <vector>
 
 #include "base/text.hpp"
 #include "launcher/metrics/statistics.hpp"
@@ -13,20 +14,58 @@ constexpr std::size_t kLeastGaps = 3;
 constexpr int kOverdueSteps = 5;
 constexpr Duration kShortestOverdue = 2s;
 constexpr Duration kOverdueAtFirst = 60s;
+constexpr std::size_t kMostSpans = 4096;
 
-std::string rounded(Duration duration) {
+}  // namespace
+
+std::string rounded_duration(Duration duration) {
   const double seconds = to_seconds(duration);
   if (seconds < 10) return fmt::format("{:.1f} s", seconds);
   if (seconds < 600) return fmt::format("{:.0f} s", seconds);
   return seconds < 7200 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
-}  // namespace
-
 void Ledger::charge(Use use, TimePoint until) {
   if (until <= until_) return;
   totals_[use] += until - until_;
+  if (spans_.empty() || spans_.back().use != use) spans_.push_back({until_, until, use});
+  spans_.back().to = until;
   until_ = until;
+  charge_saves();
+  while (spans_.size() > kMostSpans) spans_.pop_front();
+}
+
+void Ledger::recharge(const Span& span, std::initializer_list<Use> uses) {
+  std::vector<Span> later;
+  for (; !spans_.empty() && spans_.back().to > span.from; spans_.pop_back()) later.push_back(spans_.back());
+  const auto keep = [this](const Span& part) {
+    if (part.from >= part.to) return;
+    if (spans_.empty() || spans_.back().use != part.use) spans_.push_back(part);
+    spans_.back().to = part.to;
+  };
+  for (auto old = later.rbegin(); old != later.rend(); ++old) {
+    const auto from = std::max(span.from, old->from);
+    const auto to = std::min(span.to, old->to);
+    if (from >= to || std::ranges::count(uses, old->use) == 0) {
+      keep(*old);
+      continue;
+    }
+    totals_[old->use] -= to - from;
+    totals_[span.use] += to - from;
+    for (const Span& part : {Span{old->from, from, old->use}, {from, to, span.use}, {to, old->to, old->use}}) keep(part);
+  }
+}
+
+void Ledger::saved(TimePoint from, TimePoint to) {
+  if (saves_.size() < kMostSpans) saves_.push_back({from, to, saving});
+  charge_saves();
+}
+
+void Ledger::charge_saves() {
+  for (const Span& save : saves_) {
+    if (save.from < until_) recharge(save, {training, stalled, other});
+  }
+  std::erase_if(saves_, [this](const Span& save) { return save.to <= until_; });
 }
 
 void Ledger::charge_until(TimePoint now) {
@@ -48,7 +87,7 @@ void Ledger::stepped(TimePoint at, bool skipped) {
   if (gaps_.size() > kMostGaps) gaps_.pop_front();
   use_ = training;
   last_step_ = at;
-  stalled_at_last_step_ = totals_[stalled];
+  went_on_at_ = at;
   has_stepped_ = true;
 }
 
@@ -70,7 +109,7 @@ void Ledger::workers_stopped(TimePoint now) {
 
 void Ledger::restarting() {
   use_ = recovery;
-  stalled_at_last_step_ = totals_[stalled];
+  went_on_at_ = until_;
 }
 
 std::optional<Duration> Ledger::usual_step() const {
@@ -90,11 +129,10 @@ Ledger::Totals Ledger::totals(TimePoint now) const {
 }
 
 Ledger::Totals Ledger::final_totals(End end, TimePoint now) const {
-  auto all = totals(now);
-  if (end == End::succeeded) {
-    all[other] += all[stalled] - stalled_at_last_step_;
-    all[stalled] = stalled_at_last_step_;
-  }
+  Ledger copy = *this;
+  copy.charge_until(now);
+  if (end == End::succeeded) copy.recharge({went_on_at_, now, other}, {stalled});
+  auto all = copy.totals_;
   if (has_stepped_ || end == End::failed) return all;
   all[other] += all[start_up] + all[recovery];
   all[start_up] = all[recovery] = {};
@@ -103,14 +141,16 @@ Ledger::Totals Ledger::final_totals(End end, TimePoint now) const {
 
 std::string ledger_text(const Ledger::Totals& totals) {
   const double all = std::max(to_seconds(std::reduce(totals.begin(), totals.end())), 1e-6);
-  auto text = fmt::format("{} training ({})", rounded(totals[Ledger::training]),
+  auto text = fmt::format("{} training ({})", rounded_duration(totals[Ledger::training]),
                           format_share(to_seconds(totals[Ledger::training]) / all));
   for (const auto& [use, name] : {std::pair{Ledger::start_up, "start-up"},
+                                  {Ledger::saving, "saving"},
+                                  {Ledger::lost, "lost"},
                                   {Ledger::stalled, "stalled"},
                                   {Ledger::recovery, "recovery"},
                                   {Ledger::waiting, "waiting for nodes"},
                                   {Ledger::other, "other"}}) {
-    if (totals[use] >= 50ms) text += fmt::format(", {} {}", rounded(totals[use]), name);
+    if (totals[use] >= 50ms) text += fmt::format(", {} {}", rounded_duration(totals[use]), name);
   }
   return text;
 }

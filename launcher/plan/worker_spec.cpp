@@ -66,10 +66,11 @@ WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const pro
   return worker;
 }
 
-Command make_command(const Program& program, const WorkerSpec& worker, const Environment& inherited) {
+Command make_command(const JobSpec& spec, const WorkerSpec& worker, const Environment& inherited) {
   auto variables = inherited.variables();
   variables.erase("DDP_DEVICE");  // An outer launcher's would send every unbound worker to one GPU.
-  return {program.executable,
+  if (spec.checkpoints) variables.erase(kCheckpointVariable);  // An earlier job's would pass for this one's.
+  return {spec.program.executable,
           worker.arguments,
           Environment(variables).entries(worker.variables),
           {worker.cpus.begin(), worker.cpus.end()}};

@@ -23,6 +23,6 @@ Environment::Variables node_variables(const JobSpec& spec, const NodePlan& plan,
 WorkerSpec make_worker_spec(const JobSpec& spec, const NodePlan& plan, const protocol::Assignment& assignment,
                             int index, const Environment& inherited);
 
-Command make_command(const Program& program, const WorkerSpec& worker, const Environment& inherited);
+Command make_command(const JobSpec& spec, const WorkerSpec& worker, const Environment& inherited);
 
 }  // namespace ddp::launcher

@@ -29,6 +29,7 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
 
   std::vector<std::string> withheld = {"TORCHELASTIC_ERROR_FILE", "DDP_REPORT_FILE", "DDP_STEP_PAGE"};
   if (spec.timer_file) withheld.emplace_back("TORCHELASTIC_TIMER_FILE");
+  if (spec.checkpoints) withheld.emplace_back(kCheckpointVariable);
   for (const auto& variable : make_worker_spec(spec, plan, {}, 0, inherited).variables) {
     if (!warm.variables.contains(variable.first)) withheld.push_back(variable.first);
   }
@@ -37,8 +38,9 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
   warm.variables.insert({{"PYTHONPATH", join(python_path, ":")},
                          {"DDP_WARM_KEEPER", std::to_string(keeper)},
                          {"DDP_WARM_MODULES", join(spec.preload, ",")},
-                         {"DDP_WARM_WITHHELD", join(withheld, ",")}});
-  return make_command(spec.program, warm, inherited);
+                         {"DDP_WARM_WITHHELD", join(withheld, ",")},
+                         {"DDP_WARM_WORDS", std::to_string(spec.program.whole_command().size())}});
+  return make_command(spec, warm, inherited);
 }
 
 }  // namespace

@@ -47,15 +47,16 @@ def take_streams(descriptors: "list[int]") -> None:
         vars(sys).update(stdin=stdin, __stdin__=stdin)
 
 
-def take_command(descriptor: int) -> None:
-    """Reads pack_command()'s format: a tag, a text and a NUL for each item."""
+def take_command(descriptor: int, warm_words: int) -> None:
+    """Reads pack_command()'s format: a tag, a text and a NUL for each item. `warm_words` counts the warm command's."""
     with open(descriptor, "rb") as file:
         file.seek(0)
         items = [os.fsdecode(item) for item in file.read().split(b"\0")]
     words, variables, cpus = ([item[1:] for item in items if item[:1] == tag] for tag in "aec")
     own = len(sys.argv) - 1
+    arguments = words[warm_words - own :]  # --resume-with makes them more than the warm process has.
     for command_line in (sys.argv, getattr(sys, "orig_argv", list(words))):
-        command_line[len(command_line) - own :] = words[len(words) - own :]
+        command_line[len(command_line) - own :] = arguments
     os.environ.update(variable.partition("=")[::2] for variable in variables)
     if cpus:
         os.sched_setaffinity(0, map(int, cpus))

@@ -106,7 +106,7 @@ def load(name: str) -> "Any":
         module = type(sys)(name)
         with real_open(f"{FOLDER}/{name}", "rb") as file:
             code = compile(file.read(), f"<ddplaunch {name}>", "exec")
-        vars(module).update(load=load, CODE=code)
+        vars(module).update(load=load, loaded=loaded, CODE=code)
         exec(code, vars(module))
         loaded[name] = module
     return loaded[name]
@@ -128,9 +128,13 @@ def install() -> None:
     load("notes").install(load)
     if os.isatty(0) and os.environ.get("WORLD_SIZE") != "1":
         load("terminal").install(load("notes").tell)
+    if "DDP_STEP_SIGNALS" in os.environ:
+        load("signals").install()
     main_thread = _thread.get_ident()
     load("imports").after_imports(
         [
+            ("torch.serialization", lambda module: load("saves").watch_files(module)),
+            ("torch.optim.optimizer", lambda module: load("saves").watch_optimizers(module)),
             ("torch.optim.optimizer", lambda module: load("step_clock").count_steps(module, main_thread)),
             ("torch.distributed.distributed_c10d", lambda module: load("reinit").install(module)),
             ("torch.nn.parallel.distributed", lambda _: load("step_clock").time_waits()),

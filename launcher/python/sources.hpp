@@ -10,7 +10,7 @@ namespace ddp::launcher {
 
 extern const std::string_view kSitecustomizeSource;
 /// The files that sitecustomize.py loads, each with its name.
-extern const std::array<std::pair<std::string_view, std::string_view>, 7> kHookParts;
+extern const std::array<std::pair<std::string_view, std::string_view>, 9> kHookParts;
 extern const std::string_view kDescribePythonSource;
 extern const std::string_view kTimeAllReduceSource;
 extern const std::string_view kWarmProcessSource;

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 # launcher/monitor/step_page.cpp has the other end of these. A page is an array of doubles.
 PAGE_NAME = "/memfd:ddp-steps-1 "
-OWNER, STEPS, FIRST_STEP_AT, LAST_STEP_AT, WAITING_SINCE, LAST_WAIT_AT = range(6)
+OWNER, STEPS, FIRST_STEP_AT, LAST_STEP_AT, WAITING_SINCE, LAST_WAIT_AT, ALIGNMENT = range(7)
+SIGNAL_ANNOUNCED = 2
 HISTORY, HISTORY_STEPS, PER_STEP = 512, 512, 3
 PEERS, LOADER = range(2)  # What a span waits for. A step has its time, and then a sum for each.
 PAGE_SIZE = 8 * (HISTORY + HISTORY_STEPS * PER_STEP)
@@ -93,7 +94,8 @@ class Clock:
         parameter = first_parameter(optimizer)
         updated, seen = (id(optimizer), id(parameter)), self.in_this_step
         is_first = not seen
-        if is_first or updated in seen or len(seen) >= MOST_OPTIMIZERS:
+        is_new = is_first or updated in seen or len(seen) >= MOST_OPTIMIZERS
+        if is_new:
             seen.clear()
             steps = int(page[STEPS])
             slot = HISTORY + steps % HISTORY_STEPS * PER_STEP
@@ -105,7 +107,9 @@ class Clock:
             page[STEPS] = steps + 1
         seen.add(updated)
         if is_first:
-            self.begin_training(parameter)
+            self.begin_training(optimizer, parameter)
+        if is_new and page[ALIGNMENT] == SIGNAL_ANNOUNCED:
+            load("signals").at_step()
         return None
 
     def begin_block(self, steps: int, moment: float) -> None:
@@ -115,13 +119,14 @@ class Clock:
         self.is_timing = not is_short or steps < FIRST_STEPS or steps % CYCLE_STEPS == 0
         self.block_began = moment
 
-    def begin_training(self, parameter: object) -> None:
+    def begin_training(self, optimizer: object, parameter: object) -> None:
         try:
             load("notes").tell(("stepped",))
             timer = load("timers").device_timer(sys.modules["torch.cuda"], parameter)
             if timer and self.waits_for is None:
                 self.timer = timer
                 time_collectives()
+            load("notes").tell(load("saves").start.end(optimizer))
         except Exception:
             return
 
@@ -222,10 +227,19 @@ def hide_steps() -> None:
     load("notes").tell(("hidden",))
 
 
+def only_makes_state(frame: "Any") -> bool:
+    """torch.distributed.checkpoint takes an empty step, so that there are tensors to load into."""
+    while frame and frame.f_code.co_name != "_init_optim_state":
+        frame = frame.f_back
+    return frame is not None
+
+
 def count_step() -> None:
     caller: Any = sys._getframe(1)
     if caller.f_code is not after_step.__code__:  # The compiler calls it once, for its value.
         return hide_steps()
+    if not clock.in_this_step and only_makes_state(caller):
+        return None
     step = frame = caller.f_back
     while frame.f_back:
         frame = frame.f_back
@@ -287,7 +301,8 @@ def time_collectives() -> None:
 
 def stay_out_of_graphs(evaluation: "Any") -> None:
     """torch.compile must not compile these functions when code outside a graph calls them."""
-    codes = [load(name).CODE for name in ("step_clock", "timers", "notes")]
+    names = ["step_clock", "timers", "notes", "saves"] + ["signals"] * ("DDP_STEP_SIGNALS" in os.environ)
+    codes = [load(name).CODE for name in names]
     for code in codes:
         evaluation.skip_code(code)
         codes += [inner for inner in code.co_consts if isinstance(inner, type(code))]

@@ -129,7 +129,8 @@ def serve(launcher: int) -> "list[int]":
 
 
 def warm_up(launcher: int) -> None:
-    keeper, modules, withheld = (os.environ.pop(f"DDP_WARM_{name}") for name in ("KEEPER", "MODULES", "WITHHELD"))
+    names = ("KEEPER", "MODULES", "WITHHELD", "WORDS")
+    keeper, modules, withheld, words = (os.environ.pop(f"DDP_WARM_{name}") for name in names)
     hook = sys.modules["_ddplaunch_hook"] = PostponedHook()  # type: ignore[assignment]
     step_aside()
     hazards.check_process("Python's start-up")
@@ -144,7 +145,7 @@ def warm_up(launcher: int) -> None:
     gate, command, *streams = serve(launcher)
     worker.join_keeper(gate, int(keeper))
     worker.take_streams(streams)
-    worker.take_command(command)
+    worker.take_command(command, int(words))
     seeds.refresh()
     worker.forget_the_parent()
     for install in hook.installers[:1]:

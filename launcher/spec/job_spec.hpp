@@ -8,6 +8,7 @@
 
 #include "gpu/discovery/binding.hpp"
 #include "gpu/discovery/numa.hpp"
+#include "launcher/spec/checkpoint_spec.hpp"
 #include "launcher/spec/program.hpp"
 #include "rendezvous/protocol/messages.hpp"
 #include "rendezvous/transport/endpoint.hpp"
@@ -133,6 +134,7 @@ struct JobSpec {
   std::set<int> stop_signals;
   std::string stop_signals_text;
   std::set<int> final_statuses;
+  std::optional<CheckpointSpec> checkpoints;
 
   HangLimits hang;
   bool python_stacks = true;

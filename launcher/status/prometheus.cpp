@@ -67,6 +67,8 @@ std::string prometheus_text(const JobView& job) {
   out.of_job("world_size", "Ranks in the attempt.", job.world_size);
   if (!job.nodes.empty())
     out.of_job("quiet_seconds", "Time since this node saw progress.", job.nodes.front().quiet_for);
+  if (job.checkpoint)
+    out.of_job("checkpoint_age_seconds", "Time since the newest complete checkpoint was saved.", job.checkpoint->age);
 
   using Rank = const RankView&;
   out.of_ranks("rank_up", "Whether the rank has not exited.", [](Rank rank) { return rank.exit_status ? 0 : 1; });

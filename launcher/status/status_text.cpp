@@ -104,6 +104,9 @@ std::string status_text(const JobView& job, std::size_t width) {
                                                              job.nodes.size() == 1 && job.node_count == 1
                                                                  ? job.nodes.front().name
                                                                  : count_of(job.node_count, "node"))));
+  if (const auto& newest = job.checkpoint) {
+    text += line(fmt::format("checkpoint {} old, {}: {}", age(newest->age), format_bytes(newest->bytes), newest->path));
+  }
   if (!job.note.empty()) text += line(job.note);
   if (const auto missing = job.missing_nodes(); !missing.empty())
     text += line("no answer from node " + name_ranks(missing));

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 # Each layer may include itself, the layers before it in its own row, and what the row names after them.
-LAUNCHER = """spec python process scheduler plan output scratch metrics diagnosis pace events context.hpp monitor
-    preload status history page agent doctor ssh"""
+LAUNCHER = """spec python process scheduler plan output scratch metrics diagnosis pace events checkpoints
+    context.hpp monitor preload status history page agent doctor ssh"""
 ROWS = [
     (["base"], []),
     (["gpu/discovery"], ["base"]),

@@ -46,11 +46,11 @@ def test_a_worker_takes_its_own_arguments_and_variables(tmp_path):
         sys.argv[:] = ["train.py", "${rank}"]
         command, path = tempfile.mkstemp()
         os.unlink(path)
-        os.write(command, b"x/bin/python\0apython\0atrain.py\0a3\0eRANK=3\0eODD=a=\xff\0")
-        worker.take_command(command)
+        os.write(command, b"x/bin/python\0apython\0atrain.py\0a3\0a--resume\0eRANK=3\0eODD=a=\xff\0")
+        worker.take_command(command, 3)
         print(sys.argv, os.environ["RANK"], os.environb[b"ODD"])
     """
-    assert run_alone(code, tmp_path) == "['train.py', '3'] 3 b'a=\\xff'\n"
+    assert run_alone(code, tmp_path) == "['train.py', '3', '--resume'] 3 b'a=\\xff'\n"
 
 
 @pytest.mark.parametrize(("an_import_does", "draws"), [("random.seed(5)", 1), ("random.seed()", 2), ("pass", 2)])

@@ -48,6 +48,12 @@ std::string dry_run_text(const launcher::JobSpec& spec, const launcher::NodePlan
   text += comment(
       "Left out, since they name files of the run: TORCHELASTIC_ERROR_FILE, DDP_REPORT_FILE, DDP_STEP_PAGE and "
       "PYTHONPATH.");
+  if (spec.checkpoints) {
+    const auto& resume_with = spec.checkpoints->resume_with;
+    text += comment(fmt::format("If a complete checkpoint matches {}, workers also get its path as {}{}{}.",
+                                spec.checkpoints->pattern.text(), launcher::kCheckpointVariable,
+                                resume_with.empty() ? "" : ", and these arguments: ", join(resume_with, " ")));
+  }
 
   for (int index = 0; index < plan.workers(); ++index) {
     const auto worker = make_worker_spec(spec, plan, assignment, index, environment);

@@ -52,7 +52,8 @@ void reject_contradictions(const Options& options, std::size_t hosts) {
   for (const auto& [flag, why] : {std::pair{"node-rank", "hosts are ranked in the order of their list"},
                                   {"standalone", "the job runs on the hosts in the list"},
                                   {"local-addr", "it would be the same on every host; --master-addr picks the network"},
-                                  {"requeue-on", "it needs srun"}}) {
+                                  {"requeue-on", "it needs srun"},
+                                  {"at-time-limit", "it needs srun"}}) {
     const auto setting = options.get(flag);
     if (setting && (!find_flag(flag)->is_switch() || setting->boolean()))
       throw LaunchError("{} cannot be combined with a list of hosts: {}", setting->source, why);

@@ -19,6 +19,7 @@ constexpr std::string_view kNodes = "Many nodes";
 constexpr std::string_view kSsh = "From one terminal, over ssh";
 constexpr std::string_view kAccess = "Access";
 constexpr std::string_view kFailures = "Failures and signals";
+constexpr std::string_view kCheckpoints = "Checkpoints";
 constexpr std::string_view kWatching = "Hangs and monitoring";
 constexpr std::string_view kOutput = "Output";
 constexpr std::string_view kOther = "Other";
@@ -89,6 +90,14 @@ constexpr auto kFlags = std::to_array<Flag>({
      "Signals that are forwarded and stop the job. Default: SIGTERM,SIGINT,SIGHUP,SIGQUIT."},
     {kFailures, "requeue-on", "SIGNAL",
      "Under SLURM: on this signal, let the workers save and exit, then requeue the job.", kOurs},
+
+    {kCheckpoints, "checkpoints", "PATTERN",
+     "The files or folders that the program saves, such as 'out/step-*.pt'. Incomplete ones are moved aside before "
+     "each start, and workers get the newest complete one as DDP_CHECKPOINT.", kOurs},
+    {kCheckpoints, "resume-with", "ARGS",
+     "Arguments to add whenever there is a complete checkpoint, such as '--resume ${checkpoint}'.", kOurs},
+    {kCheckpoints, "at-time-limit", "stop|requeue",
+     "Under SLURM: do this just after the last checkpoint that fits before the job's time limit.", kOurs},
 
     {kWatching, "hang-warning", "DURATION",
      "Show where every rank is after this long without progress; 0 for never. Default: 120 s.", kOurs},

@@ -253,6 +253,7 @@ JobSpec read_job_flags(const Options& options, const Environment& environment) {
   spec.gpus = read_gpus(options);
   read_failure_handling(options, environment, spec);
   read_watching(options, environment, spec);
+  read_checkpoints(options, environment, spec);
   read_output(options, environment, spec);
   read_rendezvous(options, environment, spec);
   note_what_has_no_effect(options, spec);

@@ -25,6 +25,9 @@ HostAndPort read_host_and_port(const Setting& setting);
 /// those are silent, from the scheduler. `spec.workers` must be set. Throws LaunchError.
 void read_rendezvous(const Options& options, const Environment& environment, launcher::JobSpec& spec);
 
+/// Needs `spec.python_stacks`. Throws LaunchError.
+void read_checkpoints(const Options& options, const Environment& environment, launcher::JobSpec& spec);
+
 /// Completes that with the secret in --secret-file, or else with what DDP_SECRET held. Throws LaunchError.
 void adopt_secret(const Options& options, const std::optional<std::string>& variable, launcher::JobSpec& spec);
 

@@ -17,6 +17,9 @@ Mistakes find_damaged_words(const std::vector<std::string>& words);
 void check_for_swallowed_program(const Flag& flag, const std::string& value, std::span<const std::string> later_words,
                                  Mistakes& mistakes);
 
+/// Throws LaunchError if the shell has put a pattern's matches in its place, so that the second would be the program.
+void check_for_expanded_pattern(const Flag& flag, const std::string& value, std::span<const std::string> later_words);
+
 /// Returns what `read` does, and adds the mistakes to a LaunchError that it throws.
 template <class Read>
 auto with_likely_causes(const Mistakes& mistakes, Read read) try {
