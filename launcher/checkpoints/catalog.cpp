@@ -65,6 +65,7 @@ void CheckpointCatalog::judge_news(SaveEvidence evidence, Done done) {
 }
 
 void CheckpointCatalog::conclude(SaveEvidence evidence) {
+  has_concluded_ = true;
   newest_is_unknown_ = true;
   disk_.run([inventory = inventory_, evidence = std::move(evidence)] { return inventory->conclude(evidence); },
             kScanTimeout, [this](const std::optional<InventoryReport>& report) {
@@ -78,6 +79,7 @@ void CheckpointCatalog::conclude(SaveEvidence evidence) {
 }
 
 void CheckpointCatalog::when_concluded(io::Callback done) {
+  if (!has_concluded_) return done();
   disk_.run([] { return true; }, kTimeToConclude, [done = std::move(done)](std::optional<bool>) { done(); });
 }
 

@@ -67,6 +67,7 @@ class CheckpointCatalog {
   std::optional<std::string> resumed_from_;
   std::function<void(TimePoint)> on_saved_;
   bool newest_is_unknown_ = true;
+  bool has_concluded_ = false;
   bool has_warned_of_space_ = false;
   std::set<std::string> said_;
   io::Background disk_;

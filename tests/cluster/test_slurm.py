@@ -258,6 +258,24 @@ def test_the_requeue_template_saves_at_the_time_limit_warning_and_resumes(slurm,
     output.expect("job succeeded", 2)
 
 
+def test_a_job_is_requeued_just_after_the_last_checkpoint_that_fits(slurm, sbatch, script, tmp_path):
+    """Its checkpoint takes so long that no second one fits in the job's minute, however late the job started."""
+    script("""
+        import os, sys, time, zipfile
+        if sys.argv[1:]:
+            sys.exit(print("resumed from", *sys.argv[1:]))
+        time.sleep(25)
+        if os.environ["RANK"] == "0":
+            with zipfile.ZipFile("step-1.pt", "w") as archive:
+                archive.writestr("data", "x")
+        time.sleep(1000)
+    """)
+    flags = "--checkpoints 'step-*.pt' --resume-with '${checkpoint}' --at-time-limit requeue"
+    output = sbatch("--nodes=2", "--time=1", "--requeue", f"--wrap=srun ddplaunch {flags} {tmp_path}/worker.py")
+    output.expect("resumed from step-1.pt", 2)
+    assert output.out.count("so the job stops now") == 1 and "DUE TO TIME LIMIT" not in output.out
+
+
 def test_a_job_on_serve_is_requeued_too(slurm, sbatch, script):
     slurm.login.start("serve").expect("serving jobs")
     line = f"srun ddplaunch --rdzv-endpoint login --requeue-on SIGUSR1 {script(SAVER)}"

@@ -1,8 +1,8 @@
 # The targets without libFuzzer, on their seeds. scripts/fuzz builds libfuzzer/ instead.
 ddp_unit_tests(
   fuzz_tests
-  SOURCES agent_messages.cpp checkpoint.cpp elf.cpp host_list.cpp log_folder.cpp replay_test.cpp store_requests.cpp
-          worker_reports.cpp
+  SOURCES agent_messages.cpp checkpoint.cpp elf.cpp host_list.cpp log_folder.cpp replay_test.cpp saved_files.cpp
+          store_requests.cpp worker_reports.cpp
   LIBRARIES ddp_collectives ddp_launcher nlohmann_json::nlohmann_json)
 target_include_directories(fuzz_tests SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})
 set_source_files_properties(replay_test.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -41,6 +41,7 @@ TEST_CASE("the fuzz targets pass on their seeds") {
   replay("elf", fuzz::elf);
   replay("host_list", fuzz::host_list);
   replay("log_folder", fuzz::log_folder);
+  replay("saved_files", fuzz::saved_files);
   replay("store_requests", fuzz::store_requests);
   replay("worker_reports", fuzz::worker_reports);
 }

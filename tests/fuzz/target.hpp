@@ -13,6 +13,7 @@ void checkpoint(std::string_view input);
 void elf(std::string_view input);
 void host_list(std::string_view input);
 void log_folder(std::string_view input);
+void saved_files(std::string_view input);
 void store_requests(std::string_view input);
 void worker_reports(std::string_view input);
 

@@ -124,6 +124,16 @@ def test_a_stop_on_a_terminal_with_gpus_a_cleaner_and_a_straggler(host):
     os.close(theirs)
 
 
+def test_checkpoints_and_a_writer_that_is_cut_off(host):
+    worker = """[ $DDP_ATTEMPT = 1 ] && echo whole > step-2.pt && exit
+        [ $RANK = 0 ] && exec sleep 1000 3> step-1.pt
+        until [ -e step-1.pt ]; do sleep 0.01; done; exit 1"""
+    flags = ["--nproc-per-node=2", "--max-restarts=1", "--shutdown-timeout=3", "--checkpoints=step-*"]
+    traced = Traced(host, DDPLAUNCH, *flags, "sh", "-c", worker)
+    assert traced.blocking_calls(0) == []
+    assert "was cut off" in traced.job.err and "It was moved" in traced.job.err
+
+
 def test_a_lost_keeper(host):
     traced = Traced(host, DDPLAUNCH, "sh", "-c", "sleep 1000 & echo keeper $PPID; wait")
     os.kill(int(traced.job.expect(r"keeper (\d+)")[0]), signal.SIGKILL)

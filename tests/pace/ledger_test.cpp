@@ -45,6 +45,17 @@ TEST_CASE("silence after the last step was no stall if the job then succeeds") {
   CHECK(ledger.final_totals(Ledger::End::succeeded, kStart + 30s) == Ledger::Totals{0s, 10s, 0s, 0s, 0s, 20s});
 }
 
+TEST_CASE("saves and undone training are moved to their own uses, whenever that is learnt") {
+  Ledger ledger(kStart);
+  step_each_second(ledger, 0, 10);
+  ledger.saved(kStart + 10s, kStart + 29s);  // Before the step that follows it.
+  step_each_second(ledger, 30, 40);
+  ledger.saved(kStart + 34s, kStart + 34500ms);
+  ledger.workers_stopped(kStart + 40s);
+  ledger.lose(kStart + 29s, kStart + 40s);
+  CHECK(ledger_text(ledger.totals(kStart + 40s)) == "10 s training (25%), 20 s saving, 9.5 s lost, 1.0 s other");
+}
+
 TEST_CASE("slow steps, and steps that were not seen one by one, are training") {
   Ledger ledger(kStart);
   ledger.attempt_started(kStart);
@@ -59,12 +70,14 @@ TEST_CASE("the ledger adds up, whatever happens in whatever order") {
   auto now = kStart;
   for (int event = 0; event < 5000; ++event) {
     now += std::chrono::milliseconds(random() % 4000);
-    switch (random() % 12) {
+    switch (random() % 14) {
       case 0: ledger.waits_for_nodes(now + 3s); break;
       case 1: ledger.attempt_started(now); break;
       case 2: ledger.workers_stopped(now); break;
       case 3: ledger.restarting(); break;
       case 4: ledger.looked(random() % 2 == 0, now); break;
+      case 5: ledger.saved(now - 5s, now - 1ms); break;
+      case 6: ledger.lose(now - 20s, now); break;
       default: ledger.stepped(now - 1s);
     }
     const auto totals = ledger.totals(now);

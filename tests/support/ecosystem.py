@@ -33,8 +33,7 @@ def assert_resumed_as_one_group(*nodes, world_size=2, has_step_clock=True):
     if has_step_clock:
         counted = re.findall(r"restarts (\d) .* step (\d) .* counted (\d+)", printed)
         extra = {(int(restarts), int(count) - int(step) + 3 * int(restarts)) for restarts, step, count in counted}
-        # To load a distributed checkpoint, PyTorch first takes an empty step.
-        assert extra in ({(0, 0), (1, 0)}, {(0, 0), (1, 1)}), nodes
+        assert extra == {(0, 0), (1, 0)}, nodes
     if os.environ.get("DDP_TEST_PRELOAD"):
         said = [node.out + node.err for node in nodes]
         assert all("ddplaunch: preloaded " in text and "start cold" not in text for text in said), nodes

@@ -37,6 +37,8 @@ list(FILTER readers EXCLUDE REGEX run_folder)
 fuzzer(log_folder ${readers} launcher/metrics/statistics.cpp launcher/output/text_table.cpp)
 configure_file(${root}/launcher/page/style.cpp.in page_style.cpp @ONLY) # With an empty style.
 target_sources(log_folder PRIVATE page_style.cpp)
+fuzzer(saved_files launcher/checkpoints/file_format.cpp launcher/checkpoints/order.cpp launcher/checkpoints/record.cpp
+       launcher/scheduler/time_left.cpp launcher/spec/checkpoint_spec.cpp)
 fuzzer(store_requests rendezvous/store/request_parser.cpp rendezvous/store/state.cpp)
 fuzzer(worker_reports launcher/metrics/lines.cpp launcher/metrics/metrics_merger.cpp launcher/events/json_files.cpp
        launcher/diagnosis/collective_timeout.cpp launcher/diagnosis/stderr_tail.cpp launcher/diagnosis/frame.cpp
