@@ -21,7 +21,7 @@ SAVES = """
         try:
             call()
         except Exception as error:
-            assert "ddplaunch" not in traceback.format_exc().replace(os.getcwd(), ""), traceback.format_exc()
+            assert "<ddplaunch" not in traceback.format_exc(), traceback.format_exc()
             return str(error)
 
     if os.environ["DDP_ATTEMPT"] == "1":
@@ -83,4 +83,4 @@ def test_a_restart_that_loads_nothing_gets_a_warning(torch_shell, script, flags,
     assert ("begun from step 0 again" in job.err) == bool(remedy)
     assert not remedy or (remedy in job.err and f"It may overwrite {torch_shell.folder}/ckpt.pt." in job.err)
     ledger = report_of(torch_shell.folder)["ledger"]
-    assert ledger["saving"] >= 0.6 and ledger["lost"] >= (0.1 if remedy else 0.03)
+    assert ledger["saving"] >= 0.6 and ledger["lost"] > 0

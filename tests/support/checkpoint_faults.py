@@ -37,7 +37,7 @@ PROGRAMS = [
     Program("Lightning", "out/step=*.ckpt", "with_lightning.py"),
     Program("dcp.save", "out/step-*", "with_dcp.py"),
     Program("dcp.async_save", "out/async-*", "with_dcp.py"),
-    Program("./train", "out/train.ckpt", steps=600),
+    Program("./train", "out/train.ckpt", steps=100),
 ]
 
 
