@@ -40,7 +40,8 @@ void StopGate::take(const WorkersFiles& seen, std::size_t orders) {
   for (int index = 0; const RankTracker& rank : attempt_.sampler.ranks()) {
     const auto is_due = [&](const Packet& order) { return order.type == Packet::Type::sweep || order.worker == index; };
     if (std::any_of(new_orders_.begin(), due_end, is_due)) workers.newly_due.insert(index);
-    if (is_early && rank.stepped_at() < first_look_at_) workers.in_same_save.insert(index);
+    if (rank.stepped_at() >= first_look_at_) workers.stepped.insert(index);
+    if (is_early && !workers.stepped.contains(index)) workers.in_same_save.insert(index);
     ++index;
   }
   held_.insert(held_.end(), new_orders_.begin(), due_end);
@@ -53,6 +54,7 @@ void StopGate::take(const WorkersFiles& seen, std::size_t orders) {
       held_.push_back(order);
     } else {
       keeper_.send(order);
+      if (order.type == Packet::Type::stop_rank) watch_.signalled(order.worker);
     }
   }
   if (!held_.empty() && now >= *first_look_at_ + kAnnounceWaitAfter) announce(writers);
@@ -62,8 +64,8 @@ bool StopGate::must_wait(const Packet& order, const WorkersFiles& seen,
                          const std::map<int, std::string>& writers) const {
   if (order.type == Packet::Type::sweep) return !writers.empty();
   if (!writers.contains(order.worker)) return false;
-  // Every Python handles SIGINT, by raising in the middle of the save. Under --checkpoints that does no harm.
-  if (is_after_failure_ || (order.value == SIGINT && attempt_.context.checkpoints == nullptr)) return true;
+  // Every Python handles SIGINT, by raising in the middle of the save.
+  if (is_after_failure_ || order.value == SIGINT) return true;
   return std::ranges::none_of(seen.files, [&](const OpenFile& file) {
     return file.worker == order.worker && (file.caught_signals >> (order.value - 1) & 1) != 0;
   });

@@ -14,6 +14,7 @@ struct Checkpoint {
     std::string name;  ///< Within the folder. Empty if the checkpoint is this file.
     FileForm form = FileForm::silent;
     TimePoint changed_at;
+    std::uint64_t bytes = 0;
   };
 
   bool is_folder() const { return files.size() != 1 || !files.front().name.empty(); }

@@ -19,6 +19,7 @@ struct SaveEvidence {
   bool has_ended = true;          ///< No process of the job is left.
   std::set<std::string> open;     ///< A process has it open for writing.
   std::set<std::string> closed;   ///< Its writer was seen to finish it during a stop.
+  std::set<std::string> interrupted;  ///< Its writer closed it after a signal, whose handler may have cut it short.
   std::set<std::string> cut_off;  ///< Its writer died, perhaps just after the last byte.
   std::set<std::string> failed;   ///< torch.save raised, which still leaves a zip with a directory.
 };

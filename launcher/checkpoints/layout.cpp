@@ -34,11 +34,13 @@ std::optional<std::string> missing_metadata(const Checkpoint& folder) {
   return std::nullopt;
 }
 
-bool is_trainers(const Checkpoint& folder, const Checkpoint* previous) {
-  if (without_numbers(base_name(folder.name)) != "checkpoint-#") return false;
-  const auto has = [&](std::string_view shape) { return count_files(folder, shape) > 0; };
-  return has("training_args.bin") || has("rng_state_#.pth") ||
-         (previous != nullptr && count_files(*previous, kTrainerState) > 0);
+/// save_model() writes Trainer's arguments too, and no state.
+Layout without_trainer_state(const Checkpoint& folder, const Checkpoint* previous) {
+  if (without_numbers(base_name(folder.name)) != "checkpoint-#") return {};
+  const auto why = fmt::format("it has no {}", kTrainerState);
+  if (count_files(folder, "rng_state_#.pth") > 0 || (previous != nullptr && count_files(*previous, kTrainerState) > 0))
+    return {Says::unfinished, why};
+  return count_files(folder, "training_args.bin") > 0 ? Layout{Says::doubtful, why} : Layout();
 }
 
 /// Each rank writes its own random state, and rank 0 does not wait for the others before it writes the state file.
@@ -47,7 +49,7 @@ Layout trainer_layout(const Checkpoint& folder, const Checkpoint* previous, int 
   const int before = previous != nullptr ? count_files(*previous, "rng_state_#.pth") : 0;
   const int expected = std::min(world_size, before > 0 ? before : is_new || parts == 1 ? world_size : parts);
   if (parts == 0 || parts >= expected) return {Says::whole};
-  return {Says::lacks_ranks, fmt::format("it has the random state of only {} of {} ranks", parts, expected)};
+  return {Says::unfinished, fmt::format("it has the random state of only {} of {} ranks", parts, expected)};
 }
 
 /// A script may add files of its own after PyTorch's .metadata.
@@ -60,10 +62,26 @@ bool lacks_usual_files(const Checkpoint& folder, const Checkpoint& previous) {
 
 }  // namespace
 
+bool has_same_files(const Checkpoint& folder, const Checkpoint& other) {
+  constexpr std::uint64_t kOneWrite = 4096;
+  const auto sizes = [](const Checkpoint& of) {
+    std::vector<std::pair<std::string, std::uint64_t>> sorted;
+    sorted.reserve(of.files.size());
+    for (const auto& file : of.files) sorted.emplace_back(without_numbers(file.name), file.bytes);
+    std::ranges::sort(sorted);
+    return sorted;
+  };
+  const auto is_like = [](const auto& file, const auto& old) { return file.first == old.first && 2 * file.second >= old.second; };
+  const auto is_whole = [](const auto& file) { return file.form == FileForm::whole; };
+  return folder.is_folder() && std::ranges::any_of(folder.files, is_whole) &&
+         std::ranges::all_of(folder.files, [&](const auto& file) { return is_whole(file) || file.bytes < kOneWrite; }) &&
+         std::ranges::equal(sizes(folder), sizes(other), is_like);
+}
+
 bool has_stale_mark(const Checkpoint& checkpoint) {
   auto mark = kNever;
   auto weights = TimePoint::min();
-  for (const auto& [name, form, changed_at] : checkpoint.files) {
+  for (const auto& [name, form, changed_at, bytes] : checkpoint.files) {
     if (name.ends_with(".metadata") || name == kTrainerState) mark = std::min(mark, changed_at);
     if (name.ends_with(".distcp") || name.ends_with(".safetensors") || name == "optimizer.pt")
       weights = std::max(weights, changed_at);
@@ -81,7 +99,7 @@ Layout read_layout(const Checkpoint& checkpoint, const Checkpoint* previous, int
 
   if (const auto missing = missing_metadata(checkpoint)) return {Says::torn, fmt::format("it has no {}", *missing)};
   if (count_files(checkpoint, kTrainerState) > 0) return trainer_layout(checkpoint, previous, world_size, is_new);
-  if (is_trainers(checkpoint, previous)) return {Says::torn, fmt::format("it has no {}", kTrainerState)};
+  if (auto layout = without_trainer_state(checkpoint, previous); layout.says != Says::nothing) return layout;
   if (count_files(checkpoint, ".metadata") > 0 && (previous == nullptr || !lacks_usual_files(checkpoint, *previous)))
     return {Says::whole};
   return {};

@@ -17,12 +17,20 @@ std::string without_numbers(std::string_view name) {
   return shape.append(name);
 }
 
-std::string without_rank(std::string_view name) {
+/// Empty if there are none.
+static std::string_view digits_of_rank(std::string_view name) {
   const auto word = name.rfind("rank");
-  if (word == std::string::npos) return std::string(name);
-  const auto start = std::min(name.find_first_not_of("-_=", word + 4), name.size());
-  const auto end = std::min(name.find_first_not_of(kDigits, start), name.size());
-  return end == start ? std::string(name) : fmt::format("{}#{}", name.substr(0, start), name.substr(end));
+  if (word == std::string::npos) return {};
+  name.remove_prefix(std::min(name.find_first_not_of("-_=", word + 4), name.size()));
+  return name.substr(0, name.find_first_not_of(kDigits));
+}
+
+std::optional<int> rank_in(std::string_view name) { return parse_integer<int>(digits_of_rank(name)); }
+
+std::string without_rank(std::string_view name) {
+  const auto digits = digits_of_rank(name);
+  std::string save(name);
+  return digits.empty() ? save : save.replace(static_cast<std::size_t>(digits.data() - name.data()), digits.size(), "#");
 }
 
 void sort_oldest_first(std::vector<Checkpoint>& checkpoints) {

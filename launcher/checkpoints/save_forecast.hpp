@@ -19,6 +19,7 @@ class SaveForecast {
 
   void saved(TimePoint at) {
     constexpr std::size_t kMostIntervals = 5;
+    if (!intervals_.empty() && at < last_ + 1s) return;  // Another file of the same save.
     intervals_.push_back(at - last_);
     if (intervals_.size() > kMostIntervals) intervals_.pop_front();
     last_ = std::max(last_, at);

@@ -112,7 +112,7 @@ class Scanner {
     checkpoint.bytes += status.stx_size;
     // A sum, since a folder lists its files in any order.
     checkpoint.fingerprint += stable_hash(fmt::format("{} {}.{} {}", status.stx_size, changed.tv_sec, changed.tv_nsec, name));
-    checkpoint.files.push_back({.name = std::move(name), .changed_at = moment(changed)});
+    checkpoint.files.push_back({.name = std::move(name), .changed_at = moment(changed), .bytes = status.stx_size});
   }
 
   const CheckpointPattern& pattern_;

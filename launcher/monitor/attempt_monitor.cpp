@@ -46,7 +46,7 @@ void AttemptMonitor::on_workers_ended(const WriteWatch& writes, bool may_restart
   channels_.reports().drain();
   steps_.stop();
   gpus_.end_attempt();
-  saves_.workers_ended(writes.unfinished(), writes.finished(), may_restart, [this, done = std::move(done)] {
+  saves_.workers_ended(writes, may_restart, [this, done = std::move(done)] {
     if (checkpoints_) checkpoints_->workers_ended();
     done();
   });

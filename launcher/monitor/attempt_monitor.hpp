@@ -1,6 +1,5 @@
 #pragma once
 
-#include "launcher/checkpoints/write_watch.hpp"
 #include "launcher/monitor/checkpoint_choice.hpp"
 #include "launcher/monitor/checkpoint_monitor.hpp"
 #include "launcher/monitor/failure_analyzer.hpp"

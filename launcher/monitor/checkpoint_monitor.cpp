@@ -53,6 +53,7 @@ NodeSaves CheckpointMonitor::own_saves() {
   NodeSaves own{.node_rank = attempt_.assignment.node_rank,
                 .open = catalog_.names_of(paths.open),
                 .closed = catalog_.names_of(paths.closed),
+                .interrupted = catalog_.names_of(paths.interrupted),
                 .cut_off = catalog_.names_of(paths.cut_off),
                 .failed = catalog_.names_of(paths.failed)};
   attempt_.sampler.read_step_clocks();
@@ -116,6 +117,7 @@ SaveEvidence CheckpointMonitor::evidence() const {
   for (const auto& [node_rank, node] : nodes_) {
     evidence.all_stepped_at = std::min(evidence.all_stepped_at, node.stepped_at);
     evidence.closed.insert(node.saves.closed.begin(), node.saves.closed.end());
+    evidence.interrupted.insert(node.saves.interrupted.begin(), node.saves.interrupted.end());
     evidence.cut_off.insert(node.saves.cut_off.begin(), node.saves.cut_off.end());
     evidence.failed.insert(node.saves.failed.begin(), node.saves.failed.end());
   }
@@ -131,8 +133,10 @@ void CheckpointMonitor::judge() {
   catalog_.judge_news(std::move(now), lifetime_.guard([this](const std::optional<InventoryReport>& report) {
     scan_later();
     if (!report) return;
-    for (const auto& each : report->checkpoints) {
-      if (each.state != CheckpointState::complete || each.changed_at < *started_) continue;
+    auto saves = ResumePolicy().rank(report->checkpoints);  // One for all the ranks' files.
+    std::ranges::reverse(saves);
+    for (const auto& each : saves) {
+      if (each.changed_at < *started_) continue;
       attempt_.peers.send(PeerChannel::To::all,
                           CheckpointSaved{{each.name, each.bytes, to_seconds(Clock::now() - each.changed_at)},
                                           to_seconds(each.changed_at - each.begun_at)});

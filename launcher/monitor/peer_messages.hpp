@@ -82,6 +82,7 @@ struct NodeSaves {
   // As in SaveEvidence.
   std::set<std::string> open;
   std::set<std::string> closed;
+  std::set<std::string> interrupted;
   std::set<std::string> cut_off;
   std::set<std::string> failed;
 };

@@ -83,15 +83,18 @@ void SaveMonitor::began_again(const std::string& evidence) {
 
 void SaveMonitor::receive(BeganAgain) { context_.record.ledger().lose(TimePoint::min(), started_); }
 
-void SaveMonitor::workers_ended(const std::map<std::string, int>& unfinished, std::set<std::string> finished,
-                                bool may_restart, io::Callback done) {
-  paths_.closed = std::move(finished);
+void SaveMonitor::workers_ended(const WriteWatch& writes, bool may_restart, io::Callback done) {
+  paths_.closed = writes.finished();
+  paths_.interrupted = writes.interrupted();
   for (const auto& path : paths_.open) {
     if (!paths_.drafted.contains(path)) paths_.cut_off.insert(path);
   }
-  for (const auto& [path, worker] : unfinished) {
-    const auto status = attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).exit_status();
-    if (status == 0 || contains(path, kOwnFolderName)) continue;
+  for (const auto& [path, worker] : writes.unfinished()) {
+    if (contains(path, kOwnFolderName)) continue;
+    if (attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).exit_status() == 0) {
+      paths_.interrupted.insert(path);
+      continue;
+    }
     paths_.cut_off.insert(path);
     writer_of_.emplace(path, worker);
   }

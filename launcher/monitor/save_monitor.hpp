@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launcher/checkpoints/write_watch.hpp"
 #include "launcher/monitor/attempt_state.hpp"
 
 namespace ddp::launcher {
@@ -12,6 +13,7 @@ class SaveMonitor {
     std::set<std::string> open;  ///< To a torch.save that has not returned.
     std::set<std::string> drafted;  ///< Those of `open` that are written elsewhere first.
     std::set<std::string> closed;
+    std::set<std::string> interrupted;
     std::set<std::string> cut_off;
     std::set<std::string> failed;
   };
@@ -25,8 +27,7 @@ class SaveMonitor {
   const Paths& paths() const { return paths_; }
 
   /// Takes what a WriteWatch has seen of the stop. Calls back within seconds, perhaps at once.
-  void workers_ended(const std::map<std::string, int>& unfinished, std::set<std::string> finished, bool may_restart,
-                     io::Callback done);
+  void workers_ended(const WriteWatch& writes, bool may_restart, io::Callback done);
 
   void receive(const FilesCutOff& news) { history_.cut_off(news.files); }
   void receive(BeganAgain);

@@ -103,13 +103,49 @@ TEST_CASE("a folder is judged by its framework's last file") {
       {{"__0_0.distcp", ".metadata.tmp"}, State::torn},
       {{"__0_0.distcp", ".metadata"}, State::complete},
       {{"model/__0_0.distcp", "model/.metadata", "optimizer/__0_0.distcp"}, State::torn},
-      {{"model.safetensors", "training_args.bin"}, State::torn},
+      {{"model.safetensors", "training_args.bin"}, State::unknown},
+      {{"model.safetensors", "rng_state_1.pth"}, State::torn},
       {{"trainer_state.json", "rng_state_0.pth"}, State::torn},
       {{"trainer_state.json", "rng_state_0.pth", "rng_state_1.pth"}, State::complete},
       {{"trainer_state.json", "rng_state.pth"}, State::complete},
   }));
   CAPTURE(files);
   CHECK(last_state({folder("checkpoint-20", files)}) == state);
+}
+
+TEST_CASE("a folder without Trainer's state is torn only if the job went no further") {
+  const auto saved = folder("checkpoint-20", {"model.safetensors", "training_args.bin"});
+  CHECK(last_state({saved}, {.attempt_started_at = kAttempt}) == State::torn);
+  CHECK(last_state({folder("checkpoint-10", {"trainer_state.json"}), saved}) == State::torn);
+  CHECK(last_state({saved}, {.attempt_started_at = kAttempt, .all_stepped_at = kSaved + 1s}) == State::complete);
+}
+
+TEST_CASE("a folder of whole files is complete if it is like the complete one before it") {
+  std::vector all = {folder("1", {"model.pt", "optimizer.pt"}), folder("2", {"model.pt", "optimizer.pt"})};
+  const CheckpointRecord record = {{"1", {State::complete, 7, 1}}};
+  for (auto& file : all.back().files) file.form = FileForm::whole;
+  CHECK(last_state(all, {}, record) == State::complete);
+  CHECK(last_state(all) == State::unknown);
+  all.back().files.pop_back();
+  CHECK(last_state(all, {}, record) == State::unknown);
+}
+
+TEST_CASE("a file that is closed during a stop is complete, unless a signal may have cut it short") {
+  const CheckpointRecord record = {{"a", {State::complete, 8, 1000}}};
+  CHECK(last_state({one_file("a")}, {.attempt_started_at = kAttempt, .closed = {"a"}}, record) == State::complete);
+  const SaveEvidence exited{.attempt_started_at = kAttempt, .all_stepped_at = kNever, .interrupted = {"a"}};
+  CHECK(last_state({one_file("a", FileForm::silent, 500)}, exited, record) == State::torn);
+  CHECK(last_state({one_file("a")}, exited, record) == State::complete);
+}
+
+TEST_CASE("ranks' files of which only some have been overwritten are never used") {
+  const std::vector all = {one_file("rank1.pt", FileForm::whole), one_file("rank0.pt", FileForm::whole)};
+  CheckpointRecord record = {{"rank1.pt", {State::complete, 7, 1000}}, {"rank0.pt", {State::complete, 8, 1000}}};
+  for (int launch = 0; launch < 2; ++launch) {
+    const auto judged = judge_checkpoints(all, record, {.world_size = 2});
+    CHECK(std::ranges::count(judged, State::unknown, &JudgedCheckpoint::state) == 2);
+    update_record(record, judged, true);
+  }
 }
 
 TEST_CASE("Trainer's folder from a smaller job is complete") {
@@ -130,6 +166,7 @@ TEST_CASE("the mark of a folder's last save does not vouch for newer shards") {
 TEST_CASE("one rank's file counts only beside those of all the others") {
   const auto first = one_file("5-rank0.pt", FileForm::whole);
   CHECK(last_state({first}) == State::unknown);
+  CHECK(last_state({one_file("lora_rank16_step5.pt", FileForm::whole)}) == State::complete);
   CHECK(last_state({one_file("5-rank1.pt", FileForm::torn), first}) == State::unknown);
   CHECK(last_state({one_file("5-rank1.pt", FileForm::whole), first}) == State::complete);
 }

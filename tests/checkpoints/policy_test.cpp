@@ -50,13 +50,14 @@ TEST_CASE("two failures in a row before a step pass a checkpoint over") {
 struct Stop {
   bool holds(std::vector<OpenFile> files, Duration later = 10ms, std::set<int> living = {0}) {
     now += later;
-    watch.looked({std::move(files), std::move(living)}, {std::exchange(newly_due, {}), in_same_save}, now);
+    watch.looked({std::move(files), std::move(living)}, {std::exchange(newly_due, {}), stepped, in_same_save}, now);
     return !watch.writers(now).empty();
   }
 
   WriteWatch watch;
   TimePoint now = kStart;
   std::set<int> newly_due = {0};
+  std::set<int> stepped;
   std::set<int> in_same_save = {0};
 };
 
@@ -64,7 +65,7 @@ TEST_CASE_METHOD(Stop, "no log holds a stop up") {
   CHECK_FALSE(holds({{.path = "/a/train.log", .bytes = 4000},
                      {.path = "/a/events.out.tfevents.1", .bytes = kMegabyte, .unchanged_for = 1s},
                      {.path = "/a/samples.bin", .bytes = kMegabyte, .appends = true},
-                     {.path = "/a/history", .bytes = 100},
+                     {.path = "/a/checkpoints/losses", .bytes = 100},
                      {.path = "/a/cache.bin", .bytes = kMegabyte, .unchanged_for = 1min}}));
 }
 
@@ -72,6 +73,12 @@ TEST_CASE_METHOD(Stop, "a large log that is being written holds it up for a mome
   holds({{.path = "/a/train.log", .bytes = kMegabyte}});
   CHECK_FALSE(holds({{.path = "/a/train.log", .bytes = kMegabyte + 5000}}, 60ms));
   CHECK(watch.unfinished().empty());
+}
+
+TEST_CASE_METHOD(Stop, "so does a log with a checkpoint's name, if the training goes on") {
+  holds({{.path = "/a/checkpoint-scores", .bytes = 100}});
+  stepped = {0};
+  CHECK_FALSE(holds({{.path = "/a/checkpoint-scores", .bytes = 300}}, 1100ms));
 }
 
 TEST_CASE_METHOD(Stop, "a save holds a stop up through its pauses and its next file") {

@@ -30,9 +30,16 @@ def test_a_rank_finishes_its_file_before_a_restart(shell, script):
     assert "cut off" not in job.err
 
 
+def test_and_that_file_is_then_complete_whatever_its_format(shell, script):
+    job = shell.start("--nproc-per-node=2", "--max-restarts=1", "--checkpoints=*.pt", script(worker(WRITER)), "fail")
+    job.expect("rank 0 is writing")
+    (shell.folder / "go").touch()
+    assert "the job's checkpoint is ckpt.pt" in job.finish().err
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_and_before_a_stop_signal(shell, script, number):
-    job = shell.start(script(worker(WRITER)))
+def test_it_finishes_before_a_stop_signal_too(shell, script, number):
+    job = shell.start("--checkpoints=*.pt", script(worker(WRITER)))
     job.expect("^writing")
     job.signal(number)
     job.expect("rank 0 is writing")
