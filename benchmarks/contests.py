@@ -7,6 +7,7 @@ from pathlib import Path
 
 import measures
 from measures import Figures
+from training_measures import ORDINARY, TRAINER, after_an_edit, first_launch, from_a_crash
 
 OURS = "ddplaunch"
 IDLE_SECONDS = 10
@@ -44,6 +45,7 @@ class Field:
     def __init__(self, build: Path, python: str, requests: int) -> None:
         self.ours = [str(build / "bin/ddplaunch")]
         self.torchrun = [python, "-m", "torch.distributed.run"]
+        self.ft_launcher = [python, "-m", "nvidia_resiliency_ext.fault_tolerance.launcher"]
         self.bench = str(build / "bin/ddp-bench")
         self.build = build
         self.requests = requests
@@ -61,10 +63,6 @@ class Field:
         others = {
             "hydra": partial(measures.milliseconds, ["mpiexec.hydra", "-n", "8", "true"]),
             "posix_spawn": partial(measures.milliseconds, [self.program("bare-spawn"), "8", "true"]),
-        }
-        preload = {
-            OURS: partial(measures.first_all_reduce, [*self.ours, "--preload=torch"]),
-            "ddplaunch, cold": partial(measures.first_all_reduce, self.ours),
         }
         return [
             Contest(
@@ -94,14 +92,28 @@ class Field:
                 [Row("The idle launcher's CPU", "% of a core")],
                 self.both(measures.idle_cpu_percent, IDLE_SECONDS),
             ),
-            Contest(
-                "preload",
-                [
-                    Row("4 PyTorch workers with `--preload`, launch to first all-reduce", "ms", {"torchrun": 2.5}),
-                    Row("The same, from a crash", "ms", {"torchrun": 20}),
-                ],
-                self.both(measures.first_all_reduce) | preload,
-            ),
+        ]
+
+    def training(self) -> list[Contest]:
+        warm = [*self.ours, "--preload=auto"]
+
+        def contest(name: str, title: str, target: float, measure: Callable[..., Figures], *more: object) -> Contest:
+            runners = {OURS: partial(measure, warm, *more), "torchrun": partial(measure, self.torchrun, *more)}
+            return Contest(name, [Row(title, "ms", {"torchrun": target})], dict(runners))
+
+        crash = contest("crash", "An ordinary script, from a crash", 25, from_a_crash, ORDINARY, "crash")
+        crash.rows[0].targets["ft_launcher"] = 25
+        crash.runners["ft_launcher"] = partial(from_a_crash, self.ft_launcher, ORDINARY, "crash")
+        crash.runners["ddplaunch, cold"] = partial(from_a_crash, self.ours, ORDINARY, "crash")
+        edit = contest("edit", "The same, from an edit", 20, after_an_edit)
+        edit.runners[OURS] = partial(after_an_edit, warm, [*self.ours, "--restart"])
+        return [
+            crash,
+            edit,
+            contest("launch", "The same with 4 workers, at its first launch", 2.5, first_launch),
+            contest("nodes", "The same on 2 nodes, from a crash", 15, from_a_crash, ORDINARY, "crash", 2),
+            contest("compile", "The same with `torch.compile`, from a crash", 3, from_a_crash, ORDINARY, "compile"),
+            contest("trainer", "A `Trainer` job with `datasets`, from a crash", 10, from_a_crash, TRAINER, "crash"),
         ]
 
     def store(self) -> list[Contest]:
@@ -155,6 +167,7 @@ class Field:
         )
         sizes = [("4 B", 4, 1), ("64 KiB", 64 << 10, 2), ("64 MiB", 64 << 20, 2)]
         return [
+            *self.training(),
             *self.launching(),
             self.step_clock(),
             *self.store(),

@@ -60,27 +60,25 @@ def agents(launcher: Command, count: int) -> Figures:
     return milliseconds(*[workers(meeting, 1, "true")] * count)
 
 
-def stamps(launcher: Command, *program: str) -> dict[str, float]:
-    """The time at which the last of four workers printed each event."""
-    # Without this, torchrun's workers find the last attempt's addresses in its store, and never meet.
-    command = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *launcher] if "-m" in launcher else launcher
-    times = {"launched": time.monotonic()}
-    for line in output_of([*command, "--standalone", "--nproc-per-node=4", "--max-restarts=1", *program]).splitlines():
+def with_own_store(launcher: Command) -> Command:
+    """Without this, torchrun's workers find the last attempt's addresses in its store, and never meet."""
+    return ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *launcher] if "-m" in launcher else launcher
+
+
+def latest_stamps(output: str) -> dict[str, float]:
+    """The time at which the last worker printed each event."""
+    times: dict[str, float] = {}
+    for line in output.splitlines():
         event, _, when = line.partition(" ")
-        if event in ("started", "crashed", "restarted"):
+        if event in ("started", "waiting", "crashed", "restarted"):
             times[event] = max(times.get(event, 0), float(when))
     return times
 
 
 def native_restart(launcher: Command, worker: str) -> Figures:
-    times = stamps(launcher, "--no-python", worker)
+    line = workers([*with_own_store(launcher), "--standalone", "--max-restarts=1"], 4, worker)
+    times = latest_stamps(output_of(line))
     return (1000 * (times["restarted"] - times["crashed"]),)
-
-
-def first_all_reduce(launcher: Command) -> Figures:
-    """Milliseconds from the launch, and from a crash."""
-    times = stamps(launcher, str(PROGRAMS / "first_all_reduce.py"))
-    return 1000 * (times["started"] - times["launched"]), 1000 * (times["restarted"] - times["crashed"])
 
 
 @contextmanager

@@ -78,7 +78,7 @@ def main() -> None:
 
     results: Json = {"version": 1, "machine": describe_machine(field), "rounds": flags.rounds, "comparisons": []}
     with tempfile.TemporaryDirectory() as folder:  # torchrun never removes its log folders.
-        os.environ.update(TMPDIR=folder, PYTHON_EXEC=flags.python)
+        os.environ.update(TMPDIR=folder, XDG_CACHE_HOME=folder, PYTHON_EXEC=flags.python)
         for contest in field.contests():
             if contest.name in names:
                 print(f"bench: {contest.rows[0].title}", file=sys.stderr)

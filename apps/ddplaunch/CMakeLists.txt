@@ -7,6 +7,8 @@ ddp_library(
   commands/past_runs.cpp
   commands/profile.cpp
   commands/relay.cpp
+  commands/restart.cpp
+  commands/running_jobs.cpp
   commands/serve.cpp
   commands/shim.cpp
   commands/status.cpp

@@ -50,6 +50,10 @@ int run(std::span<char*> argv) {
     if (words.is_on("help")) return print(help_text(command));
     return command == "status" ? run_status(words, secret_variable) : run_serve(words, secret_variable);
   }
+  if (command == "--restart" || (command == "restart" && !is_a_program(command, environment))) {
+    const auto words = parse_command("restart", after_command);
+    return words.is_on("help") ? print(help_text("restart")) : run_restart(words, secret_variable);
+  }
   if (command == "doctor") return run_doctor(after_command, environment, secret_variable, argv);
   if (command == ssh::kAsRelay) return run_as_relay(environment, DDP_VERSION, argv);
   if (command == "--shim" || (command == "shim" && !is_a_program(command, environment)))

@@ -86,7 +86,9 @@ void Agent::start_status_servers() {
     if (!monitor_) return done(outline());
     monitor_->look_here(done);
   };
-  const StatusSource source{[this] { return outline(); }, whole_job, this_node};
+  const StatusSource source{[this] { return outline(); }, whole_job, this_node, [this] {
+    restart(fmt::format("`ddplaunch restart` was run on {}", context_.spec.node.name));
+  }};
   const auto secret = context_.spec.status_needs_secret ? context_.spec.endpoint.secret : std::nullopt;
   status_socket_ = serve_status(context_.loop, source, secret);
   const auto& http = context_.spec.http;
@@ -105,10 +107,10 @@ JobView Agent::outline() const {
           .command = context_.spec.program.whole_command(),
           .pid = ::getpid(),
           .uptime = to_seconds(Clock::now() - started_),
-          .phase = !monitor_                    ? "waiting"
+          .phase = held_until_ ? "holding" : !monitor_                    ? "waiting"
                    : monitor_->state().stopping ? "stopping"
                                                 : "running",
-          .note = !monitor_                  ? waiting_for_
+          .note = held_until_ ? fmt::format("it has failed, and waits {} more for `ddplaunch restart`", rounded_duration(*held_until_ - Clock::now())) : !monitor_                  ? waiting_for_
                   : monitor_->state().paused ? "its workers are paused, since its lease has run out"
                                              : monitor_->hangs().headline(),
           .attempt = assignment.attempt,
@@ -287,17 +289,7 @@ void Agent::perform(const Member::Action& action) {
                  [&](const Member::KillWorkers&) {
                    if (attempt_) attempt_->kill();
                  },
-                 [&](const AttemptOver& over) {
-                   monitor_.reset();
-                   if (context_.checkpoints != nullptr && over.cause && over.reason.empty())
-                     context_.checkpoints->policy().failed();
-                   waiting_for_.clear();
-                   if (!first_failure_ && over.reason.empty()) first_failure_ = over.cause;
-                   if (over.cause && last_assignment_) context_.logs.keep();
-                   context_.record.ledger().restarting();
-                   await_nodes(over.delay);
-                   context_.reporter.report(over);
-                 },
+                 [&](const AttemptOver& over) { on_attempt_over(over); },
                  [&](const Post& post) {
                    if (monitor_) monitor_->receive(post);
                  },
@@ -324,6 +316,37 @@ void Agent::perform(const Member::Action& action) {
              action);
 }
 
+void Agent::on_attempt_over(const AttemptOver& over) {
+  monitor_.reset();
+  waiting_for_.clear();
+  if (over.cause && last_assignment_) context_.logs.keep();
+  context_.record.ledger().restarting();
+  await_nodes(over.delay);
+  if (over.held) return hold(over);
+  if (over.cause && over.reason.empty()) {
+    if (!first_failure_) first_failure_ = over.cause;
+    if (context_.checkpoints != nullptr) context_.checkpoints->policy().failed();
+  }
+  context_.reporter.report(over);
+}
+
+void Agent::hold(const AttemptOver& over) {
+  held_until_ = Clock::now() + over.delay;
+  // What follows is other code, so neither this failure nor earlier ones say anything about a checkpoint.
+  if (context_.checkpoints != nullptr) context_.checkpoints->policy() = {};
+  context_.reporter.report(JobHeld{{.verdict = *over.held,
+                                    .log_folder = context_.logs.kept() ? context_.logs.path() : "",
+                                    .first_failure = first_failure_,
+                                    .cut_off = context_.saves.cut_off_files()},
+                                   over.delay,
+                                   over.attempt});
+}
+
+void Agent::restart(std::string reason) {
+  member_.send(Restart{last_assignment_.value_or(Assignment()).attempt, std::move(reason)});
+  pump_soon();
+}
+
 void Agent::open_store(int attempt) {
   const auto opened = transport_.open_store(attempt, [this](const std::string& why) {
     member_.abandon(Verdict::abandoned(why), Clock::now());
@@ -338,6 +361,8 @@ void Agent::start_attempt(const Assignment& assignment) {
   };
   const bool news = !last_assignment_ || shape(*last_assignment_) != shape(assignment);
   last_assignment_ = assignment;
+  if (held_until_) first_failure_.reset();
+  held_until_.reset();
   context_.reporter.report(AttemptStarted{assignment, context_.plan.workers(), context_.plan.binding, news});
   if (news && context_.spec.stdin_rank >= assignment.world_size) {
     context_.reporter.warn("--stdin-rank {} is not among the job's {}, so none reads stdin", context_.spec.stdin_rank,
@@ -350,6 +375,9 @@ void Agent::start_attempt(const Assignment& assignment) {
   if (time_limit_) time_limit_->attempt_started();
   monitor_.emplace(
       context_, assignment, gpus_, send, [this] { return transport_.store(); }, [this] { return outline(); });
+  monitor_->state().on_preload_note = [this](const HookNote& note) {
+    if (auto reason = preloader_.on_note(note)) restart(std::move(*reason));
+  };
   attempt_.emplace(
       context_, keeper_, preloader_, *monitor_, assignment,
       [&](const auto& done) { find_interface_variables(assignment, done); },

@@ -43,6 +43,9 @@ class Agent {
   void pump();
   void perform(const protocol::Participant::Action& action);
   void perform(const protocol::Member::Action& action);
+  void on_attempt_over(const protocol::AttemptOver& over);
+  void hold(const protocol::AttemptOver& over);
+  void restart(std::string reason);
   void open_store(int attempt);
   void start_attempt(const protocol::Assignment& assignment);
   void pump_soon();
@@ -70,6 +73,7 @@ class Agent {
   std::optional<Attempt> attempt_;         // While it has processes here.
   TimePoint started_ = Clock::now();
   std::string waiting_for_;
+  std::optional<TimePoint> held_until_;
   std::optional<protocol::Assignment> last_assignment_;
   std::string interface_explanation_;
   std::optional<protocol::Verdict> verdict_;

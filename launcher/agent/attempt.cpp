@@ -87,6 +87,7 @@ void Attempt::start_workers() {
   std::vector<Packet> failures;
   for (int index = 0; Worker & worker : workers_) {
     worker.add_variables(monitor_.channels().variables_for(index));
+    if (index == 0 && preloader_.is_auto() && preloader_.pid() != 0) worker.add_variables({{"DDP_LEARN_IMPORTS", "1"}});
     try {
       keeper_.send({.type = type, .worker = index}, worker.prepare(filtered_logs_, has_folders_));
     } catch (const std::system_error& error) {

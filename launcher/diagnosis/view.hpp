@@ -123,7 +123,7 @@ struct JobView {
   std::vector<std::string> command;
   int pid = 0;  ///< Of the launcher that was asked.
   double uptime = 0;
-  std::string phase;  ///< "waiting", "running" or "stopping".
+  std::string phase;  ///< "waiting", "running", "stopping" or "holding".
   std::string note;   ///< What it waits for, or the hang that has been reported and is not over.
   int attempt = 0;
   int restarts = 0;

@@ -161,6 +161,11 @@ std::string failure_report(const JobEnded& ended) {
   return text;
 }
 
+ConsoleText text_of(const JobHeld& held) {
+  return {Verbosity::error, fmt::format("{}\n  Holding the nodes for {}. Mend the code, and run `ddplaunch restart` on any of them.",
+                                        failure_report(held.report), rounded_duration(held.hold))};
+}
+
 ConsoleText text_of(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
   const auto logs = ended.log_folder.empty() ? "" : fmt::format("; logs in {}", ended.log_folder);

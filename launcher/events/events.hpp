@@ -92,10 +92,17 @@ struct JobEnded {
   std::string checkpoint;           ///< The newest complete one, under --checkpoints.
 };
 
+/// The job has failed for good, but --hold keeps its nodes for that long.
+struct JobHeld {
+  JobEnded report;
+  Duration hold{};
+  int attempt = 0;
+};
+
 /// A Finding on its own is about something that has not failed.
 using Event =
     std::variant<JobStarted, AttemptStarted, WorkerStarted, WorkerExited, SignalReceived, protocol::AttemptOver,
-                 protocol::Notice, Finding, HangFound, HangOver, PacePattern, CheckpointFound, JobEnded>;
+                 protocol::Notice, Finding, HangFound, HangOver, PacePattern, CheckpointFound, JobHeld, JobEnded>;
 
 struct ConsoleText {
   Verbosity level;

@@ -106,6 +106,14 @@ Json fields(const CheckpointFound& found) {
           {"age", to_seconds(found.age)}};
 }
 
+Json fields(const JobHeld& held) {
+  return {{"event", "job_held"},
+          {"attempt", held.attempt},
+          {"cause", failure_json(held.report.verdict.cause)},
+          {"restarts", held.report.verdict.restarts},
+          {"hold", to_seconds(held.hold)}};
+}
+
 Json fields(const JobEnded& ended) {
   const Verdict& verdict = ended.verdict;
   auto cut_off = Json::array();

@@ -72,7 +72,7 @@ class RunBuilder {
     run.end = now_;
     if (name == "job_started") job_started(event);
     if (name == "attempt_started") attempt_started(event);
-    if (name == "restarting") restarting(event);
+    if (name == "restarting" || name == "job_held") restarting(event);
     if (name == "hang") hang(event);
     if (name == "hang_over") hang_over(event);
     if (name == "finding" || name == "pace") add_finding(field(event, "finding"));

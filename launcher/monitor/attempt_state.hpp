@@ -42,6 +42,7 @@ struct AttemptState {
   JobPoll job_poll{context.loop, peers, outline};
   std::function<void()> on_step;  ///< For a rank's first at least.
   std::function<void(int worker, const HookNote&)> on_note;
+  std::function<void(const HookNote&)> on_preload_note;
   std::function<void(std::int64_t step)> on_reported_step;
   bool stopping = false;
   bool paused = false;  ///< For their lease, so the workers' lack of progress is not their own.

@@ -51,6 +51,7 @@ void ReportCollector::on_note(int worker, const HookNote& note) {
   if (note.kind == "stepped") return attempt_.on_step();
   if (note.kind == "hidden") return on_hidden_steps(worker);
   if (is_about_saves(note)) return attempt_.on_note(worker, note);
+  if (note.kind == "preload") return attempt_.on_preload_note(note);
   if (note.kind != "terminal") return attempt_.sampler.ranks().at(static_cast<std::size_t>(worker)).noted(note);
   const auto& news = note.fields[0];
   if (on_turn_) on_turn_(worker, news == "began" ? Turn::began : news == "answered" ? Turn::answered : Turn::ended);

@@ -9,6 +9,7 @@ constexpr Duration kShortestCheck = 250ms;
 constexpr Duration kCheckPerNode = 20ms;
 constexpr Duration kLongestCheck = 10s;
 constexpr Duration kShortestQuiet = 1s;
+constexpr Duration kSlowRestart = 1500ms;
 constexpr Duration kSuspension = 2s;  // A timer is not this late for any other reason.
 
 StepMonitor::StepMonitor(AttemptState& attempt) : attempt_(attempt) {
@@ -19,7 +20,18 @@ StepMonitor::StepMonitor(AttemptState& attempt) : attempt_(attempt) {
 void StepMonitor::start() {
   if (next_check_ || is_stopped_) return;
   next_check_ = Clock::now();
+  suggest_preload();
   check();
+}
+
+void StepMonitor::suggest_preload() {
+  const auto& spec = attempt_.context.spec;
+  const auto took = Clock::now() - started_;
+  const bool could_be_warm = spec.preload.empty() && spec.program.is_python_file;
+  if (!could_be_warm || attempt_.assignment.restarts == 0 || attempt_.assignment.node_rank != 0 || took < kSlowRestart) return;
+  if (!record_.is_news("preload")) return;
+  attempt_.context.reporter.report(Notice::info(
+      "this restart took {} to reach its first step; with --preload auto, restarts skip Python's imports", format_duration(took)));
 }
 
 void StepMonitor::stop() {

@@ -17,6 +17,7 @@ class StepMonitor {
 
  private:
   void start();
+  void suggest_preload();
   void check();
   void look();
   void count_steps(bool was_suspended = false);
@@ -26,6 +27,7 @@ class StepMonitor {
   AttemptState& attempt_;
   RunRecord& record_ = attempt_.context.record;
   io::Timer timer_{attempt_.context.loop};
+  TimePoint started_ = Clock::now();
   std::optional<TimePoint> next_check_;
   bool is_looking_ = false;
   bool is_stopped_ = false;

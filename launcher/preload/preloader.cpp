@@ -17,6 +17,7 @@ using Type = Packet::Type;
 
 constexpr Duration kRemarkAfter = 10s;
 constexpr Duration kLongestTimeout = 60s;
+constexpr std::size_t kMostNamed = 5;
 
 /// How to start the warm process: the workers' command, with the variables that they share in every attempt.
 /// `python_path` are the folders that come before the user's own. python/warm_process.py is the other end.
@@ -48,9 +49,7 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
 Preloader::Preloader(const Context& context, KeeperChannel& keeper) : context_(context), keeper_(keeper) {
   if (context.spec.preload.empty()) return;
   state_ = State::importing;
-  context.scratch.keep_file("preload/sitecustomize.py", kWarmProcessSource);
-  context.scratch.keep_file("preload/_ddplaunch_hazards.py", kHazardsSource);
-  context.scratch.keep_file("preload/_ddplaunch_worker.py", kWarmWorkerSource);
+  for (const auto& [name, source] : kWarmProcessFiles) context.scratch.keep_file(fmt::format("preload/{}", name), source);
   if (context.spec.python_stacks) keep_python_hook(context.scratch);
   context.scratch.make(lifetime_.guard([this](const ScratchFolder::Result& files) {
     try {
@@ -75,6 +74,7 @@ void Preloader::start(const ScratchFolder::Result& files) {
   for (const Stream stream : {Stream::out, Stream::err}) descriptors.push_back(open_stream(stream));
   descriptors.emplace_back(::fcntl(ours.get(), F_DUPFD_CLOEXEC, 0));
   if (!descriptors.back()) throw_errno();
+  orders_ = UniqueFd(::fcntl(ours.get(), F_DUPFD_CLOEXEC, 0));
   keeper_.send({.type = Type::spawn_warm}, std::move(descriptors));
   news_.emplace(context_.loop, std::move(ours),
                 io::PipeReader::Handlers{[this](std::string_view bytes) { lines_.feed(bytes); }});
@@ -128,11 +128,43 @@ void Preloader::on_line(std::string_view line) {
   const auto text = printable(std::string(trim(line.substr(kind.size()))));
   if (kind == "importing") module_ = text;
   if (kind == "unsafe") go_cold(text);
+  if (kind == "left_out") say_once(Notice::info("--preload auto leaves out {}", text));
   if (kind != "ready" || !is_importing()) return;
   for (auto& stream : streams_) stream.second.catch_up();
-  context_.reporter.report(
-      Notice::info("preloaded {} in {}", join(context_.spec.preload, ", "), format_duration(Clock::now() - started_)));
+  if (!was_ready_ && !text.empty()) {
+    const auto names = split(text, ',');
+    context_.reporter.report(Notice::info("preloaded {} in {}", is_auto() ? list_some(names, kMostNamed) : join(names, ", "),
+                                          format_duration(Clock::now() - started_)));
+  }
+  was_ready_ = true;
+  if (wants_refresh_) return send_refresh();
   settle(State::warm);
+}
+
+std::optional<std::string> Preloader::on_note(const HookNote& note) {
+  const auto& kind = note.fields[0];
+  const auto text = printable(note.fields[1]);
+  if (kind == "outdated") say_once(Notice::info("--preload auto: {}, so these workers start cold", text));
+  if (kind == "shadowed") say_once(Notice::warning("--preload: {}, and is ignored until the next launch", text));
+  if (kind == "ignored") {
+    say_once(Notice::warning("--preload: {}, which is too late for a module that was preloaded. {}", text,
+                             is_auto() ? "Later attempts leave it out"
+                                       : "Leave it out of the list, or use --preload auto"));
+  }
+  if (!is_auto() || state_ == State::cold || kind == "outdated") return std::nullopt;
+  wants_refresh_ = true;
+  if (is_warm()) send_refresh();
+  return kind == "conflict" ? std::optional(fmt::format("{}, which --preload auto had loaded", text)) : std::nullopt;
+}
+
+void Preloader::send_refresh() {
+  wants_refresh_ = false;
+  state_ = State::importing;
+  if (::send(orders_.get(), "r", 1, MSG_NOSIGNAL | MSG_DONTWAIT) != 1) go_cold("its process takes no orders");
+}
+
+void Preloader::say_once(const Notice& notice) {
+  if (context_.record.is_news(notice.text)) context_.reporter.report(notice);
 }
 
 void Preloader::on_exit(ExitStatus status) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/context.hpp"
+#include "launcher/diagnosis/hook_note.hpp"
 #include "launcher/output/worker_stream.hpp"
 
 namespace ddp::launcher {
@@ -15,6 +16,7 @@ class Preloader {
   /// Whether workers can be forked now.
   bool is_warm() const { return state_ == State::warm; }
   bool is_importing() const { return state_ == State::importing; }
+  bool is_auto() const { return context_.spec.preload == std::vector<std::string>{"auto"}; }
   /// The warm process, or 0.
   pid_t pid() const { return pid_; }
 
@@ -25,6 +27,9 @@ class Preloader {
   /// Returns whether the packet was about the warm process.
   bool on_packet(const Packet& packet);
 
+  /// Takes a worker's note about its imports. Gives the reason if the attempt must start again.
+  std::optional<std::string> on_note(const HookNote& note);
+
  private:
   enum class State { cold, importing, warm };
 
@@ -32,6 +37,8 @@ class Preloader {
   UniqueFd open_stream(Stream stream);
   void on_line(std::string_view line);
   void on_exit(ExitStatus status);
+  void send_refresh();
+  void say_once(const Notice& notice);
   void go_cold(const std::string& reason);
   void settle(State state);
 
@@ -42,6 +49,9 @@ class Preloader {
   TimePoint started_ = Clock::now();
   std::string module_;  // The one that is being imported.
   LineSplitter lines_{std::string::npos, [this](std::string_view line) { on_line(line); }};
+  bool was_ready_ = false;
+  bool wants_refresh_ = false;
+  UniqueFd orders_;
   std::optional<io::PipeReader> news_;
   std::map<Stream, WorkerStream> streams_;
   io::Callback on_settled_;

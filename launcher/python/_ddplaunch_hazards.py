@@ -77,30 +77,38 @@ def check_process(culprit: str) -> None:
 
 def asker(frame: "FrameType | None") -> "str | None":
     """The module that asks for one variable by name. Copying the whole environment is no such question."""
-    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
         if frame.f_code.co_name in ("copy", "__iter__"):
             return None
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")) if frame else None
 
 
-def import_safely(name: str, withheld: "list[str]") -> None:
-    """`withheld` are the variables that have no value yet, or not the one that each worker will see."""
+def import_safely(name: str, withheld: "list[str]") -> "dict[str, str | None]":
+    """Takes "module" or "module:name", and gives the variables that it has read, with their values.
+
+    `withheld` are the variables that have no value yet, or not the one that each worker will see.
+    """
+    name, _, attribute = name.partition(":")
     reads = []
+    values: dict[str, str | None] = {}
     environ = type(os.environ)
     original = environ.__getitem__
 
     def watched(self: "os._Environ[str]", key: str) -> str:
         variable = os.fsdecode(key) if isinstance(key, bytes) else key
-        module = asker(sys._getframe(1)) if variable in withheld else None
-        if module:
+        module = asker(sys._getframe(1))
+        if module and variable in withheld:
             reads.append((module, variable))
+        if module and variable not in values:
+            value = vars(self)["_data"].get(os.fsencode(variable))
+            values[variable] = None if value is None else os.fsdecode(value)
         return original(self, key)
 
     environ.__getitem__ = watched  # type: ignore[method-assign]
-    failure = None
+    failure, loaded = None, len(sys.modules)
     try:
-        __import__(name)
+        __import__(name, fromlist=[attribute] if attribute else [])
     except (Exception, SystemExit) as error:
         failure = f"{type(error).__name__}: {error}"
     finally:
@@ -111,4 +119,6 @@ def import_safely(name: str, withheld: "list[str]") -> None:
         raise Hazard(f"importing {name} read {variable}{where}, which is not the same for every worker and attempt")
     if failure:
         raise Hazard(f"importing {name} raised {failure}")
-    check_process(f"importing {name}")
+    if len(sys.modules) != loaded:
+        check_process(f"importing {name}")
+    return values

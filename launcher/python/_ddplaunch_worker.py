@@ -9,6 +9,7 @@ import sys
 
 PR_SET_PDEATHSIG = 1
 SIGKILL = 9
+STEP_PAGE_SIZE = 16384
 LIBC = ctypes.CDLL(None)
 
 
@@ -47,19 +48,44 @@ def take_streams(descriptors: "list[int]") -> None:
         vars(sys).update(stdin=stdin, __stdin__=stdin)
 
 
-def take_command(descriptor: int, warm_words: int) -> None:
-    """Reads pack_command()'s format: a tag, a text and a NUL for each item. `warm_words` counts the warm command's."""
+def take_command(descriptor: int, warm_words: int) -> "tuple[list[str], dict[str, str]]":
+    """Reads pack_command()'s format: a tag, a text and a NUL for each item. `warm_words` counts the warm command's.
+
+    Gives the worker's words, and those of its variables that the warm process lacks.
+    """
     with open(descriptor, "rb") as file:
         file.seek(0)
         items = [os.fsdecode(item) for item in file.read().split(b"\0")]
-    words, variables, cpus = ([item[1:] for item in items if item[:1] == tag] for tag in "aec")
+    words, settings, cpus = ([item[1:] for item in items if item[:1] == tag] for tag in "aec")
+    variables = dict(setting.partition("=")[::2] for setting in settings)
     own = len(sys.argv) - 1
     arguments = words[warm_words - own :]  # --resume-with makes them more than the warm process has.
     for command_line in (sys.argv, getattr(sys, "orig_argv", list(words))):
         command_line[len(command_line) - own :] = arguments
-    os.environ.update(variable.partition("=")[::2] for variable in variables)
+    os.environ.update(variables)
     if cpus:
         os.sched_setaffinity(0, map(int, cpus))
+    return words, variables
+
+
+def tell(kind: str, text: str) -> None:
+    """As the hook's notes.py does, which a worker need not have."""
+    try:
+        pipe = os.open(os.environ["DDP_REPORT_FILE"], os.O_RDWR | os.O_NONBLOCK)
+        os.write(pipe, f"hook\t{os.getpid()}\tpreload\t{kind}\t{' '.join(text.split())[:900]}\n".encode("utf-8", "replace"))
+        os.close(pipe)
+    except (KeyError, OSError):
+        return
+
+
+def has_stepped() -> bool:
+    """step_clock.py has the page's layout."""
+    try:
+        path, _, index = os.environ["DDP_STEP_PAGE"].rpartition(":")
+        with open(path, "rb") as pages:
+            return any(os.pread(pages.fileno(), 8, int(index) * STEP_PAGE_SIZE + 8))
+    except (KeyError, OSError, ValueError):
+        return False
 
 
 def forget_the_parent() -> None:
@@ -72,9 +98,13 @@ class Seeds:
     """The global generators of Python, NumPy and PyTorch. One that a module seeded keeps that seed."""
 
     def __init__(self) -> None:
-        """Comes before the imports."""
         self.python_was_seeded = False
         self.python_seed = random.seed
+        self.python_state = random.getstate()
+
+    def watch(self) -> None:
+        """Comes before the imports."""
+        random.setstate(self.python_state)
 
         def seed(a: "int | float | str | bytes | bytearray | None" = None, version: int = 2) -> None:
             self.python_was_seeded = a is not None

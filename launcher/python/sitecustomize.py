@@ -23,6 +23,7 @@ PROFILE, LOOK, LOOK_DEEPLY, DUMP_WITHOUT_GIL = 60, 61, 62, 63
 
 FOLDER = os.path.dirname(__file__)
 loaded = {}  # type: dict[str, Any]
+compiled = {}  # type: dict[str, types.CodeType]
 
 
 def copy_of(module: "types.ModuleType") -> "Any":
@@ -100,12 +101,17 @@ def start_serving(forked: bool) -> None:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
-def load(name: str) -> "Any":
+def code_of(name: str) -> "types.CodeType":
     """The hook's other files have no extension, so that no import can find them."""
-    if name not in loaded:
-        module = type(sys)(name)
+    if name not in compiled:
         with real_open(f"{FOLDER}/{name}", "rb") as file:
-            code = compile(file.read(), f"<ddplaunch {name}>", "exec")
+            compiled[name] = compile(file.read(), f"<ddplaunch {name}>", "exec")
+    return compiled[name]
+
+
+def load(name: str) -> "Any":
+    if name not in loaded:
+        module, code = type(sys)(name), code_of(name)
         vars(module).update(load=load, loaded=loaded, CODE=code)
         exec(code, vars(module))
         loaded[name] = module
@@ -130,6 +136,8 @@ def install() -> None:
         load("terminal").install(load("notes").tell)
     if "DDP_STEP_SIGNALS" in os.environ:
         load("signals").install()
+    if os.environ.pop("DDP_LEARN_IMPORTS", None):
+        load("learner").install(FOLDER + "/preload")
     main_thread = _thread.get_ident()
     load("imports").after_imports(
         [
@@ -158,6 +166,8 @@ def install_once(module: "types.ModuleType") -> None:
         install_quietly()
     elif hasattr(first, "installers"):  # The warm process of --preload, which leaves it to each fork.
         first.installers.append(install_quietly)
+        for name in ("imports", "learner", "notes", "reinit", "saves", "signals", "step_clock", "terminal", "timers"):
+            code_of(name)
 
 
 sys.path[:] = [entry for entry in sys.path if entry != FOLDER]

@@ -42,7 +42,8 @@ COLLECTIVES = (
     "all_to_all_single",
 )
 
-load: "Callable[[str], Any]" = globals()["load"]  # From sitecustomize.py.
+load: "Callable[[str], Any]" = globals()["load"]  # Both from sitecustomize.py.
+loaded: "dict[str, Any]" = globals()["loaded"]
 
 # As they are now, since mocks replace them.
 now, this_thread = time.monotonic, _thread.get_ident
@@ -127,6 +128,8 @@ class Clock:
                 self.timer = timer
                 time_collectives()
             load("notes").tell(load("saves").start.end(optimizer))
+            if "learner" in loaded:
+                load("learner").learner.finish()
         except Exception:
             return
 
@@ -301,7 +304,7 @@ def time_collectives() -> None:
 
 def stay_out_of_graphs(evaluation: "Any") -> None:
     """torch.compile must not compile these functions when code outside a graph calls them."""
-    names = ["step_clock", "timers", "notes", "saves"] + ["signals"] * ("DDP_STEP_SIGNALS" in os.environ)
+    names = ["step_clock", "timers", "notes", "saves", *{"learner", "signals"}.intersection(loaded)]
     codes = [load(name).CODE for name in names]
     for code in codes:
         evaluation.skip_code(code)

@@ -13,18 +13,26 @@ import gc
 import os
 import site
 import sys
+import time
 
 import _ddplaunch_hazards as hazards
+import _ddplaunch_imports as imports
 import _ddplaunch_worker as worker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 FOLDER = os.path.dirname(__file__)
 DESCRIPTORS_PER_ORDER = 5
 INT_SIZE = 4
+AUTO = ["auto"]
+REFRESH = b"r"
+TIME_TO_BE_RESTARTED = 60
+LATEST_RESTART = 300  # Seconds into an attempt. After that, a program that shows no steps may have work to lose.
+# For the imports alone. The first would start a thread, and the second would initialise CUDA to count GPUs.
+REMEDIES = {"JE_ARROW_MALLOC_CONF": "background_thread:false", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 class PostponedHook:
@@ -43,22 +51,39 @@ def null_separated(path: str) -> "list[bytes]":
         return file.read().split(b"\0")[:-1]
 
 
+# As they are at the start, since an import may change them, even in /proc.
+COMMAND = null_separated("/proc/self/cmdline")
+VARIABLES = {os.fsdecode(name): os.fsdecode(value) for name, _, value in (entry.partition(b"=") for entry in null_separated("/proc/self/environ"))}
+START_FOLDER = os.getcwd()
+
+
 def drop_the_decoy() -> "NoReturn":
     """We start as `python -c pass PROGRAM`, lest a Python that never loads this file run a worker with no rank."""
     if sys.version_info < (3, 8):  # noqa: UP036
         raise hazards.Hazard("it needs Python 3.8 or later")
     if os.getppid() != int(os.environ["DDP_WARM_KEEPER"]):
         raise hazards.Hazard("Python runs under a wrapper, which forked workers would bypass")
-    words = null_separated("/proc/self/cmdline")
-    decoy = len(words) - len(sys.argv) - 1
-    variables = dict(entry.partition(b"=")[::2] for entry in null_separated("/proc/self/environ"))
-    os.execve(sys.executable, words[:decoy] + words[decoy + 2 :], variables)
+    decoy = len(COMMAND) - len(sys.argv) - 1
+    os.execve(sys.executable, COMMAND[:decoy] + COMMAND[decoy + 2 :], VARIABLES)
+
+
+def start_over(launcher: int, mask: "Any") -> "NoReturn":
+    """No import can be undone. The pid and the socket stay, so the keeper need not know."""
+    worker.flush_streams()
+    worker.move_descriptor(launcher, 0)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    _signal.signal(_signal.SIGTERM, _signal.SIG_IGN)
+    os.killpg(0, _signal.SIGTERM)  # Whatever an import has started.
+    _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
+    os.chdir(START_FOLDER)
+    os.execve(sys.executable, COMMAND, VARIABLES)
 
 
 def step_aside() -> None:
     """Leaves no trace in the paths, and runs what Python would have run at this point."""
     sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
-    del sys.modules[hazards.__name__], sys.modules[worker.__name__]
+    for name in [name for name in sys.modules if name.startswith("_ddplaunch_") and name != "_ddplaunch_hook"]:
+        del sys.modules[name]
     others = [entry for entry in os.environ.pop("PYTHONPATH").split(":") if entry != FOLDER]
     if others:
         os.environ["PYTHONPATH"] = ":".join(others)
@@ -68,26 +93,103 @@ def step_aside() -> None:
         site.execusercustomize()
 
 
-def import_modules(launcher: int, modules: "list[str]", withheld: "list[str]") -> None:
-    # Python puts the program's folder on the path only after this file.
+def program_folder() -> "list[str]":
+    """Python puts it on the path only after this file."""
     script = sys.argv[0]
     folder = os.getcwd() if script == "-m" else os.path.realpath(script)
     if script != "-m" and os.path.isfile(folder) and not script.endswith((".pyz", ".zip")):
         folder = os.path.dirname(folder)
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path.insert(0, folder)
-    for name in modules:
-        tell(launcher, "importing", name)
-        hazards.import_safely(name, withheld)
-    if not getattr(sys.flags, "safe_path", False) and folder in sys.path:
-        sys.path.remove(folder)
+    return [] if getattr(sys.flags, "safe_path", False) else [folder]
+
+
+class Importer:
+    """Imports the user's list, or the one that a Chooser keeps."""
+
+    def __init__(self, launcher: int, modules: "list[str]", withheld: "list[str]", auto: "Any") -> None:
+        self.launcher, self.modules, self.auto = launcher, modules, auto
+        self.folder = program_folder()
+        self.preloaded = imports.Preloaded(withheld)
+        self.seeds = worker.Seeds()
+        self.chooser: Any = None
+        self.mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [])
+
+    def load(self) -> None:
+        """Again whenever a worker has reported."""
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, self.mask)
+        remedies = {name: value for name, value in REMEDIES.items() if name not in os.environ}
+        os.environ.update(remedies)
+        sys.path[:0] = self.folder
+        gc.disable()  # Collections take a quarter of the time, and find almost nothing.
+        self.seeds.watch()
+        names = self.import_chosen() if self.auto else self.import_listed()
+        self.seeds.note_choices()
+        for folder in set(self.folder).intersection(sys.path):
+            sys.path.remove(folder)
+        for name in remedies:
+            os.environ.pop(name, None)
+        worker.flush_streams()
+        gc.freeze()  # Collections would copy every page that holds an imported object.
+        gc.enable()
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        tell(self.launcher, "ready", ",".join(names))
+
+    def import_listed(self) -> "list[str]":
+        for name in self.modules:
+            tell(self.launcher, "importing", name)
+            self.preloaded.add(name, {})
+        return self.modules
+
+    def import_chosen(self) -> "list[str]":
+        try:
+            if self.chooser:
+                self.chooser.take_reports()
+            else:
+                main = os.fsdecode(COMMAND[-len(sys.argv)])
+                main = main if sys.argv[0] == "-m" else os.path.abspath(main)
+                self.chooser = self.auto.Chooser(FOLDER, main, self.preloaded, lambda *words: tell(self.launcher, *words))
+            self.chooser.import_all()
+        except self.auto.StartOver:
+            start_over(self.launcher, self.mask)
+        return list(self.chooser.names())
+
+    def why_outdated(self) -> "str | None":
+        sys.path[:0] = self.folder
+        try:
+            return self.chooser.why_outdated() if self.chooser else self.preloaded.why_outdated({})
+        finally:
+            del sys.path[: len(self.folder)]
+
+    def check_program(self) -> None:
+        """In a worker. Under auto, a conflict has the launcher start the attempt again without that import."""
+        pid, deadline = os.getpid(), time.monotonic() + LATEST_RESTART
+
+        def on_conflict(done: imports.Import, what: str) -> None:
+            text = f"the script {what} before it imports {done.module}"
+            if self.chooser:
+                self.chooser.report_conflict(done.name, f"the script {what} first")
+            if not self.chooser or os.getpid() != pid or worker.has_stepped() or time.monotonic() > deadline:
+                return worker.tell("ignored", text)
+            worker.tell("conflict", text)
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM])
+            if _signal.sigtimedwait([_signal.SIGTERM], TIME_TO_BE_RESTARTED):
+                os._exit(128 + _signal.SIGTERM)
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGTERM])
+            return worker.tell("ignored", text)
+
+        self.preloaded.start_checking(on_conflict)
 
 
 def receive_batch(control: "_socket.socket") -> "list[list[int]]":
-    """Each order is one byte, which says whether more follow, with the worker's descriptors. The first is its gate."""
-    orders, mark = [], b"+"
+    """Each order is one byte, which says whether more follow, with the worker's descriptors. The first is its gate.
+
+    There is none if the launcher asks for a refresh.
+    """
+    orders: list[list[int]] = []
+    mark = b"+"
     while mark == b"+":
         mark, attached, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(DESCRIPTORS_PER_ORDER * INT_SIZE))
+        if mark == REFRESH:
+            return orders
         orders.append(list(memoryview(attached[0][2]).cast("i")))
     return orders
 
@@ -109,16 +211,20 @@ def fork_workers(orders: "list[list[int]]") -> "list[int]":
     os._exit(0)
 
 
-def serve(launcher: int) -> "list[int]":
-    """Returns in each worker, with its descriptors."""
+def serve(launcher: int, importer: Importer) -> "tuple[list[int], str | None]":
+    """Returns in each worker, with its descriptors, and why the preloaded modules are outdated if they are."""
     control = _socket.socket(fileno=launcher)
     control.setblocking(True)  # A module may have set a default timeout.
     while True:
         orders = receive_batch(control)
+        if not orders:
+            importer.load()
+            continue
+        outdated = importer.why_outdated()
         go_between = os.fork()
         if go_between == 0:
             control.close()
-            return fork_workers(orders)
+            return fork_workers(orders), outdated
         try:  # noqa: SIM105
             os.waitpid(go_between, 0)
         except ChildProcessError:  # A module has chosen to ignore SIGCHLD.
@@ -128,29 +234,37 @@ def serve(launcher: int) -> "list[int]":
         close_all(orders)
 
 
+def start_cold(words: "list[str]", variables: "dict[str, str]") -> "NoReturn":
+    cold = {name: value for name, value in VARIABLES.items() if not name.startswith("DDP_WARM_")}
+    cold["PYTHONPATH"] = ":".join(entry for entry in cold["PYTHONPATH"].split(":") if entry != FOLDER)
+    os.execve(sys.executable, words, {**cold, **variables})
+
+
 def warm_up(launcher: int) -> None:
     names = ("KEEPER", "MODULES", "WITHHELD", "WORDS")
-    keeper, modules, withheld, words = (os.environ.pop(f"DDP_WARM_{name}") for name in names)
+    keeper, modules, withheld, warm_words = (os.environ.pop(f"DDP_WARM_{name}") for name in names)
     hook = sys.modules["_ddplaunch_hook"] = PostponedHook()  # type: ignore[assignment]
+    auto = __import__("_ddplaunch_auto") if modules.split(",") == AUTO else None
     step_aside()
     hazards.check_process("Python's start-up")
-    seeds = worker.Seeds()
-    import_modules(launcher, modules.split(","), withheld.split(","))
-    seeds.note_choices()
-    worker.flush_streams()
-    gc.freeze()  # Collections would copy every page that holds an imported object.
-    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-    tell(launcher, "ready")
+    importer = Importer(launcher, modules.split(","), withheld.split(","), auto)
+    importer.load()
 
-    gate, command, *streams = serve(launcher)
+    (gate, command, *streams), outdated = serve(launcher, importer)
     worker.join_keeper(gate, int(keeper))
     worker.take_streams(streams)
-    worker.take_command(command, int(words))
-    seeds.refresh()
+    words, variables = worker.take_command(command, int(warm_words))
+    if outdated:
+        worker.tell("outdated" if auto else "shadowed", outdated)
+    if outdated and auto:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, importer.mask)
+        start_cold(words, variables)
+    importer.seeds.refresh()
     worker.forget_the_parent()
     for install in hook.installers[:1]:
         install()
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    importer.check_program()
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, importer.mask)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ namespace {
 using transport::Secret;
 
 /// In the order of StatusRequest.
-constexpr std::array<std::string_view, 4> kRequests = {"outline", "status", "stacks", "profile"};
+constexpr std::array<std::string_view, 5> kRequests = {"outline", "status", "stacks", "profile", "restart"};
 constexpr Duration kOutlineTimeout = 3s;
 constexpr Duration kTimeout = 20s;
 constexpr std::size_t kLongestReply = std::size_t{1} << 30;
@@ -39,6 +39,7 @@ bool serve(const StatusSource& source, const std::optional<Secret>& secret, cons
     case StatusRequest::status: source.whole_job(Depth::status, send); break;
     case StatusRequest::stacks: source.whole_job(Depth::full, send); break;
     case StatusRequest::profile: source.whole_job(Depth::profile, send); break;
+    case StatusRequest::restart: source.restart(); [[fallthrough]];
     default: send(source.outline());
   }
   return true;

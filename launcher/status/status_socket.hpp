@@ -1,6 +1,6 @@
 #pragma once
 
-// Both ends of `ddplaunch status`. Every launcher listens on an abstract Unix socket with its user's id in the
+// Both ends of `ddplaunch status` and `restart`. Every launcher listens on an abstract Unix socket with its user's id in the
 // name, so there is no file to leave behind. Each end refuses the other unless it has the same user.
 //
 // The launcher sends a line with a nonce, or an empty one if its job has no secret. The client answers with a line of
@@ -19,7 +19,7 @@ std::unique_ptr<RequestServer> serve_status(io::EventLoop& loop, StatusSource so
 /// The sockets of this user's launchers.
 std::vector<std::string> find_launchers();
 
-enum class StatusRequest { outline, status, stacks, profile };
+enum class StatusRequest { outline, status, stacks, profile, restart };
 
 struct StatusAnswer {
   std::optional<JobView> job;   ///< Nothing if the launcher has gone, is another user's, or does not answer.

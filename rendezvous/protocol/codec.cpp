@@ -65,7 +65,7 @@ DDP_WIRE_FIELDS(WorkerFailure, rank, local_rank, host, pid, gpu, status, charge,
                 final_because, blames_peer, after_stop, age)
 DDP_WIRE_FIELDS(Outcome, first_failure, finished, failed, stopped, killed, handled_error)
 DDP_WIRE_FIELDS(Verdict, kind, exit_status, reason, signal, cause, others, restarts)
-DDP_WIRE_FIELDS(JobRules, min_nodes, max_nodes, max_restarts, max_restart_delay, join_timeout, last_call,
+DDP_WIRE_FIELDS(JobRules, min_nodes, max_nodes, max_restarts, max_restart_delay, hold, join_timeout, last_call,
                 keep_alive_interval, keep_alive_attempts, replaceable, elective)
 DDP_WIRE_FIELDS(Contact, identity, name, address, port, votes, gone)
 DDP_WIRE_FIELDS(Configuration, incarnation, number, author, stage, total_votes, own_votes, contacts, elective, rules,
@@ -92,10 +92,11 @@ DDP_WIRE_FIELDS(Notice, level, text)
 DDP_WIRE_FIELDS(OpenStore, attempt)
 DDP_WIRE_FIELDS(Start, assignment)
 DDP_WIRE_FIELDS(Stop, signal, after_failure, await_cause)
-DDP_WIRE_FIELDS(AttemptOver, attempt, cause, reason, restarts, max_restarts, delay)
+DDP_WIRE_FIELDS(AttemptOver, attempt, cause, reason, restarts, max_restarts, delay, held)
 DDP_WIRE_FIELDS(End, verdict)
 DDP_WIRE_FIELDS(Abort, attempt, node_rank, failure)
 DDP_WIRE_FIELDS(Withdraw, reason)
+DDP_WIRE_FIELDS(Restart, attempt, reason)
 DDP_WIRE_FIELDS(Post, to, node, text, piece, continues)
 
 namespace {
@@ -105,7 +106,7 @@ constexpr std::array<std::string_view, std::variant_size_v<Message>> kTypes = {
     "hello",        "welcome", "other_job", "refusal", "join",     "ping",       "inquire",   "store_opened",
     "failing",      "done",    "leave",     "pong",    "notice",   "open_store", "start",     "stop",
     "attempt_over", "dropped", "end",       "abort",   "withdraw", "post",       "challenge", "response",
-    "standing",     "charter", "confirm",   "admit",   "detach"};
+    "standing",     "charter", "confirm",   "admit",   "detach", "restart"};
 
 constexpr std::size_t kHeaderSize = kFrameMagic.size() + sizeof(std::uint32_t);
 

@@ -25,6 +25,7 @@ struct JobRules {
   int max_nodes = 1;
   int max_restarts = 0;
   Duration max_restart_delay = 30s;
+  Duration hold{};  ///< How long a job that has failed for good waits to be started again.
   Duration join_timeout = 600s;
   Duration last_call = 30s;  ///< How long a job that could start waits for further nodes.
   Duration keep_alive_interval = 5s;

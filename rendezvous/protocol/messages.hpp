@@ -132,6 +132,12 @@ struct Withdraw {
   std::string reason;
 };
 
+/// Start the workers again, at no cost in restarts. It also ends a hold.
+struct Restart {
+  int attempt = 0;  ///< The sender's last. If a later one runs, that is the restart already.
+  std::string reason;
+};
+
 // Between agents.
 
 /// Text that the coordinator passes on unread, in order, among the nodes of the attempt in progress. It is lost if a
@@ -202,6 +208,7 @@ struct AttemptOver {
   int restarts = 0;    ///< Used, with this one.
   int max_restarts = 0;
   Duration delay{};
+  std::optional<Verdict> held;  ///< How the job ends after that delay, unless a Restart comes.
 };
 /// The node was given up for lost, or this coordinator has stepped down. It is free of its promise, and may try again.
 struct Dropped {};
@@ -211,7 +218,7 @@ struct End {
 
 using Message = std::variant<Hello, Welcome, OtherJob, Refusal, Join, Ping, Inquire, StoreOpened, Failing, Done, Leave,
                              Pong, Notice, OpenStore, Start, Stop, AttemptOver, Dropped, End, Abort, Withdraw, Post,
-                             Challenge, Response, PeerStatus, Configuration, Confirm, Admit, Detach>;
+                             Challenge, Response, PeerStatus, Configuration, Confirm, Admit, Detach, Restart>;
 
 /// Whether a coordinator closes the connection after sending this. After End, it waits for the node to do so.
 inline bool ends_link(const Message& message) {

@@ -37,6 +37,11 @@ add_with_pip() {
   "$1" -m pip install --quiet "${@:3}" && mkdir "$2"
 }
 
+# layer_on PYTHON FOLDER PACKAGE...: an environment that shares that Python's PyTorch, but not its versions of the rest.
+layer_on() {
+  "$1" -m venv --system-site-packages "$2" && "$2/bin/python" -m pip install --quiet "${@:3}"
+}
+
 # Pinned to the versions in docs/guides/frameworks.md. conda-forge has torchvision, which timm needs, for this PyTorch.
 ecosystem_python() {
   local python mark=$CACHE/ecosystem/.frameworks

@@ -35,3 +35,15 @@ def test_a_lone_worker_keeps_its_thread_pools_and_the_seeds_that_a_module_chose(
     warm = torch_shell.run("--preload=torch,torch._dynamo,seeded", "worker.py")
     assert "preloaded" in warm.err
     assert warm.out == torch_shell.run("worker.py").out
+
+
+def test_auto_has_the_compiler_ready_at_the_first_launch_and_learns_at_the_first_step(torch_shell, script):
+    script("""
+        import os, sys, torch
+        print("torch._dynamo" in sys.modules, "wave" in sys.modules, flush=True)
+        __import__("wave")
+        torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1).step()
+        os._exit(os.environ["DDP_ATTEMPT"] == "0")
+    """)
+    job = torch_shell.run("--preload=auto", "--max-restarts=1", "worker.py", env={"XDG_CACHE_HOME": torch_shell.folder})
+    assert job.out == "True False\nTrue True\n" and "leaves out" not in job.err

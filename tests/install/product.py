@@ -27,5 +27,5 @@ def flags_in_help(shell, *command):
     return re.findall(r"^  (?:-\w, )?(--[\w-]+)", shell.run(*command, "--help").out, re.MULTILINE)
 
 
-COMMANDS = ([], ["status"], ["doctor"], ["serve"], ["shim"])  # The first is the launcher itself.
+COMMANDS = ([], ["status"], ["restart"], ["doctor"], ["serve"], ["shim"])  # The first is the launcher itself.
 VERSION = build_setting("CMAKE_PROJECT_VERSION")

@@ -15,7 +15,7 @@ timers = load("timers")
 def part():
     notes = []
     others = {"timers": timers, "notes": types.SimpleNamespace(tell=notes.append)}
-    module = load("step_clock", load=others.get)
+    module = load("step_clock", load=others.get, loaded=others)
     module.notes = notes
     return module
 

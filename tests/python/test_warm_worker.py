@@ -58,6 +58,7 @@ def test_workers_share_a_seed_only_if_a_module_chose_it(tmp_path, an_import_does
     code = f"""
         import os, random, _ddplaunch_worker as worker
         seeds = worker.Seeds()
+        seeds.watch()
         {an_import_does}
         seeds.note_choices()
         for _ in range(2):

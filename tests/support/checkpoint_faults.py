@@ -168,9 +168,11 @@ class Run:
 
         until(is_due, f"the moment of {fault}")
         ranks, looks, in_save = self.ranks(), 0, False
-        everyone = [pid for host in self.hosts for pid in host.processes()]
-        victims = {"rank": [ranks.get(fault.victim)], "job": everyone}.get(fault.target)
-        victims = victims or self.hosts[fault.victim].processes()
+        if len(ranks) < 2:
+            return
+        hosts = [self.hosts[fault.victim]] if fault.target == "node" else self.hosts
+        everyone = [pid for host in hosts for pid in host.processes()]
+        victims = [ranks[fault.victim]] if fault.target == "rank" else everyone
         deadline = time.monotonic() + PATIENCE
         while looks < fault.delay:
             if self.has_ended() or time.monotonic() > deadline:
@@ -184,7 +186,7 @@ class Run:
         self.result.faults.append((fault.target, in_save))
         self.relaunches = RELAUNCHES if self.launcher == "torchrun" else 0
         if fault.target != "rank":
-            self.replace(self.hosts if fault.target == "job" else [self.hosts[fault.victim]])
+            self.replace(hosts)
 
     def go(self, faults):
         for host in self.hosts:

@@ -14,6 +14,8 @@ namespace ddp::cli {
 
 int run_status(const CommandWords& words, const std::optional<std::string>& secret_variable);
 
+int run_restart(const CommandWords& words, const std::optional<std::string>& secret_variable);
+
 /// Serves until it is told to stop.
 int run_serve(const CommandWords& words, const std::optional<std::string>& secret_variable);
 

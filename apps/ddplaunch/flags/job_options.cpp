@@ -48,7 +48,7 @@ bool is_module_name(const std::string& text) {
 void read_preload(const Setting& setting, JobSpec& spec) {
   for (const auto& item : setting.items()) {
     if (item.text.empty() || !is_module_name(item.text) || item.text.ends_with(".py"))
-      item.reject("is not a module's name; write names as `import` takes them, as in torch,torch._dynamo");
+      item.reject("is not a module's name; write auto, or names as `import` takes them, as in torch,torch._dynamo");
     spec.preload.push_back(item.text);
   }
   if (spec.program.is_python_file) return;
@@ -100,6 +100,7 @@ int read_stop_signal(const Setting& setting) {
 void read_failure_handling(const Options& options, const Environment& environment, JobSpec& spec) {
   if (const auto restarts = options.get("max-restarts")) spec.rules.max_restarts = restarts->integer(0);
   if (const auto delay = options.get("max-restart-delay")) spec.rules.max_restart_delay = delay->duration();
+  if (const auto hold = options.get("hold")) spec.rules.hold = hold->duration();
   if (const auto timeout =
           flag_or_variable(options, "shutdown-timeout", environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT")) {
     spec.shutdown_timeout = timeout->duration();

@@ -156,11 +156,29 @@ void Attempts::restart_or_fail() {
     return;
   }
   const bool budget_left = job_.restarts.used() < job_.rules.max_restarts;
-  decide({.kind = Verdict::Kind::worker_failed,
+  const Verdict failed{.kind = Verdict::Kind::worker_failed,
           .exit_status = cause.status.shell_status(),
           .reason = budget_left ? cause.final_because : "",
           .cause = cause,
-          .others = describe_others(job_.round.outcome)});
+          .others = describe_others(job_.round.outcome),
+          .restarts = job_.restarts.used()};
+  if (job_.rules.hold == Duration::zero()) return decide(failed);
+  job_.held = failed;
+  job_.not_before = job_.now + job_.rules.hold;
+  next_round({.cause = cause, .delay = job_.rules.hold, .held = failed});
+}
+
+void Attempts::on_restart(const Restart& restart) {
+  if (job_.verdict) return;
+  if (job_.attempt_live() && restart.attempt == job_.attempt) {
+    if (job_.round.change.empty()) job_.round.change = restart.reason;
+    return stop({.signal = SIGTERM});
+  }
+  if (job_.held) {
+    for (const NodeId id : job_.nodes.available()) job_.send(id, Notice::info("{}; starting again", restart.reason));
+  }
+  job_.held.reset();
+  job_.not_before = std::min(job_.not_before, job_.now);
 }
 
 void Attempts::replace_with_spare(NodeId id) {

@@ -14,6 +14,7 @@ class Attempts {
   void on_store_opened(const StoreOpened& store);
   void on_done(NodeId id, const Done& done);
   void on_abort(const Abort& abort);
+  void on_restart(const Restart& restart);
   void relay(NodeId from, Post post);
   void stop(Stop order);
   void annul();

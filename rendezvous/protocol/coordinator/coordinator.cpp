@@ -53,6 +53,7 @@ void Coordinator::on_message(NodeId from, const Message& message) {
           [&](const Abort& abort) {
             if (job_.phase == Phase::running && abort.attempt == job_.attempt) attempts_.on_abort(abort);
           },
+          [&](const Restart& restart) { attempts_.on_restart(restart); },
           [&](const Post& post) { attempts_.relay(from, post); },
           [&](const Withdraw& withdraw) { departures_.on_withdraw(from, withdraw.reason); },
           [&](const Leave& leave) { departures_.on_leave(from, leave); },

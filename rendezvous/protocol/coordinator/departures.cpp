@@ -13,6 +13,8 @@ void Departures::on_leave(NodeId id, const Leave& leave) {
     job_.retire(Verdict::stopped_by(signal));
     return;
   }
+  // A successor would not know of the hold, and the failure is still the job's result.
+  if (job_.held && !job_.verdict && (id == job_.host || !job_.rules.replaceable)) job_.verdict = job_.held;
   if (id == job_.host && !job_.verdict && !leave.ends_job && job_.can_hand_over()) {
     job_.hand_over = Verdict::stopped_by(signal);
     if (job_.attempt_live() && job_.round.change.empty()) job_.round.change = what_happened;

@@ -23,6 +23,11 @@ void Gathering::gather() {
   // While the job waits, a majority of those that are here must be enough to carry it on.
   if (job_.hand_over || (here < job_.rules.min_nodes && has_run && voting_.is_stale() && job_.is_elective()))
     return voting_.open({available.begin(), available.end()}, false);
+  if (job_.held) {
+    give_up_at_ = kNever;
+    if (job_.now >= job_.not_before) attempts_.decide(*job_.held);
+    return;
+  }
   if (here < job_.rules.min_nodes) {
     last_call_ends_ = kNever;
     if (give_up_at_ == kNever) give_up_at_ = job_.now + job_.rules.join_timeout;
@@ -111,6 +116,8 @@ std::string Gathering::describe_wait(NodeId id) const {
       return fmt::format("waiting {} more, until the silent nodes must have stopped their workers",
                          format_duration(job_.quorum.clear_from() - job_.now));
     }
+    if (job_.held && std::ranges::count(job_.group, id) == 0)
+      return fmt::format("the job has failed, and waits {} more for `ddplaunch restart`", format_duration(job_.not_before - job_.now));
     if (job_.now < job_.not_before && give_up_at_ == kNever) return {};  // AttemptOver has announced the delay.
     const auto then = give_up_at_ != kNever
                           ? fmt::format("giving up in {}", format_duration(give_up_at_ - job_.now))

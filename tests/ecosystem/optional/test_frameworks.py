@@ -3,6 +3,7 @@
 import pytest
 
 from support.ecosystem import WORKERS, assert_resumed_as_one_group
+from support.jobs import DDPLAUNCH
 
 OLDER = ["catalyst", "fairseq"]
 FRAMEWORKS = ["lightning", "ignite", "accelerate", "transformers", "timm", "deepspeed", *OLDER]
@@ -23,6 +24,19 @@ def test_on_one_node(node, framework, env):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_on_two_nodes(on_two_nodes, framework, env):
     assert_resumed_as_one_group(*on_two_nodes("--max-restarts=1", WORKERS / f"with_{framework}.py", env=env))
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_preload_auto_gives_the_weights_of_a_cold_run(node, framework, env):
+    def weights(folder, preload):
+        (node.folder / folder).mkdir()
+        line = [DDPLAUNCH, "--nproc-per-node=2", "--max-restarts=1", WORKERS / f"with_{framework}.py"]
+        settings = env | {"PET_PRELOAD": preload, "XDG_CACHE_HOME": node.folder}
+        job = node.spawn("env", f"--chdir={folder}", *line, env=settings).finish()
+        assert ("ddplaunch: preloaded " in job.err) == bool(preload) and "start cold" not in job.err, job
+        return set(job.expect(r"step (\d+) weights (\w+)"))
+
+    assert weights("warm", "auto") == weights("cold", None)
 
 
 def test_fsdp2_shards_within_nodes_and_replicates_across_them(on_two_nodes):
