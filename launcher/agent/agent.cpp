@@ -86,9 +86,9 @@ void Agent::start_status_servers() {
     if (!monitor_) return done(outline());
     monitor_->look_here(done);
   };
-  const StatusSource source{[this] { return outline(); }, whole_job, this_node, [this] {
-    restart(fmt::format("`ddplaunch restart` was run on {}", context_.spec.node.name));
-  }};
+  const StatusSource source{
+      [this] { return outline(); }, whole_job, this_node,
+      [this] { restart(fmt::format("`ddplaunch restart` was run on {}", context_.spec.node.name)); }};
   const auto secret = context_.spec.status_needs_secret ? context_.spec.endpoint.secret : std::nullopt;
   status_socket_ = serve_status(context_.loop, source, secret);
   const auto& http = context_.spec.http;
@@ -107,10 +107,13 @@ JobView Agent::outline() const {
           .command = context_.spec.program.whole_command(),
           .pid = ::getpid(),
           .uptime = to_seconds(Clock::now() - started_),
-          .phase = held_until_ ? "holding" : !monitor_                    ? "waiting"
+          .phase = held_until_                  ? "holding"
+                   : !monitor_                  ? "waiting"
                    : monitor_->state().stopping ? "stopping"
                                                 : "running",
-          .note = held_until_ ? fmt::format("it has failed, and waits {} more for `ddplaunch restart`", rounded_duration(*held_until_ - Clock::now())) : !monitor_                  ? waiting_for_
+          .note = held_until_                ? fmt::format("it has failed, and waits {} more for `ddplaunch restart`",
+                                                           rounded_duration(*held_until_ - Clock::now()))
+                  : !monitor_                ? waiting_for_
                   : monitor_->state().paused ? "its workers are paused, since its lease has run out"
                                              : monitor_->hangs().headline(),
           .attempt = assignment.attempt,
@@ -381,12 +384,14 @@ void Agent::start_attempt(const Assignment& assignment) {
   attempt_.emplace(
       context_, keeper_, preloader_, *monitor_, assignment,
       [&](const auto& done) { find_interface_variables(assignment, done); },
-      Attempt::Handlers{.on_failure =
-                            [this](bool blames_peer) {
-                              member_.worker_failed(blames_peer, Clock::now());
-                              pump();
-                            },
-                        .on_ended = [this](Outcome outcome, const WriteWatch& writes) { on_attempt_ended(std::move(outcome), writes); }});
+      Attempt::Handlers{
+          .on_failure =
+              [this](bool blames_peer) {
+                member_.worker_failed(blames_peer, Clock::now());
+                pump();
+              },
+          .on_ended = [this](Outcome outcome,
+                             const WriteWatch& writes) { on_attempt_ended(std::move(outcome), writes); }});
 }
 
 void Agent::find_interface_variables(const Assignment& assignment,

@@ -90,7 +90,8 @@ class Run {
     if (checkpoints_) conclude_checkpoints(verdict);
     if (is_time_up_ && verdict.kind == Verdict::Kind::stopped) {
       verdict.reason = "stopped before SLURM's time limit";
-      if (spec_.checkpoints->at_time_limit == CheckpointSpec::AtTimeLimit::requeue) requeue(spec_.checkpoints->slurm_job);
+      if (spec_.checkpoints->at_time_limit == CheckpointSpec::AtTimeLimit::requeue)
+        requeue(spec_.checkpoints->slurm_job);
     } else if (spec_.requeue && spec_.requeue->signal == verdict.signal) {
       requeue(spec_.requeue->slurm_job);
     }
@@ -119,8 +120,7 @@ class Run {
 
   /// No signal cuts this short, since SLURM sends its own meanwhile.
   void requeue(const std::string& job) {
-    const auto act = [speaks = speaks_for_job_, job,
-                      environment = environment_]() -> std::optional<Notice> {
+    const auto act = [speaks = speaks_for_job_, job, environment = environment_]() -> std::optional<Notice> {
       if (speaks) return requeue_slurm_job(job, environment);
       await_requeue(environment);
       return std::nullopt;

@@ -19,15 +19,17 @@ void StopGate::look() {
   const auto began = Clock::now();
   first_look_at_ = first_look_at_.value_or(began);
   const auto timeout = std::min(kLookTimeout, attempt_.context.spec.shutdown_timeout / 2);
-  processes_.run([keeper = attempt_.context.keeper.pid(), pids = pids_] { return files_written_by_workers(keeper, pids); },
-                 timeout, [this, began, orders = new_orders_.size()](const std::optional<WorkersFiles>& seen) {
-                   if (is_killing_) return;
-                   take(seen.value_or(WorkersFiles()), orders);
-                   const auto now = Clock::now();
-                   if (!new_orders_.empty()) return look();
-                   if (!held_.empty() || !watch_.writers(now).empty())
-                     timer_.after(std::max(kLookInterval, 4 * (now - began)), [this] { look(); });
-                 });
+  processes_.run(
+      [keeper = attempt_.context.keeper.pid(), pids = pids_] { return files_written_by_workers(keeper, pids); },
+      timeout,
+      [this, began, orders = new_orders_.size()](const std::optional<WorkersFiles>& seen) {
+        if (is_killing_) return;
+        take(seen.value_or(WorkersFiles()), orders);
+        const auto now = Clock::now();
+        if (!new_orders_.empty()) return look();
+        if (!held_.empty() || !watch_.writers(now).empty())
+          timer_.after(std::max(kLookInterval, 4 * (now - began)), [this] { look(); });
+      });
 }
 
 void StopGate::take(const WorkersFiles& seen, std::size_t orders) {

@@ -32,8 +32,9 @@ void TimeLimit::ask_slurm(io::Callback done) {
 void TimeLimit::stop_unless_next_fits() {
   if (!on_time_up_ || limit_ == kNever) return;
   if (forecast_.next_fits_before(limit_)) return stop_at_last_moment();
-  context_.reporter.report(Notice::info("SLURM's time limit is in {}, and checkpoints have been up to {} apart, so the job stops now",
-                                        rounded_duration(limit_ - Clock::now()), rounded_duration(forecast_.interval())));
+  context_.reporter.report(
+      Notice::info("SLURM's time limit is in {}, and checkpoints have been up to {} apart, so the job stops now",
+                   rounded_duration(limit_ - Clock::now()), rounded_duration(forecast_.interval())));
   io::call_once(on_time_up_);
 }
 

@@ -43,7 +43,8 @@ std::set<std::string> CheckpointCatalog::names_of(const std::set<std::string>& p
 }
 
 void CheckpointCatalog::prepare(int world_size, std::optional<std::uint64_t> first_nodes_inode, Done done) {
-  disk_.run([=, inventory = inventory_] { return inventory->prepare(world_size, first_nodes_inode); }, spec_.rules.join_timeout,
+  disk_.run([=, inventory = inventory_] { return inventory->prepare(world_size, first_nodes_inode); },
+            spec_.rules.join_timeout,
             [this, done = std::move(done)](const std::optional<InventoryReport>& report) {
               if (report) take(*report);
               newest_is_unknown_ = !report || ends_with_unknown(*report);
@@ -58,7 +59,8 @@ void CheckpointCatalog::find_news(std::function<void(bool)> done) {
 
 void CheckpointCatalog::judge_news(SaveEvidence evidence, Done done) {
   disk_.run([inventory = inventory_, evidence = std::move(evidence)] { return inventory->judge_news(evidence); },
-            kScanTimeout, [this, done = std::move(done)](const std::optional<InventoryReport>& report) {
+            kScanTimeout,
+            [this, done = std::move(done)](const std::optional<InventoryReport>& report) {
               if (report) take(*report);
               done(report);
             });
@@ -68,7 +70,8 @@ void CheckpointCatalog::conclude(SaveEvidence evidence) {
   has_concluded_ = true;
   newest_is_unknown_ = true;
   disk_.run([inventory = inventory_, evidence = std::move(evidence)] { return inventory->conclude(evidence); },
-            kScanTimeout, [this](const std::optional<InventoryReport>& report) {
+            kScanTimeout,
+            [this](const std::optional<InventoryReport>& report) {
               if (!report) return;
               take(*report);
               newest_is_unknown_ = ends_with_unknown(*report);
@@ -114,12 +117,14 @@ void CheckpointCatalog::take(const InventoryReport& report) {
   if (!report.error.empty()) return;
   real_folder_ = report.real_folder;
   const auto& all = report.checkpoints;
-  const auto complete = std::ranges::find(all.rbegin(), all.rend(), CheckpointState::complete, &JudgedCheckpoint::state);
+  const auto complete =
+      std::ranges::find(all.rbegin(), all.rend(), CheckpointState::complete, &JudgedCheckpoint::state);
   if (complete == all.rend() || !report.free_bytes) return;
   const bool fits = *report.free_bytes >= complete->bytes;
   if (!fits && !has_warned_of_space_) {
-    reporter_.warn("the next checkpoint may not fit: {} takes {}, and its disk has {} free. Make room before the next save.",
-                   path_of(complete->name), format_bytes(complete->bytes), format_bytes(*report.free_bytes));
+    reporter_.warn(
+        "the next checkpoint may not fit: {} takes {}, and its disk has {} free. Make room before the next save.",
+        path_of(complete->name), format_bytes(complete->bytes), format_bytes(*report.free_bytes));
   }
   has_warned_of_space_ = !fits;
 }

@@ -16,12 +16,12 @@ struct SaveEvidence {
   std::optional<TimePoint> attempt_started_at;
   /// Every rank has taken a step at or after this time. kNever if all have exited with 0.
   std::optional<TimePoint> all_stepped_at;
-  bool has_ended = true;          ///< No process of the job is left.
-  std::set<std::string> open;     ///< A process has it open for writing.
-  std::set<std::string> closed;   ///< Its writer was seen to finish it during a stop.
+  bool has_ended = true;              ///< No process of the job is left.
+  std::set<std::string> open;         ///< A process has it open for writing.
+  std::set<std::string> closed;       ///< Its writer was seen to finish it during a stop.
   std::set<std::string> interrupted;  ///< Its writer closed it after a signal, whose handler may have cut it short.
-  std::set<std::string> cut_off;  ///< Its writer died, perhaps just after the last byte.
-  std::set<std::string> failed;   ///< torch.save raised, which still leaves a zip with a directory.
+  std::set<std::string> cut_off;      ///< Its writer died, perhaps just after the last byte.
+  std::set<std::string> failed;       ///< torch.save raised, which still leaves a zip with a directory.
 };
 
 /// `checkpoints` and the result are oldest first. `record` has all that were there before the attempt.

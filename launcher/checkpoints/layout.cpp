@@ -71,10 +71,13 @@ bool has_same_files(const Checkpoint& folder, const Checkpoint& other) {
     std::ranges::sort(sorted);
     return sorted;
   };
-  const auto is_like = [](const auto& file, const auto& old) { return file.first == old.first && 2 * file.second >= old.second; };
+  const auto is_like = [](const auto& file, const auto& old) {
+    return file.first == old.first && 2 * file.second >= old.second;
+  };
   const auto is_whole = [](const auto& file) { return file.form == FileForm::whole; };
   return folder.is_folder() && std::ranges::any_of(folder.files, is_whole) &&
-         std::ranges::all_of(folder.files, [&](const auto& file) { return is_whole(file) || file.bytes < kOneWrite; }) &&
+         std::ranges::all_of(folder.files,
+                             [&](const auto& file) { return is_whole(file) || file.bytes < kOneWrite; }) &&
          std::ranges::equal(sizes(folder), sizes(other), is_like);
 }
 

@@ -18,10 +18,12 @@ struct Layout {
   std::string why;  ///< For the last three.
 };
 
-/// Whether the file that marks a folder as finished is older than its weights, as it is while the folder is overwritten.
+/// Whether the file that marks a folder as finished is older than its weights, as it is while the folder is
+/// overwritten.
 bool has_stale_mark(const Checkpoint& checkpoint);
 
-/// Whether a folder has all the files of that one, at much the same sizes, and its large ones are whole by their formats.
+/// Whether a folder has all the files of that one, at much the same sizes, and its large ones are whole by their
+/// formats.
 bool has_same_files(const Checkpoint& folder, const Checkpoint& other);
 
 /// `previous` is the newest before it that is not torn, or null. `is_new` says that these `world_size` ranks wrote it.

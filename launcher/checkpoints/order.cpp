@@ -30,17 +30,18 @@ std::optional<int> rank_in(std::string_view name) { return parse_integer<int>(di
 std::string without_rank(std::string_view name) {
   const auto digits = digits_of_rank(name);
   std::string save(name);
-  return digits.empty() ? save : save.replace(static_cast<std::size_t>(digits.data() - name.data()), digits.size(), "#");
+  return digits.empty() ? save
+                        : save.replace(static_cast<std::size_t>(digits.data() - name.data()), digits.size(), "#");
 }
 
 void sort_oldest_first(std::vector<Checkpoint>& checkpoints) {
   if (checkpoints.empty()) return;
   const auto shape = without_numbers(checkpoints.front().name);
-  const bool has_shape = std::ranges::all_of(checkpoints, [&](const auto& each) {
-    return without_numbers(each.name) == shape;
-  });
+  const bool has_shape =
+      std::ranges::all_of(checkpoints, [&](const auto& each) { return without_numbers(each.name) == shape; });
   // A fraction is a loss or a score, and says nothing of the order unless a counter comes before it.
-  const bool is_numbered = has_shape && !std::string_view(shape).substr(std::min(shape.find('#'), shape.size())).starts_with("#.#");
+  const bool is_numbered =
+      has_shape && !std::string_view(shape).substr(std::min(shape.find('#'), shape.size())).starts_with("#.#");
   std::ranges::sort(checkpoints, [&](const Checkpoint& left, const Checkpoint& right) {
     if (!is_numbered && left.changed_at != right.changed_at) return left.changed_at < right.changed_at;
     const auto left_save = without_rank(left.name);

@@ -17,7 +17,8 @@ std::string format_record(const CheckpointRecord& record) {
                                 json_text(name), kStateNames.at(static_cast<std::size_t>(entry.state)),
                                 entry.fingerprint, entry.complete_bytes));
   }
-  return fmt::format("{{\"version\": {}, \"checkpoints\": {{\n{}\n}}}}\n", kCheckpointRecordVersion, join(lines, ",\n"));
+  return fmt::format("{{\"version\": {}, \"checkpoints\": {{\n{}\n}}}}\n", kCheckpointRecordVersion,
+                     join(lines, ",\n"));
 }
 
 ParsedRecord parse_record(std::string_view text) {

@@ -51,8 +51,7 @@ std::vector<std::string> expand(const std::string& folder, const std::vector<std
 class Scanner {
  public:
   Scanner(const CheckpointPattern& pattern, Duration clock_lead)
-      : pattern_(pattern),
-        epoch_(Clock::now() - std::chrono::system_clock::now().time_since_epoch() - clock_lead) {}
+      : pattern_(pattern), epoch_(Clock::now() - std::chrono::system_clock::now().time_since_epoch() - clock_lead) {}
 
   /// Without a look inside. A link to a neighbour, such as "latest", is that neighbour over again.
   std::vector<Checkpoint> list() const {
@@ -106,12 +105,14 @@ class Scanner {
   void add(Checkpoint& checkpoint, std::string name, const struct statx& status) const {
     const auto& changed = status.stx_mtime;
     const bool has_birth = (status.stx_mask & STATX_BTIME) != 0 && status.stx_btime.tv_sec > 0;
-    checkpoint.begun_at = std::min({checkpoint.begun_at, moment(changed), has_birth ? moment(status.stx_btime) : kNever});
+    checkpoint.begun_at =
+        std::min({checkpoint.begun_at, moment(changed), has_birth ? moment(status.stx_btime) : kNever});
     checkpoint.changed_at =
         std::max(checkpoint.changed_at, moment(changed) + (changed.tv_nsec == 0 ? kCoarseTick : kFineTick));
     checkpoint.bytes += status.stx_size;
     // A sum, since a folder lists its files in any order.
-    checkpoint.fingerprint += stable_hash(fmt::format("{} {}.{} {}", status.stx_size, changed.tv_sec, changed.tv_nsec, name));
+    checkpoint.fingerprint +=
+        stable_hash(fmt::format("{} {}.{} {}", status.stx_size, changed.tv_sec, changed.tv_nsec, name));
     checkpoint.files.push_back({.name = std::move(name), .changed_at = moment(changed), .bytes = status.stx_size});
   }
 

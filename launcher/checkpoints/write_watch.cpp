@@ -74,7 +74,8 @@ void WriteWatch::looked(const WorkersFiles& seen, const Workers& workers, TimePo
 
 void WriteWatch::begin(const OpenFile& file, bool is_part_of_save, TimePoint now) {
   const auto pace = least_pace(file.path);
-  const bool is_no_small_log = is_part_of_save || file.bytes >= pace.growth || (pace.is_named_as_save && file.bytes == 0);
+  const bool is_no_small_log =
+      is_part_of_save || file.bytes >= pace.growth || (pace.is_named_as_save && file.bytes == 0);
   const bool may_be_save = !file.appends && is_no_small_log && file.unchanged_for < pace.pause;
   files_[file.path] = {.worker = file.worker,
                        .stage = may_be_save ? Stage::open : Stage::ignored,

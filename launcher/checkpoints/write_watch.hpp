@@ -16,7 +16,7 @@ class WriteWatch {
   /// Those whose files count if this look is the first to see them.
   struct Workers {
     std::set<int> newly_due;     ///< They would be signalled now.
-    std::set<int> stepped;  ///< Since the first look.
+    std::set<int> stepped;       ///< Since the first look.
     std::set<int> in_same_save;  ///< Only if they are writers already, and only for files named as checkpoints are.
   };
 

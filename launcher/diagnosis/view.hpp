@@ -135,7 +135,7 @@ struct JobView {
   std::string log_folder;       ///< That of the launcher that was asked, if it has one.
   std::vector<NodeView> nodes;  ///< Those that answered, in order.
   std::optional<protocol::Finding> pace;
-  Metrics metrics;  ///< The mean over the ranks that report each.
+  Metrics metrics;                           ///< The mean over the ranks that report each.
   std::optional<CheckpointView> checkpoint;  ///< The newest complete one.
 
   std::vector<const RankView*> ranks() const;

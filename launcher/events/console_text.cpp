@@ -162,8 +162,9 @@ std::string failure_report(const JobEnded& ended) {
 }
 
 ConsoleText text_of(const JobHeld& held) {
-  return {Verbosity::error, fmt::format("{}\n  Holding the nodes for {}. Mend the code, and run `ddplaunch restart` on any of them.",
-                                        failure_report(held.report), rounded_duration(held.hold))};
+  return {Verbosity::error,
+          fmt::format("{}\n  Holding the nodes for {}. Mend the code, and run `ddplaunch restart` on any of them.",
+                      failure_report(held.report), rounded_duration(held.hold))};
 }
 
 ConsoleText text_of(const JobEnded& ended) {
@@ -180,10 +181,9 @@ ConsoleText text_of(const JobEnded& ended) {
           fmt::format("job succeeded in {}{}{}{}{}{}", format_duration(ended.lasted), after_restarts(verdict.restarts),
                       verdict.reason.empty() ? "" : " on this node; ", verdict.reason, logs, time_line(ended))};
     case Verdict::Kind::stopped:
-      return {Verbosity::warning,
-              fmt::format("{}{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ", verdict.others,
-                          ended.sender.empty() ? "" : "; the signal came from ", ended.sender, logs,
-                          file_lines(ended) + time_line(ended))};
+      return {Verbosity::warning, fmt::format("{}{}{}{}{}{}{}", verdict.reason, verdict.others.empty() ? "" : ": ",
+                                              verdict.others, ended.sender.empty() ? "" : "; the signal came from ",
+                                              ended.sender, logs, file_lines(ended) + time_line(ended))};
     default: return {Verbosity::error, failure_report(ended)};
   }
 }

@@ -64,8 +64,8 @@ void Reporter::report(const Event& event) {
   if (const auto* ended = std::get_if<JobEnded>(&event)) return conclude(final_message_of(*ended));
   auto [level, text] = console_text(event);
   if (is_said_elsewhere(event)) level = Verbosity::debug;
-  const bool is_about_job = is_end_of_attempt(event) ||
-                            std::holds_alternative<HangFound>(event) || std::holds_alternative<HangOver>(event);
+  const bool is_about_job =
+      is_end_of_attempt(event) || std::holds_alternative<HangFound>(event) || std::holds_alternative<HangOver>(event);
   if (is_relayed() && !is_about_job) text = fmt::format("{}: {}", node_name_, text);
   logger_->log(level_of(level), spdlog::string_view_t(text));
 }
@@ -99,8 +99,8 @@ void Reporter::when_concluded(io::Callback callback) {
 
 /// The terminal's own ddplaunch tells of signals, and the first host of restarts.
 bool Reporter::is_said_elsewhere(const Event& event) const {
-  return is_relayed() && (std::holds_alternative<SignalReceived>(event) ||
-                          (is_end_of_attempt(event) && !is_first_node_));
+  return is_relayed() &&
+         (std::holds_alternative<SignalReceived>(event) || (is_end_of_attempt(event) && !is_first_node_));
 }
 
 FinalMessage Reporter::final_message_of(JobEnded ended) const {

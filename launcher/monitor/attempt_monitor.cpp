@@ -71,8 +71,9 @@ void AttemptMonitor::receive(const protocol::Post& post) {
                  [&](FailureExplained& explained) { failure_poll_.receive(std::move(explained)); },
                  [&](CheckpointOffer& offer) {
                    if (choice_) return choice_->receive(offer);
-                   attempt_.peers.send(PeerChannel::To::first_node,
-                                       CheckpointHoldings{attempt_.assignment.node_rank, attempt_.context.spec.node.name, false});
+                   attempt_.peers.send(
+                       PeerChannel::To::first_node,
+                       CheckpointHoldings{attempt_.assignment.node_rank, attempt_.context.spec.node.name, false});
                  },
                  [&](OneOf<CheckpointHoldings, CheckpointChosen> auto& about_the_choice) {
                    if (choice_) choice_->receive(about_the_choice);

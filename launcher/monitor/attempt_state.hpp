@@ -30,7 +30,9 @@ struct AttemptState {
     abort(worker.view(Depth::gauges, Clock::now()), assignment.node_rank, std::move(failure));
   }
 
-  bool has_stepped() { return std::ranges::any_of(sampler.ranks(), [](const auto& rank) { return rank.stepped_at().has_value(); }); }
+  bool has_stepped() {
+    return std::ranges::any_of(sampler.ranks(), [](const auto& rank) { return rank.stepped_at().has_value(); });
+  }
 
   const Context& context;
   protocol::Assignment assignment;

@@ -106,8 +106,9 @@ void CheckpointChoice::explain(const Checkpoint* chosen, const std::vector<Check
     const auto why = newer->state != CheckpointState::complete ? "nothing shows that it is complete"
                      : !lacking.empty() ? fmt::format("it is missing or incomplete on {}", lacking)
                                         : "two attempts in a row have failed from it before their first step";
-    catalog_.say_once(Notice::warning("{} is not used, since {}. {}", catalog_.path_of(newer->name), why,
-                                      chosen != nullptr ? "It stays where it is" : "The workers start without a checkpoint, and may overwrite it"));
+    catalog_.say_once(Notice::warning(
+        "{} is not used, since {}. {}", catalog_.path_of(newer->name), why,
+        chosen != nullptr ? "It stays where it is" : "The workers start without a checkpoint, and may overwrite it"));
     return;
   }
   if (!ranked.empty() || attempt_.assignment.attempt == 0) return;

@@ -119,8 +119,10 @@ struct SignalStep {
 };
 
 /// A HangReport goes to all.
-using PeerMessage = std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken,
-                                 FailurePollBegun, FailureExplained, StepBatch, CheckpointOffer, CheckpointHoldings, CheckpointChosen, SavePoll, NodeSaves, CheckpointSaved, FilesCutOff, BeganAgain, TimeIsUp, SignalRound, StepsReached, SignalStep>;
+using PeerMessage =
+    std::variant<PollRequest, PollReply, Alert, HangReport, HangCleared, Reports, ReportsTaken, FailurePollBegun,
+                 FailureExplained, StepBatch, CheckpointOffer, CheckpointHoldings, CheckpointChosen, SavePoll,
+                 NodeSaves, CheckpointSaved, FilesCutOff, BeganAgain, TimeIsUp, SignalRound, StepsReached, SignalStep>;
 
 inline constexpr int kStatusVersion = 1;
 

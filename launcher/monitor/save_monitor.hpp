@@ -10,7 +10,7 @@ namespace ddp::launcher {
 class SaveMonitor {
  public:
   struct Paths {
-    std::set<std::string> open;  ///< To a torch.save that has not returned.
+    std::set<std::string> open;     ///< To a torch.save that has not returned.
     std::set<std::string> drafted;  ///< Those of `open` that are written elsewhere first.
     std::set<std::string> closed;
     std::set<std::string> interrupted;

@@ -28,10 +28,12 @@ void StepMonitor::suggest_preload() {
   const auto& spec = attempt_.context.spec;
   const auto took = Clock::now() - started_;
   const bool could_be_warm = spec.preload.empty() && spec.program.is_python_file;
-  if (!could_be_warm || attempt_.assignment.restarts == 0 || attempt_.assignment.node_rank != 0 || took < kSlowRestart) return;
+  if (!could_be_warm || attempt_.assignment.restarts == 0 || attempt_.assignment.node_rank != 0 || took < kSlowRestart)
+    return;
   if (!record_.is_news("preload")) return;
-  attempt_.context.reporter.report(Notice::info(
-      "this restart took {} to reach its first step; with --preload auto, restarts skip Python's imports", format_duration(took)));
+  attempt_.context.reporter.report(
+      Notice::info("this restart took {} to reach its first step; with --preload auto, restarts skip Python's imports",
+                   format_duration(took)));
 }
 
 void StepMonitor::stop() {

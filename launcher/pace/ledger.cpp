@@ -52,7 +52,8 @@ void Ledger::recharge(const Span& span, std::initializer_list<Use> uses) {
     }
     totals_[old->use] -= to - from;
     totals_[span.use] += to - from;
-    for (const Span& part : {Span{old->from, from, old->use}, {from, to, span.use}, {to, old->to, old->use}}) keep(part);
+    for (const Span& part : {Span{old->from, from, old->use}, {from, to, span.use}, {to, old->to, old->use}})
+      keep(part);
   }
 }
 

@@ -18,7 +18,8 @@ class Ledger {
  public:
   enum Use : std::size_t { start_up, training, stalled, recovery, waiting, other, saving, lost };
   /// In the order of Use, as report.json has them.
-  static constexpr std::array kNames = {"start_up", "training", "stalled", "recovery", "waiting", "other", "saving", "lost"};
+  static constexpr std::array kNames = {"start_up", "training", "stalled", "recovery",
+                                        "waiting",  "other",    "saving",  "lost"};
   using Totals = std::array<Duration, kNames.size()>;
 
   enum class End { succeeded, stopped, failed };

@@ -49,7 +49,8 @@ Command make_warm_command(const JobSpec& spec, const NodePlan& plan, const Envir
 Preloader::Preloader(const Context& context, KeeperChannel& keeper) : context_(context), keeper_(keeper) {
   if (context.spec.preload.empty()) return;
   state_ = State::importing;
-  for (const auto& [name, source] : kWarmProcessFiles) context.scratch.keep_file(fmt::format("preload/{}", name), source);
+  for (const auto& [name, source] : kWarmProcessFiles)
+    context.scratch.keep_file(fmt::format("preload/{}", name), source);
   if (context.spec.python_stacks) keep_python_hook(context.scratch);
   context.scratch.make(lifetime_.guard([this](const ScratchFolder::Result& files) {
     try {
@@ -133,7 +134,8 @@ void Preloader::on_line(std::string_view line) {
   for (auto& stream : streams_) stream.second.catch_up();
   if (!was_ready_ && !text.empty()) {
     const auto names = split(text, ',');
-    context_.reporter.report(Notice::info("preloaded {} in {}", is_auto() ? list_some(names, kMostNamed) : join(names, ", "),
+    context_.reporter.report(Notice::info("preloaded {} in {}",
+                                          is_auto() ? list_some(names, kMostNamed) : join(names, ", "),
                                           format_duration(Clock::now() - started_)));
   }
   was_ready_ = true;
@@ -147,9 +149,9 @@ std::optional<std::string> Preloader::on_note(const HookNote& note) {
   if (kind == "outdated") say_once(Notice::info("--preload auto: {}, so these workers start cold", text));
   if (kind == "shadowed") say_once(Notice::warning("--preload: {}, and is ignored until the next launch", text));
   if (kind == "ignored") {
-    say_once(Notice::warning("--preload: {}, which is too late for a module that was preloaded. {}", text,
-                             is_auto() ? "Later attempts leave it out"
-                                       : "Leave it out of the list, or use --preload auto"));
+    say_once(
+        Notice::warning("--preload: {}, which is too late for a module that was preloaded. {}", text,
+                        is_auto() ? "Later attempts leave it out" : "Leave it out of the list, or use --preload auto"));
   }
   if (!is_auto() || state_ == State::cold || kind == "outdated") return std::nullopt;
   wants_refresh_ = true;

@@ -120,7 +120,11 @@ class Chooser:
         names = list(self.program.opening)
         text = "\n".join(self.program.files.values())
         has_own_settings = any("TORCH" in line and source.SETTING.search(line) for line in text.split("\n"))
-        if "torch" in [name.partition(".")[0] for name in names] and NEEDS_COMPILER.search(text) and not has_own_settings:
+        if (
+            "torch" in [name.partition(".")[0] for name in names]
+            and NEEDS_COMPILER.search(text)
+            and not has_own_settings
+        ):
             names.append(COMPILER)
         names += self.learned
         packages = [re.split("[.:]", name)[0] for name in names]
@@ -148,7 +152,11 @@ class Chooser:
     def import_one(self, name: str) -> None:
         changed = self.learned.get(name, {})
         known = self.program.variables
-        is_set = {each: value for each, value in known.items() if name not in self.learned or changed.get(each) == digest(value)}
+        is_set = {
+            each: value
+            for each, value in known.items()
+            if name not in self.learned or changed.get(each) == digest(value)
+        }
         variables = self.program.opening.get(name, is_set)
         self.preloaded.foreseen.update(variables)
         states = random_states()

@@ -56,7 +56,12 @@ def shadowing_file(modules: "Mapping[str, object]", folders: "Iterable[str]") ->
         PathFinder.invalidate_caches()
         spec, known = PathFinder.find_spec(name), modules[name]
         is_frozen = getattr(getattr(known, "__spec__", None), "origin", None) == "frozen"
-        if spec and spec.origin and not is_frozen and os.path.realpath(spec.origin) != os.path.realpath(file_of(known) or "/"):
+        if (
+            spec
+            and spec.origin
+            and not is_frozen
+            and os.path.realpath(spec.origin) != os.path.realpath(file_of(known) or "/")
+        ):
             return spec.origin
     return None
 
@@ -111,7 +116,9 @@ class Import:
                 on_import(self)
             return False
 
-        self.spec_class: Any = type("ModuleSpec", (ModuleSpec,), {"_initializing": property(initializing, lambda *_: None)})
+        self.spec_class: Any = type(
+            "ModuleSpec", (ModuleSpec,), {"_initializing": property(initializing, lambda *_: None)}
+        )
         package = self.module.partition(".")[0]
         for name, path in self.files.items():
             spec = vars(sys.modules[name]).get("__spec__") if path and name.partition(".")[0] == package else None

@@ -98,7 +98,9 @@ class Program:
         lines = text.split("\n")
         while statements:
             statement, *statements = statements
-            if isinstance(statement, ast.Try) or (is_main and isinstance(statement, ast.If) and is_main_guard(statement)):
+            if isinstance(statement, ast.Try) or (
+                is_main and isinstance(statement, ast.If) and is_main_guard(statement)
+            ):
                 statements[:0] = statement.body
             else:
                 self.take(statement, "\n".join(lines[statement.lineno - 1 : statement.end_lineno]), package)

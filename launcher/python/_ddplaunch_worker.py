@@ -72,7 +72,9 @@ def tell(kind: str, text: str) -> None:
     """As the hook's notes.py does, which a worker need not have."""
     try:
         pipe = os.open(os.environ["DDP_REPORT_FILE"], os.O_RDWR | os.O_NONBLOCK)
-        os.write(pipe, f"hook\t{os.getpid()}\tpreload\t{kind}\t{' '.join(text.split())[:900]}\n".encode("utf-8", "replace"))
+        os.write(
+            pipe, f"hook\t{os.getpid()}\tpreload\t{kind}\t{' '.join(text.split())[:900]}\n".encode("utf-8", "replace")
+        )
         os.close(pipe)
     except (KeyError, OSError):
         return

@@ -62,7 +62,10 @@ class Learner:
         imports = {
             name: {variable: checksum(ascii(value).encode()) for variable, value in changed.items()}
             for name, changed in self.imports.items()
-            if sys.modules.get(name) and name.partition(".")[0] not in own and name not in own and not is_importing(name)
+            if sys.modules.get(name)
+            and name.partition(".")[0] not in own
+            and name not in own
+            and not is_importing(name)
         }
         path = f"{self.folder}/imports-{self.pid}"
         with open(path, "w") as file:

@@ -53,7 +53,10 @@ def null_separated(path: str) -> "list[bytes]":
 
 # As they are at the start, since an import may change them, even in /proc.
 COMMAND = null_separated("/proc/self/cmdline")
-VARIABLES = {os.fsdecode(name): os.fsdecode(value) for name, _, value in (entry.partition(b"=") for entry in null_separated("/proc/self/environ"))}
+VARIABLES = {
+    os.fsdecode(name): os.fsdecode(value)
+    for name, _, value in (entry.partition(b"=") for entry in null_separated("/proc/self/environ"))
+}
 START_FOLDER = os.getcwd()
 
 
@@ -146,7 +149,9 @@ class Importer:
             else:
                 main = os.fsdecode(COMMAND[-len(sys.argv)])
                 main = main if sys.argv[0] == "-m" else os.path.abspath(main)
-                self.chooser = self.auto.Chooser(FOLDER, main, self.preloaded, lambda *words: tell(self.launcher, *words))
+                self.chooser = self.auto.Chooser(
+                    FOLDER, main, self.preloaded, lambda *words: tell(self.launcher, *words)
+                )
             self.chooser.import_all()
         except self.auto.StartOver:
             start_over(self.launcher, self.mask)

@@ -16,7 +16,7 @@ struct StatusSource {
   std::function<JobView()> outline;  ///< Without nodes.
   std::function<void(Depth, Done)> whole_job;
   std::function<void(Done)> this_node;  ///< At Depth::gauges.
-  std::function<void()> restart;  ///< Only for the job's owner.
+  std::function<void()> restart;        ///< Only for the job's owner.
 };
 
 /// Serves /metrics, /healthz and /readyz. Throws std::system_error.

@@ -1,7 +1,7 @@
 #pragma once
 
-// Both ends of `ddplaunch status` and `restart`. Every launcher listens on an abstract Unix socket with its user's id in the
-// name, so there is no file to leave behind. Each end refuses the other unless it has the same user.
+// Both ends of `ddplaunch status` and `restart`. Every launcher listens on an abstract Unix socket with its user's id
+// in the name, so there is no file to leave behind. Each end refuses the other unless it has the same user.
 //
 // The launcher sends a line with a nonce, or an empty one if its job has no secret. The client answers with a line of
 // its request and, for a nonce, its own and a proof. The reply is a line with the launcher's proof, and then JSON.

@@ -106,7 +106,7 @@ constexpr std::array<std::string_view, std::variant_size_v<Message>> kTypes = {
     "hello",        "welcome", "other_job", "refusal", "join",     "ping",       "inquire",   "store_opened",
     "failing",      "done",    "leave",     "pong",    "notice",   "open_store", "start",     "stop",
     "attempt_over", "dropped", "end",       "abort",   "withdraw", "post",       "challenge", "response",
-    "standing",     "charter", "confirm",   "admit",   "detach", "restart"};
+    "standing",     "charter", "confirm",   "admit",   "detach",   "restart"};
 
 constexpr std::size_t kHeaderSize = kFrameMagic.size() + sizeof(std::uint32_t);
 

@@ -20,7 +20,8 @@ FileForm form(std::string_view name, const std::string& bytes) {
 }
 
 Checkpoint one_file(std::string name, FileForm its_form = FileForm::silent, std::uint64_t bytes = 1000) {
-  return {.name = std::move(name), .files = {{.form = its_form}}, .bytes = bytes, .fingerprint = 7, .changed_at = kSaved};
+  return {
+      .name = std::move(name), .files = {{.form = its_form}}, .bytes = bytes, .fingerprint = 7, .changed_at = kSaved};
 }
 
 Checkpoint folder(std::string name, const std::vector<std::string>& files) {

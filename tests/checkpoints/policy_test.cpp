@@ -102,7 +102,9 @@ TEST_CASE_METHOD(Stop, "the next save, or files without end, do not hold it up")
 TEST_CASE("a restart has begun again only if nothing shows that it has resumed") {
   using enum FirstStep::OptimizerState;
   SaveHistory history(kStart);
-  const auto began_again = [&](const FirstStep& step) { return !history.began_again(step, false, kStart + 1h).empty(); };
+  const auto began_again = [&](const FirstStep& step) {
+    return !history.began_again(step, false, kStart + 1h).empty();
+  };
   CHECK_FALSE(began_again({fresh}));
   CHECK(history.began_again(1).empty());
   history.attempt_ended(500);

@@ -24,7 +24,8 @@ std::vector<std::string> read_resume_arguments(const Setting& setting) try {
   const bool has_macro = contains(setting.text, kCheckpointMacro);
   if (!has_macro && (setting.text.ends_with(' ') || setting.text.ends_with('=')))
     setting.reject("lacks its last value, as if the shell had expanded {}. Put it in single quotes.", kCheckpointMacro);
-  if (!has_macro && contains(to_lower(setting.text), "$checkpoint")) setting.reject("needs braces: write {}", kCheckpointMacro);
+  if (!has_macro && contains(to_lower(setting.text), "$checkpoint"))
+    setting.reject("needs braces: write {}", kCheckpointMacro);
   if (!has_macro && contains(setting.text, "${"))
     setting.reject("has a macro other than {}, which is the only one that is replaced there", kCheckpointMacro);
   return words;

@@ -55,14 +55,15 @@ Command status() {
 }
 
 Command restart() {
-  return {.name = "restart",
-          .operand = "[JOB]",
-          .summary = "Starts the workers of your job again, with the code as it is now.",
-          .notes = {"Run it on any of the job's nodes. JOB is a job's id or its start, or a launcher's pid. The job may be "
-                    "held by --hold, or running, in which case its workers get SIGTERM first. It spends no restart.",
-                    "If you have a program called restart, `ddplaunch restart` runs that program. `ddplaunch --restart` "
-                    "always means this command."},
-          .flags = {shared("secret-file"), shared("help")}};
+  return {
+      .name = "restart",
+      .operand = "[JOB]",
+      .summary = "Starts the workers of your job again, with the code as it is now.",
+      .notes = {"Run it on any of the job's nodes. JOB is a job's id or its start, or a launcher's pid. The job may be "
+                "held by --hold, or running, in which case its workers get SIGTERM first. It spends no restart.",
+                "If you have a program called restart, `ddplaunch restart` runs that program. `ddplaunch --restart` "
+                "always means this command."},
+      .flags = {shared("secret-file"), shared("help")}};
 }
 
 Command doctor() {

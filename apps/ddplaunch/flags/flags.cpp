@@ -33,7 +33,9 @@ constexpr auto kFlags = std::to_array<Flag>({
     {kWorkers, "no-python", "", "Execute PROGRAM itself, even a .py file."},
     {kWorkers, "run-path", "", "Run PROGRAM as a Python script, whatever its name."},
     {kWorkers, "preload", "MODULES",
-     "Import these Python modules once per node, and fork every worker from that process. With auto, ddplaunch finds them itself.", kOurs},
+     "Import these Python modules once per node, and fork every worker from that process. With auto, ddplaunch finds "
+     "them itself.",
+     kOurs},
     {kWorkers, "role", "NAME", "The workers' ROLE_NAME. Default: default."},
     {kWorkers, "inject-local-rank", "", "Pass --local-rank=N as the first argument, as torch.distributed.launch does.",
      kOurs},
@@ -95,7 +97,8 @@ constexpr auto kFlags = std::to_array<Flag>({
 
     {kCheckpoints, "checkpoints", "PATTERN",
      "The files or folders that the program saves, such as 'out/step-*.pt'. Incomplete ones are moved aside before "
-     "each start, and workers get the newest complete one as DDP_CHECKPOINT.", kOurs},
+     "each start, and workers get the newest complete one as DDP_CHECKPOINT.",
+     kOurs},
     {kCheckpoints, "resume-with", "ARGS",
      "Arguments to add whenever there is a complete checkpoint, such as '--resume ${checkpoint}'.", kOurs},
     {kCheckpoints, "at-time-limit", "stop|requeue",

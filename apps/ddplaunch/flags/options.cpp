@@ -12,8 +12,8 @@ namespace {
 
 /// Names and free texts, for which torchrun takes nothing to mean the default.
 bool may_be_empty(const Flag& flag) {
-  constexpr std::array<std::string_view, 11> kStrict = {"PATTERN", "[ADDR:]PORT", "MIB",      "PATH", "N",    "N[:MAX]",
-                                                        "PORT",        "DURATION", "RANK", "LIST", "HOST[:N],..."};
+  constexpr std::array<std::string_view, 11> kStrict = {
+      "PATTERN", "[ADDR:]PORT", "MIB", "PATH", "N", "N[:MAX]", "PORT", "DURATION", "RANK", "LIST", "HOST[:N],..."};
   return flag.choices().empty() && std::ranges::count(kStrict, flag.value) == 0;
 }
 

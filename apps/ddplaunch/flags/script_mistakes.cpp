@@ -84,8 +84,9 @@ void check_for_swallowed_program(const Flag& flag, const std::string& value, std
 void check_for_expanded_pattern(const Flag& flag, const std::string& value, std::span<const std::string> later_words) {
   if (later_words.empty() || later_words.front() == value) return;
   if (launcher::without_numbers(later_words.front()) != launcher::without_numbers(value)) return;
-  throw launcher::LaunchError("--{} is followed by {} and {}, as if the shell had expanded its pattern. Put the pattern in quotes.",
-                              flag.name, quoted_word(value), quoted_word(later_words.front()));
+  throw launcher::LaunchError(
+      "--{} is followed by {} and {}, as if the shell had expanded its pattern. Put the pattern in quotes.", flag.name,
+      quoted_word(value), quoted_word(later_words.front()));
 }
 
 }  // namespace ddp::cli

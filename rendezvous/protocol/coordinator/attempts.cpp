@@ -157,11 +157,11 @@ void Attempts::restart_or_fail() {
   }
   const bool budget_left = job_.restarts.used() < job_.rules.max_restarts;
   const Verdict failed{.kind = Verdict::Kind::worker_failed,
-          .exit_status = cause.status.shell_status(),
-          .reason = budget_left ? cause.final_because : "",
-          .cause = cause,
-          .others = describe_others(job_.round.outcome),
-          .restarts = job_.restarts.used()};
+                       .exit_status = cause.status.shell_status(),
+                       .reason = budget_left ? cause.final_because : "",
+                       .cause = cause,
+                       .others = describe_others(job_.round.outcome),
+                       .restarts = job_.restarts.used()};
   if (job_.rules.hold == Duration::zero()) return decide(failed);
   job_.held = failed;
   job_.not_before = job_.now + job_.rules.hold;

@@ -117,7 +117,8 @@ std::string Gathering::describe_wait(NodeId id) const {
                          format_duration(job_.quorum.clear_from() - job_.now));
     }
     if (job_.held && std::ranges::count(job_.group, id) == 0)
-      return fmt::format("the job has failed, and waits {} more for `ddplaunch restart`", format_duration(job_.not_before - job_.now));
+      return fmt::format("the job has failed, and waits {} more for `ddplaunch restart`",
+                         format_duration(job_.not_before - job_.now));
     if (job_.now < job_.not_before && give_up_at_ == kNever) return {};  // AttemptOver has announced the delay.
     const auto then = give_up_at_ != kNever
                           ? fmt::format("giving up in {}", format_duration(give_up_at_ - job_.now))

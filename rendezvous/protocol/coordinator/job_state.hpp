@@ -89,7 +89,7 @@ struct JobState : CoordinatorSettings {
   std::set<NodeId> reported_silent;
   std::optional<Verdict> hand_over;         ///< The host leaves, with this, once the others can do without it.
   std::optional<Verdict> verdict;           ///< Once set, the job ends with the attempt.
-  std::optional<Verdict> held;  ///< It ends with this at `not_before`, unless it is started again.
+  std::optional<Verdict> held;              ///< It ends with this at `not_before`, unless it is started again.
   TimePoint not_before = TimePoint::min();  ///< The earliest start of the next attempt.
   std::vector<Envelope> outbox;
 };
