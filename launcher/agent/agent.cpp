@@ -107,12 +107,12 @@ JobView Agent::outline() const {
           .command = context_.spec.program.whole_command(),
           .pid = ::getpid(),
           .uptime = to_seconds(Clock::now() - started_),
-          .phase = held_until_                  ? "holding"
+          .phase = held_                        ? "holding"
                    : !monitor_                  ? "waiting"
                    : monitor_->state().stopping ? "stopping"
                                                 : "running",
-          .note = held_until_                ? fmt::format("it has failed, and waits {} more for `ddplaunch restart`",
-                                                           rounded_duration(*held_until_ - Clock::now()))
+          .note = held_                      ? fmt::format("it has failed, and waits {} more for `ddplaunch restart`",
+                                                           rounded_duration(held_->until - Clock::now()))
                   : !monitor_                ? waiting_for_
                   : monitor_->state().paused ? "its workers are paused, since its lease has run out"
                                              : monitor_->hangs().headline(),
@@ -308,7 +308,7 @@ void Agent::perform(const Member::Action& action) {
                  [&](const End& end) {
                    if (monitor_ && monitor_->was_told_time_is_up()) is_time_up_ = true;
                    monitor_.reset();
-                   verdict_ = end.verdict;
+                   verdict_ = held_ && end.verdict.kind == Verdict::Kind::stopped ? held_->verdict : end.verdict;
                    if (!leaving_ && !is_time_up_)
                      speaks_for_job_ =
                          participant_.roles().coordinates() || (member_.was_served() && is_first_among_nodes());
@@ -334,7 +334,7 @@ void Agent::on_attempt_over(const AttemptOver& over) {
 }
 
 void Agent::hold(const AttemptOver& over) {
-  held_until_ = Clock::now() + over.delay;
+  held_ = {*over.held, Clock::now() + over.delay};
   // What follows is other code, so neither this failure nor earlier ones say anything about a checkpoint.
   if (context_.checkpoints != nullptr) context_.checkpoints->policy() = {};
   context_.reporter.report(JobHeld{{.verdict = *over.held,
@@ -346,7 +346,7 @@ void Agent::hold(const AttemptOver& over) {
 }
 
 void Agent::restart(std::string reason) {
-  member_.send(Restart{last_assignment_.value_or(Assignment()).attempt, std::move(reason)});
+  member_.send(Restart{monitor_ ? std::optional(last_assignment_->attempt) : std::nullopt, std::move(reason)});
   pump_soon();
 }
 
@@ -364,8 +364,8 @@ void Agent::start_attempt(const Assignment& assignment) {
   };
   const bool news = !last_assignment_ || shape(*last_assignment_) != shape(assignment);
   last_assignment_ = assignment;
-  if (held_until_) first_failure_.reset();
-  held_until_.reset();
+  if (held_) first_failure_.reset();
+  held_.reset();
   context_.reporter.report(AttemptStarted{assignment, context_.plan.workers(), context_.plan.binding, news});
   if (news && context_.spec.stdin_rank >= assignment.world_size) {
     context_.reporter.warn("--stdin-rank {} is not among the job's {}, so none reads stdin", context_.spec.stdin_rank,

@@ -31,6 +31,11 @@ class Agent {
   bool is_time_up() const { return is_time_up_; }
 
  private:
+  struct Hold {
+    protocol::Verdict verdict;
+    TimePoint until;
+  };
+
   void await_nodes(Duration delay);
   void on_packet(const Packet& packet);
   void on_signal(int signal);
@@ -73,7 +78,7 @@ class Agent {
   std::optional<Attempt> attempt_;         // While it has processes here.
   TimePoint started_ = Clock::now();
   std::string waiting_for_;
-  std::optional<TimePoint> held_until_;
+  std::optional<Hold> held_;
   std::optional<protocol::Assignment> last_assignment_;
   std::string interface_explanation_;
   std::optional<protocol::Verdict> verdict_;

@@ -153,7 +153,14 @@ std::optional<std::string> Preloader::on_note(const HookNote& note) {
         Notice::warning("--preload: {}, which is too late for a module that was preloaded. {}", text,
                         is_auto() ? "Later attempts leave it out" : "Leave it out of the list, or use --preload auto"));
   }
-  if (!is_auto() || state_ == State::cold || kind == "outdated") return std::nullopt;
+  if (kind == "unused") {
+    say_once(
+        Notice::warning("--preload auto had loaded {}, which the script has not imported this time. If that changes "
+                        "other libraries, run `ddplaunch restart`; later attempts leave it out",
+                        text));
+  }
+  const bool report_follows = kind == "unused" || (kind == "outdated" && context_.spec.python_stacks);
+  if (!is_auto() || state_ == State::cold || report_follows) return std::nullopt;
   wants_refresh_ = true;
   if (is_warm()) send_refresh();
   return kind == "conflict" ? std::optional(fmt::format("{}, which --preload auto had loaded", text)) : std::nullopt;

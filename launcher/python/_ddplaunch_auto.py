@@ -60,7 +60,15 @@ def read_json(path: str) -> "dict[str, Any]":
             stored = json.load(file)
     except (OSError, ValueError):
         return {}
-    kinds = {"imports": dict, "left_out": dict, "files": list, "shadowed": list, "lines": int, "packages": int}
+    kinds = {
+        "imports": dict,
+        "left_out": dict,
+        "files": list,
+        "shadowed": list,
+        "asked_for": list,
+        "lines": int,
+        "packages": int,
+    }
     is_usable = isinstance(stored, dict) and stored.get("version") == VERSION
     return stored if is_usable and all(isinstance(stored.get(key), kind) for key, kind in kinds.items()) else {}
 
@@ -84,7 +92,8 @@ class Chooser:
         self.folder, self.preloaded, self.tell = folder, preloaded, tell
         is_module = sys.argv[0] == "-m"
         self.program = source.Program(main, is_module)
-        self.at_start = {name: module for name, module in sys.modules.items() if "." not in name}
+        self.at_start = {name: file_of(module) for name, module in sys.modules.items() if "." not in name}
+        self.packages_at_top = {source.with_parents(name)[0] for name in self.program.opening}
         self.tried: set[str] = set()
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         key = digest([sys.executable, os.getcwd() if is_module else "", main])
@@ -102,8 +111,9 @@ class Chooser:
         self.learned: dict[str, dict[str, int]] = {
             name: changed
             for name, changed in stored.get("imports", {}).items()
-            if is_same_run or name.partition(".")[0] in self.program.packages
+            if is_same_run or name.partition(".")[0] in self.packages_at_top
         }
+        self.asked_for: list[str] = [name for name in stored.get("asked_for", ()) if name in self.learned]
 
     def note_state(self) -> None:
         self.times = [changed_at(path) for path in self.files]
@@ -112,7 +122,13 @@ class Chooser:
 
     def remember(self) -> None:
         state = {"version": VERSION, "arguments": digest(sys.argv), "lines": self.lines, "packages": self.packages}
-        lists = {"files": self.files, "shadowed": self.shadowed, "left_out": self.left_out, "imports": self.learned}
+        lists = {
+            "files": self.files,
+            "shadowed": self.shadowed,
+            "left_out": self.left_out,
+            "imports": self.learned,
+            "asked_for": self.asked_for,
+        }
         for path in self.paths:
             write_json(path, {**state, **lists})
 
@@ -120,20 +136,16 @@ class Chooser:
         names = list(self.program.opening)
         text = "\n".join(self.program.files.values())
         has_own_settings = any("TORCH" in line and source.SETTING.search(line) for line in text.split("\n"))
-        if (
-            "torch" in [name.partition(".")[0] for name in names]
-            and NEEDS_COMPILER.search(text)
-            and not has_own_settings
-        ):
+        if "torch" in self.packages_at_top and NEEDS_COMPILER.search(text) and not has_own_settings:
             names.append(COMPILER)
         names += self.learned
-        packages = [re.split("[.:]", name)[0] for name in names]
+        packages = [source.with_parents(name)[0] for name in names]
         return names[: min([len(names), *(packages.index(each) for each in COME_FIRST if each in packages)])]
 
     def import_all(self) -> None:
         """Raises StartOver."""
         for name in self.wanted():
-            parents = {name[: cut.start()] for cut in re.finditer("[.:]|$", name)}
+            parents = set(source.with_parents(name))
             if parents.intersection(READ_THE_RANK):
                 self.left_out.setdefault(min(parents, key=len), "it reads the rank when it is imported")
             if name in self.tried or parents.intersection(self.left_out):
@@ -188,19 +200,25 @@ class Chooser:
         return f"{changed} has changed" if changed else self.preloaded.why_outdated(self.at_start)
 
     def take_reports(self) -> None:
-        """Raises StartOver. learner.py and `report_conflict` write them."""
+        """Raises StartOver. learner.py and `report` write them."""
         paths = [f"{self.folder}/{name}" for name in os.listdir(self.folder) if name.endswith(".report")]
         must_start_over = self.why_outdated() is not None
         if must_start_over:
-            self.learned, self.left_out, self.shadowed = {}, {}, []
+            self.learned, self.left_out, self.shadowed, self.asked_for = {}, {}, [], []
         for path in paths:
             with open(path) as file:
                 report = ast.literal_eval(file.read())
-            must_start_over = must_start_over or "left_out" in report
+            must_start_over = must_start_over or "left_out" in report or "unused" in report
+            self.learned = {name: each for name, each in self.learned.items() if name not in report.get("unused", ())}
+            self.asked_for = sorted({*self.asked_for, *report.get("asked_for", ())})
             self.left_out.update(report.get("left_out", {}))
             self.learned.update(report.get("imports", {}))
             self.shadowed = sorted({*self.shadowed, *report.get("shadowed", ())})
             self.files = sorted({*self.files, *report.get("files", ())})
+        guarded = source.imported_only_under_if(self.files) if self.asked_for else set()
+        self.learned = {
+            name: each for name, each in self.learned.items() if not {name, name.partition(".")[0]} & guarded
+        }
         self.note_state()
         self.remember()
         for path in paths:
@@ -208,9 +226,22 @@ class Chooser:
         if must_start_over:
             raise StartOver
 
-    def report_conflict(self, name: str, reason: str) -> None:
+    def unused(self) -> "list[str]":
+        """In a worker: the libraries that the user's code has imported in an earlier attempt, and not in this one."""
+        doubtful = (each for each in self.preloaded.imports if each.name in self.asked_for and each.times)
+        return [
+            each.name
+            for each in doubtful
+            if each.specs and not each.is_reached and each.name not in self.program.opening
+        ]
+
+    def report(self, kind: str, content: object) -> bool:
         """In a worker."""
-        path = f"{self.folder}/conflict-{os.getpid()}"
-        with open(path, "w") as file:
-            file.write(ascii({"left_out": {name: reason}}))
-        os.rename(path, f"{path}.report")
+        path = f"{self.folder}/{kind}-{os.getpid()}"
+        try:
+            with open(path, "w") as file:
+                file.write(ascii({kind: content}))
+            os.rename(path, f"{path}.report")
+        except OSError:
+            return False
+        return True

@@ -85,7 +85,7 @@ def asker(frame: "FrameType | None") -> "str | None":
 
 
 def import_safely(name: str, withheld: "list[str]") -> "dict[str, str | None]":
-    """Takes "module" or "module:name", and gives the variables that it has read, with their values.
+    """Takes "module" or "module:name", and gives the variables that it has read or written, as it found them.
 
     `withheld` are the variables that have no value yet, or not the one that each worker will see.
     """
@@ -93,26 +93,33 @@ def import_safely(name: str, withheld: "list[str]") -> "dict[str, str | None]":
     reads = []
     values: dict[str, str | None] = {}
     environ = type(os.environ)
-    original = environ.__getitem__
+    original, original_set = environ.__getitem__, environ.__setitem__
+
+    def note(variables: "os._Environ[str]", name: str) -> None:
+        value = vars(variables)["_data"].get(os.fsencode(name))
+        values.setdefault(name, None if value is None else os.fsdecode(value))
+
+    def watched_set(self: "os._Environ[str]", key: str, value: str) -> None:
+        note(self, os.fsdecode(key))
+        original_set(self, key, value)
 
     def watched(self: "os._Environ[str]", key: str) -> str:
         variable = os.fsdecode(key) if isinstance(key, bytes) else key
         module = asker(sys._getframe(1))
         if module and variable in withheld:
             reads.append((module, variable))
-        if module and variable not in values:
-            value = vars(self)["_data"].get(os.fsencode(variable))
-            values[variable] = None if value is None else os.fsdecode(value)
+        if module:
+            note(self, os.fsdecode(key))
         return original(self, key)
 
-    environ.__getitem__ = watched  # type: ignore[method-assign]
+    environ.__getitem__, environ.__setitem__ = watched, watched_set  # type: ignore[method-assign]
     failure, loaded = None, len(sys.modules)
     try:
         __import__(name, fromlist=[attribute] if attribute else [])
     except (Exception, SystemExit) as error:
         failure = f"{type(error).__name__}: {error}"
     finally:
-        environ.__getitem__ = original  # type: ignore[method-assign]
+        environ.__getitem__, environ.__setitem__ = original, original_set  # type: ignore[method-assign]
     if reads:
         module, variable = reads[0]
         where = "" if module == name else f" (in {module})"

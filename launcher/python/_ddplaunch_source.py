@@ -66,6 +66,32 @@ def is_main_guard(statement: ast.If) -> bool:
     return [getattr(node, "id", constant(node)) for node in ast.walk(statement.test)][1:4:2] == ["__name__", "__main__"]
 
 
+def imported_only_under_if(paths: "list[str]") -> "set[str]":
+    """Another run may not import these, and merely loading a library can change what others do."""
+    modules: dict[bool, set[str]] = {True: set(), False: set()}
+    for path in paths:
+        try:
+            nodes: list[tuple[ast.AST, bool]] = [(ast.parse(text_of(path)), False)]
+        except (SyntaxError, ValueError, RecursionError):
+            continue
+        for node, is_guarded in nodes:
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                names = [".".join(filter(None, [getattr(node, "module", ""), each.name])) for each in node.names]
+                modules[is_guarded].update(*map(with_parents, names))
+            is_guard = isinstance(node, ast.If) and not is_main_guard(node)
+            nodes += [
+                (child, is_guarded or is_guard)
+                for child in ast.iter_child_nodes(node)
+                if not isinstance(child, ast.expr)
+            ]
+    return modules[True] - modules[False]
+
+
+def with_parents(name: str) -> "list[str]":
+    """Gives a, a.b and a.b:c for a.b:c."""
+    return [name[: cut.start()] for cut in re.finditer("[.:]|$", name)]
+
+
 class Program:
     """Follows the top-level statements of the main file and of the user's modules, in the order that they would run.
 
@@ -76,7 +102,6 @@ class Program:
     def __init__(self, main: str, is_module: bool) -> None:
         self.opening: dict[str, dict[str, str]] = {}
         self.variables: dict[str, str] = {}
-        self.packages: set[str] = set()  # Those that every run imports.
         self.files: dict[str, str] = {}
         self.setters: set[str] = set()  # The functions and classes that have a setting.
         self.is_open = True
@@ -114,7 +139,7 @@ class Program:
             module = ".".join(filter(None, [*parents, statement.module]))
             self.follow(module, [alias.name for alias in statement.names if alias.name != "*"])
         elif (variables := constant_setting(statement, self.variables)) is not None:
-            self.variables.update(variables if self.is_open else {})
+            self.variables.update(variables)
         elif SETTING.search(text) or self.setters.intersection(re.findall(r"\w+", text) if self.setters else ()):
             if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
                 self.setters.add(statement.name)
@@ -130,7 +155,6 @@ class Program:
         if spec is None:
             return
         if not is_main and is_library(spec.origin or next(iter(spec.submodule_search_locations or ()), None)):
-            self.packages.add(top)
             for each in [module, *(f"{module}:{name}" for name in names)] if self.is_open else ():
                 self.opening.setdefault(each, dict(self.variables))
             return

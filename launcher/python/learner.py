@@ -35,7 +35,9 @@ class Learner:
         self.folder, self.pid, self.thread = "", os.getpid(), _thread.get_ident()
         self.environment = dict(os.environ)
         self.imports: dict[str, dict[str, str | None]] = {}  # Each with the variables that had changed by then.
+        self.asked_for: list[str] = []  # By the user's own code.
         self.nested: list[str] = []
+        self.began = time.time()
         self.last = ""
         self.is_over = False
 
@@ -46,6 +48,11 @@ class Learner:
             self.nested.append(name)
             return
         self.last = name
+        frame: Any = sys._getframe(1)
+        while frame.f_back and "importlib" in frame.f_code.co_filename:
+            frame = frame.f_back
+        if own_file(frame.f_globals.get("__name__")) or frame.f_globals.get("__name__") == "__main__":
+            self.asked_for.append(name)
         changed = {variable for variable, _ in os.environ.items() ^ self.environment.items()}
         self.imports.setdefault(name, {variable: os.environ.get(variable) for variable in changed})
 
@@ -58,7 +65,13 @@ class Learner:
             return None
         self.is_over = True
         checksum = __import__("binascii").crc32
-        own = {name: own_file(name) for name in [*self.imports, *self.nested] if own_file(name)}
+        files = {name: own_file(name) for name in [*self.imports, *self.nested]}
+        # A library may write a module as it is loaded.
+        own = {
+            name: file
+            for name, file in files.items()
+            if file and (name in self.imports or os.path.getmtime(file) < self.began)
+        }
         imports = {
             name: {variable: checksum(ascii(value).encode()) for variable, value in changed.items()}
             for name, changed in self.imports.items()
@@ -67,9 +80,15 @@ class Learner:
             and name not in own
             and not is_importing(name)
         }
+        asked_for = [name for name in self.asked_for if name in imports]
+        report_unused = getattr(sys.modules.get("_ddplaunch_hook"), "report_unused", None)
+        if report_unused:
+            report_unused()
         path = f"{self.folder}/imports-{self.pid}"
         with open(path, "w") as file:
-            file.write(ascii({"imports": imports, "files": list(own.values()), "shadowed": list(own)}))
+            file.write(
+                ascii({"imports": imports, "files": list(own.values()), "shadowed": list(own), "asked_for": asked_for})
+            )
         os.rename(path, path + ".report")
         load("notes").tell(("preload", "learned"))
         return path + ".report"

@@ -40,6 +40,7 @@ class PostponedHook:
 
     def __init__(self) -> None:
         self.installers: list[Callable[[], None]] = []
+        self.report_unused: Callable[[], None] | None = None  # For learner.py.
 
 
 def tell(launcher: int, kind: str, text: str = "") -> None:
@@ -128,7 +129,9 @@ class Importer:
         self.seeds.note_choices()
         for folder in set(self.folder).intersection(sys.path):
             sys.path.remove(folder)
-        for name in remedies:
+        for name in set(remedies).difference(
+            *(each.reads for each in self.preloaded.imports)
+        ):  # A library's own stays.
             os.environ.pop(name, None)
         worker.flush_streams()
         gc.freeze()  # Collections would copy every page that holds an imported object.
@@ -170,9 +173,8 @@ class Importer:
 
         def on_conflict(done: imports.Import, what: str) -> None:
             text = f"the script {what} before it imports {done.module}"
-            if self.chooser:
-                self.chooser.report_conflict(done.name, f"the script {what} first")
-            if not self.chooser or os.getpid() != pid or worker.has_stepped() or time.monotonic() > deadline:
+            is_reported = self.chooser and self.chooser.report("left_out", {done.name: f"the script {what} first"})
+            if not is_reported or os.getpid() != pid or worker.has_stepped() or time.monotonic() > deadline:
                 return worker.tell("ignored", text)
             worker.tell("conflict", text)
             _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM])
@@ -182,6 +184,12 @@ class Importer:
             return worker.tell("ignored", text)
 
         self.preloaded.start_checking(on_conflict)
+
+    def report_unused(self) -> None:
+        """In the worker that learns, just before its own report."""
+        unused = self.chooser.unused()
+        if unused and self.chooser.report("unused", unused):
+            worker.tell("unused", ", ".join(unused))
 
 
 def receive_batch(control: "_socket.socket") -> "list[list[int]]":
@@ -264,6 +272,7 @@ def warm_up(launcher: int) -> None:
     if outdated and auto:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, importer.mask)
         start_cold(words, variables)
+    hook.report_unused = importer.report_unused
     importer.seeds.refresh()
     worker.forget_the_parent()
     for install in hook.installers[:1]:

@@ -134,7 +134,7 @@ struct Withdraw {
 
 /// Start the workers again, at no cost in restarts. It also ends a hold.
 struct Restart {
-  int attempt = 0;  ///< The sender's last. If a later one runs, that is the restart already.
+  std::optional<int> attempt;  ///< The sender's, if it is in one. If a later one runs, that is the restart already.
   std::string reason;
 };
 

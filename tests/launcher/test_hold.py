@@ -66,6 +66,21 @@ def test_any_node_can_start_a_held_job_again(lab, script, form):
     assert [job.finish().out for job in jobs] == ["mended 0 1\n"] * 2
 
 
+def test_a_node_that_is_stopped_during_a_hold_has_the_failures_status_and_its_replacement_can_end_it(lab, script):
+    script(TYPO)
+    first, second = lab.add_hosts("a", "b")
+    line = ["--nnodes=2", "--rdzv-endpoint=a", "--hold=1h", "worker.py"]
+    staying, leaving = first.start(*line), second.start(*line)
+    leaving.expect(HELD)
+    leaving.signal(signal.SIGTERM)
+    leaving.finish(1)
+    replacement = second.start(*line)
+    replacement.expect("the job has failed, and waits")
+    script(MENDED)
+    second.run("restart")
+    assert [job.finish().out for job in (staying, replacement)] == ["mended 0 1\n"] * 2
+
+
 def test_it_needs_one_job_of_the_user(host):
     assert "no job of yours runs on this node" in host.run("restart", status=1).err
     for name in ("one", "two"):

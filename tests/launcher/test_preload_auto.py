@@ -1,9 +1,12 @@
 """--preload auto: what it finds, what it leaves out, and that a warm worker gets a cold one's result."""
 
 import json
+import sys
 import textwrap
 
 import pytest
+
+from support.pytorch import OTHERS
 
 LIBRARY = "import os\nIMPORTED_BY = os.getpid()\n"
 # Prints which of the named libraries this worker has not had to import itself.
@@ -55,12 +58,58 @@ def test_and_a_module_that_is_run_with_m(shell, script, library):
 
 
 def test_it_learns_later_imports_for_the_restart_and_for_the_next_launch(run, shell):
-    body = "import heavy, sys\nif sys.argv[1:]: import late"
+    body = "import heavy, sys\ndef load(): import late\nsys.argv[1:] and load()"
     assert warm(run(body, "--max-restarts=1", after=FAIL_ONCE, arguments=["a"])) == [["heavy"], ["heavy", "late"]]
     assert warm(run(body, "--max-restarts=1", after=FAIL_ONCE, arguments=["a"]))[0] == ["heavy", "late"]
     assert warm(run(body, "--max-restarts=1", after=FAIL_ONCE))[0] == ["heavy"]  # It would never have imported that.
     (stored,) = shell.folder.glob("cache/ddplaunch/preload/*")
     assert json.loads(stored.read_text())["version"] == 1
+
+
+def test_an_import_under_an_if_is_never_preloaded(run):
+    job = run("import heavy\nif heavy: import late", "--max-restarts=1", after=FAIL_ONCE)
+    assert warm(job) == [["heavy"], ["heavy"]]
+
+
+def test_one_that_the_script_no_longer_makes_is_named_and_dropped(run, shell):
+    body = "import os\ndef load(): import late\nos.path.exists('off') or load()"
+    run(body)
+    (shell.folder / "off").touch()
+    job = run(body, "--max-restarts=1", after=FAIL_ONCE)
+    assert warm(job) == [["late"], []] and "had loaded late, which the script has not imported" in job.err
+
+
+def test_a_library_may_add_to_the_scripts_value(run, library):
+    library("heavy", "os.environ['FLAGS'] += ' theirs'")
+    job = run("import os\nos.environ['FLAGS'] = 'mine'\nimport heavy\nprint(os.environ['FLAGS'])")
+    assert job.out == "mine theirs\nwarm: heavy\n"
+
+
+def test_a_module_that_the_script_replaces_is_not_bypassed(run, library):
+    library("heavy", "import late")
+    body = "import sys, other\nsys.modules['late'] = other\nimport heavy\nprint('uses', heavy.late.__name__)"
+    assert run(body, "--max-restarts=1", after=FAIL_ONCE).expect("uses (.*)") == ["other", "other"]
+
+
+def test_what_only_looks_like_a_change_is_none(run, library, script):
+    """A folder with a library's name, a module that a library writes, and a lazy one that would fail."""
+    script("", "other/run.log")
+    script("import absent", "site-packages/optional.py")
+    more = """
+        import importlib.util as util, sys, tempfile
+        util.find_spec("other")
+        folder = tempfile.TemporaryDirectory()
+        open(f"{folder.name}/written.py", "w").close()
+        sys.path.append(folder.name)
+        import written
+        spec = util.find_spec("optional")
+        lazy = sys.modules["heavy.lazy"] = util.module_from_spec(spec)
+        util.LazyLoader(spec.loader).exec_module(lazy)
+    """
+    library("heavy", textwrap.dedent(more))
+    end = "sys.exit(os.environ['DDP_ATTEMPT'] != '2')"
+    job = run("import heavy, pickle\npickle.dumps(heavy.__spec__)", "--max-restarts=2", after=end)
+    assert warm(job) == [["heavy"]] * 3
 
 
 @pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 2}', '{"version": 1, "imports": 3}'])
@@ -114,7 +163,7 @@ def test_a_module_that_cannot_be_preloaded_is_left_out_with_what_imports_it(run,
 
 
 def test_pyarrows_thread_is_turned_off_for_the_imports_alone(run, library):
-    library("heavy", "assert os.environ['JE_ARROW_MALLOC_CONF'] == 'background_thread:false'")
+    library("heavy", "assert dict(os.environ)['JE_ARROW_MALLOC_CONF'] == 'background_thread:false'")
     assert warm(run("import heavy, os\nassert 'JE_ARROW_MALLOC_CONF' not in os.environ")) == [["heavy"]]
 
 
@@ -122,6 +171,7 @@ SETTINGS = {
     "constant": ("assert 'SETTING' not in os.environ\nos.environ['SETTING'] = 'new'", ["heavy", "other"]),
     "default": ("os.environ.setdefault('SETTING', 'new')", ["heavy", "other"]),
     "own module": ("import settings", ["heavy", "other"]),
+    "after a path": ("sys.path.append('..')\nos.environ['SETTING'] = 'new'", ["heavy", "other"]),
     "computed": ("os.environ['SETTING'] = 'NEW'.lower()", ["other"]),
     "function": ("def configure():\n    os.environ.update(SETTING='new')\nconfigure()", ["other"]),
     "path": ("sys.path.insert(0, 'vendor')", ["other"]),
@@ -140,10 +190,15 @@ def test_what_the_script_sets_above_its_imports_works_as_it_does_cold(run, libra
     assert warm(job)[-1] == warm_in_the_end
 
 
-def test_a_setting_that_nothing_foretold_starts_the_attempt_again_without_that_module(run, library):
+@pytest.mark.parametrize("python", [sys.executable, *OTHERS[:1]])
+def test_a_setting_that_nothing_foretold_starts_the_attempt_again_without_that_module(run, library, shell, python):
+    shell.environment["PYTHON_EXEC"] = python
     library("heavy", READS)
     library("late", "def configure(): os.environ['SETTING'] = 'new'")
-    job = run("import late\nlate.configure()\nimport heavy\nprint('saw', heavy.SETTING)", "--nproc-per-node=2")
+    body = (
+        "import importlib, late\nlate.configure()\nprint('saw', importlib.import_module('heavy').SETTING)\nimport heavy"
+    )
+    job = run(body, "--nproc-per-node=2")
     assert job.expect("saw (.*)") == ["new", "new"] and warm(job) == [["late"], ["late"]]
     assert "the script sets SETTING before it imports heavy" in job.err and "costs no restart" in job.err
 

@@ -25,11 +25,9 @@ int run_restart(const CommandWords& words, const std::optional<std::string>& sec
     throw LaunchError("{} jobs run here; name one, as `ddplaunch status` lists them", launchers.size());
   const auto& [socket, before] = launchers.front();
   const auto name = printable(before.job);
-  if (before.phase == "waiting")
-    throw LaunchError(1, "job {} has no workers here to restart. {}", name,
-                      before.note.empty() ? "It is about to start them." : "It is " + printable(before.note));
-
   auto job = ask_launcher(socket, StatusRequest::restart, secret).job;
+  // This node may be a spare, which would see nothing of the restart.
+  if (job && before.phase == "waiting") return print(fmt::format("job {} was asked to start again\n", name));
   for (const auto deadline = Clock::now() + kTimeToRestart; job && Clock::now() < deadline;) {
     if (job->attempt > before.attempt)
       return print(fmt::format("job {} has started again, as attempt {}\n", name, job->attempt));

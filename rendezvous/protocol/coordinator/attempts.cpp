@@ -170,7 +170,7 @@ void Attempts::restart_or_fail() {
 
 void Attempts::on_restart(const Restart& restart) {
   if (job_.verdict) return;
-  if (job_.attempt_live() && restart.attempt == job_.attempt) {
+  if (job_.attempt_live() && restart.attempt.value_or(job_.attempt) == job_.attempt) {
     if (job_.round.change.empty()) job_.round.change = restart.reason;
     return stop({.signal = SIGTERM});
   }
