@@ -1,6 +1,6 @@
-foreach(module _ddplaunch_auto _ddplaunch_hazards _ddplaunch_imports _ddplaunch_source _ddplaunch_worker describe_python
-               imports inspector learner notes reinit saves shim_call shim_start signals sitecustomize step_clock terminal
-               time_all_reduce timers warm_process)
+foreach(module _ddplaunch_auto _ddplaunch_forks _ddplaunch_hazards _ddplaunch_imports _ddplaunch_source _ddplaunch_worker
+               describe_python imports inspector learner notes reinit saves shim_call shim_start signals sitecustomize
+               step_clock terminal time_all_reduce timers warm_process)
   file(READ python/${module}.py ${module})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/${module}.py)
 endforeach()

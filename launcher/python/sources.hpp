@@ -14,7 +14,7 @@ extern const std::array<std::pair<std::string_view, std::string_view>, 10> kHook
 extern const std::string_view kDescribePythonSource;
 extern const std::string_view kTimeAllReduceSource;
 /// The files of the warm process, each with its name.
-extern const std::array<std::pair<std::string_view, std::string_view>, 6> kWarmProcessFiles;
+extern const std::array<std::pair<std::string_view, std::string_view>, 7> kWarmProcessFiles;
 extern const std::string_view kShimStartSource;
 extern const std::string_view kShimCallSource;
 

@@ -4,17 +4,17 @@ Python runs it at start-up, under the workers' own command line. The warm proces
 worker does, and Python then runs the program just as it would have. So nothing has to imitate `__main__`, tracebacks
 or the exit.
 
-launcher/preload/preloader.cpp reads the lines that it sends, and launcher/process/warm_process.cpp orders the forks.
+launcher/preload/preloader.cpp reads the lines that it sends.
 """
 
 import _signal
-import _socket
 import gc
 import os
 import site
 import sys
 import time
 
+import _ddplaunch_forks as forks
 import _ddplaunch_hazards as hazards
 import _ddplaunch_imports as imports
 import _ddplaunch_worker as worker
@@ -25,10 +25,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 FOLDER = os.path.dirname(__file__)
-DESCRIPTORS_PER_ORDER = 5
-INT_SIZE = 4
 AUTO = ["auto"]
-REFRESH = b"r"
 TIME_TO_BE_RESTARTED = 60
 LATEST_RESTART = 300  # Seconds into an attempt. After that, a program that shows no steps may have work to lose.
 # For the imports alone. The first would start a thread, and the second would initialise CUDA to count GPUs.
@@ -192,61 +189,6 @@ class Importer:
             worker.tell("unused", ", ".join(unused))
 
 
-def receive_batch(control: "_socket.socket") -> "list[list[int]]":
-    """Each order is one byte, which says whether more follow, with the worker's descriptors. The first is its gate.
-
-    There is none if the launcher asks for a refresh.
-    """
-    orders: list[list[int]] = []
-    mark = b"+"
-    while mark == b"+":
-        mark, attached, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(DESCRIPTORS_PER_ORDER * INT_SIZE))
-        if mark == REFRESH:
-            return orders
-        orders.append(list(memoryview(attached[0][2]).cast("i")))
-    return orders
-
-
-def close_all(orders: "list[list[int]]") -> None:
-    for order in orders:
-        for descriptor in order:
-            os.close(descriptor)
-
-
-def fork_workers(orders: "list[list[int]]") -> "list[int]":
-    """Runs in a go-between, whose exit makes the keeper adopt them. One serves all, as a fork and an exit are slow."""
-    for order in orders:
-        pid = os.fork()
-        if pid == 0:
-            close_all([other for other in orders if other is not order])
-            return order
-        os.write(order[0], b"%d" % pid)
-    os._exit(0)
-
-
-def serve(launcher: int, importer: Importer) -> "tuple[list[int], str | None]":
-    """Returns in each worker, with its descriptors, and why the preloaded modules are outdated if they are."""
-    control = _socket.socket(fileno=launcher)
-    control.setblocking(True)  # A module may have set a default timeout.
-    while True:
-        orders = receive_batch(control)
-        if not orders:
-            importer.load()
-            continue
-        outdated = importer.why_outdated()
-        go_between = os.fork()
-        if go_between == 0:
-            control.close()
-            return fork_workers(orders), outdated
-        try:  # noqa: SIM105
-            os.waitpid(go_between, 0)
-        except ChildProcessError:  # A module has chosen to ignore SIGCHLD.
-            pass
-        for order in orders:
-            os.write(order[0], b"\n")
-        close_all(orders)
-
-
 def start_cold(words: "list[str]", variables: "dict[str, str]") -> "NoReturn":
     cold = {name: value for name, value in VARIABLES.items() if not name.startswith("DDP_WARM_")}
     cold["PYTHONPATH"] = ":".join(entry for entry in cold["PYTHONPATH"].split(":") if entry != FOLDER)
@@ -263,7 +205,10 @@ def warm_up(launcher: int) -> None:
     importer = Importer(launcher, modules.split(","), withheld.split(","), auto)
     importer.load()
 
-    (gate, command, *streams), outdated = serve(launcher, importer)
+    try:
+        forks.serve(launcher, importer.load, importer.why_outdated)
+    except forks.Ordered as ordered:
+        (gate, command, *streams), outdated = ordered.order, ordered.outdated
     worker.join_keeper(gate, int(keeper))
     worker.take_streams(streams)
     words, variables = worker.take_command(command, int(warm_words))

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.jobs import TEST_BIN, alive, until
+from support.jobs import TEST_BIN, alive, children, until
 
 # Each import of this module leaves its pid, so a warm worker is one whose pid is not there.
 HEAVY = """
@@ -227,6 +227,21 @@ def test_without_the_warm_process_workers_go_on_and_restart_cold(shell, script, 
     assert job.finish().out == "warm\ncold\n"
     assert "exited with status 1; restart 1" in job.err and reason in job.err
     assert not alive(warm_process)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_the_next_workers_are_forked_ahead_and_replaced_if_one_is_lost(shell, script, heavy, tmp_path, is_killed):
+    script(SAY_HOW + "    print(os.getpid())\n    if os.environ['DDP_ATTEMPT'] == '0': input(); exit(1)")
+    reader, writer = os.pipe()
+    job = shell.start("--max-restarts=1", "--preload=heavy", "worker.py", stdin=reader)
+    job.expect("^warm")
+    (waiting,) = until(lambda: [pid for each in children(importers(tmp_path)[0]) for pid in children(each)], "a fork")
+    if is_killed:
+        os.kill(waiting, signal.SIGKILL)
+        until(lambda: not alive(waiting), "its death")
+    os.write(writer, b"\n")
+    start, pid = job.finish().out.split()[2:]
+    assert start == "warm" and (int(pid) == waiting) != is_killed
 
 
 def test_many_workers_each_get_only_their_own_rank_and_descriptors(shell, script, heavy):
