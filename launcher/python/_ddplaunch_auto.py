@@ -25,6 +25,8 @@ COME_FIRST = ("unsloth", "comet_ml", "gevent", "eventlet")
 # PyTorch imports it for the first optimizer, and it takes as long as all the rest.
 COMPILER, NEEDS_COMPILER = "torch._dynamo", re.compile(r"optim|DistributedDataParallel|torch\.compile|Trainer")
 
+SLOWEST = ("numpy", "torch", COMPILER)
+
 
 class StartOver(Exception):
     """The process holds an import that it must not."""
@@ -104,7 +106,8 @@ class Chooser:
         self.files: list[str] = sorted({*self.program.files, *stored.get("files", ())} - {""})
         self.note_state()
         is_same_code = stored.get("lines") == self.lines and stored.get("packages") == self.packages
-        self.left_out: dict[str, str] = stored["left_out"] if is_same_code else {}
+        # Each with its reason, and then those of SLOWEST that it imports, which are preloaded in its place.
+        self.left_out: dict[str, list[str]] = stored["left_out"] if is_same_code else {}
         self.shadowed: list[str] = stored["shadowed"] if is_same_code else []
         # Other arguments or other code may no longer lead to an import that is not at the top of a file.
         is_same_run = is_same_code and stored.get("arguments") == digest(sys.argv)
@@ -143,39 +146,49 @@ class Chooser:
         return names[: min([len(names), *(packages.index(each) for each in COME_FIRST if each in packages)])]
 
     def import_all(self) -> None:
-        """Raises StartOver."""
-        for name in self.wanted():
-            parents = set(source.with_parents(name))
-            if parents.intersection(READ_THE_RANK):
-                self.left_out.setdefault(min(parents, key=len), "it reads the rank when it is imported")
-            if name in self.tried or parents.intersection(self.left_out):
-                continue
-            self.tried.add(name)
-            self.tell("importing", name.partition(":")[0])
-            try:
-                self.import_one(name)
-            except hazards.Hazard as hazard:
-                self.left_out[name] = str(hazard)
-                self.remember()
-                raise StartOver from None
-        for name, reason in self.left_out.items():
+        """Raises StartOver. A package comes before its parts, so that it is found unsafe only once."""
+        for wanted in self.wanted():
+            for name in source.with_parents(wanted):
+                if name in READ_THE_RANK:
+                    self.left_out.setdefault(name, ["it reads the rank when it is imported", "torch", COMPILER])
+                if name not in self.left_out:
+                    self.try_import(name, wanted)
+                    continue
+                for instead in self.left_out[name][1:]:
+                    if not self.left_out.keys() & source.with_parents(instead):
+                        self.try_import(instead, wanted)
+                break
+        for name, (reason, *_) in self.left_out.items():
             self.tell("left_out", f"{name.replace(':', '.')}: {reason}")
 
-    def import_one(self, name: str) -> None:
-        changed = self.learned.get(name, {})
-        known = self.program.variables
+    def try_import(self, name: str, wanted: str) -> None:
+        if name in self.tried:
+            return
+        self.tried.add(name)
+        self.tell("importing", name.partition(":")[0])
+        lacking = [each for each in SLOWEST if each not in sys.modules]
+        try:
+            self.import_one(name, wanted)
+        except hazards.Hazard as hazard:
+            self.left_out[name] = [str(hazard), *(each for each in lacking if each in sys.modules)]
+            self.remember()
+            raise StartOver from None
+
+    def import_one(self, name: str, wanted: str) -> None:
+        """With the variables that the program has set when it comes to `wanted`."""
+        changed = self.learned.get(wanted, {})
         is_set = {
             each: value
-            for each, value in known.items()
-            if name not in self.learned or changed.get(each) == digest(value)
+            for each, value in self.program.variables.items()
+            if wanted not in self.learned or changed.get(each) == digest(value)
         }
-        variables = self.program.opening.get(name, is_set)
+        variables = self.program.opening.get(wanted, is_set)
         self.preloaded.foreseen.update(variables)
         states = random_states()
         done = self.preloaded.add(name, variables)
         if own := done.own_file():
             raise hazards.Hazard(f"it imports {own}, which is your own code")
-        if name in self.program.opening:
+        if wanted in self.program.opening:
             return
         for variable, seen in done.values_seen(changed).items():
             if digest(seen) != changed[variable]:

@@ -8,7 +8,7 @@ import time
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 
 import _ddplaunch_hazards as hazards
-from _ddplaunch_source import STANDARD_LIBRARY, is_library
+from _ddplaunch_source import STANDARD_LIBRARY, is_library, with_parents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -181,7 +181,11 @@ class Preloaded:
                 os.environ.pop(each, None)
                 os.environ.update({} if value is None else {each: value})
         if done.files:
-            done.needs = self.touched
+            done.needs = self.touched | {each for each in self.imports if each.name in with_parents(name)}
+            # Once a lazy module has such a name, importing it shows only as an import of the module.
+            for earlier in self.imports:
+                if earlier.name == done.module:
+                    earlier.needs.add(done)
             done.watch(self.reach)
             self.imports.append(done)
         self.path = list(sys.path)

@@ -170,7 +170,7 @@ class Importer:
 
         def on_conflict(done: imports.Import, what: str) -> None:
             text = f"the script {what} before it imports {done.module}"
-            is_reported = self.chooser and self.chooser.report("left_out", {done.name: f"the script {what} first"})
+            is_reported = self.chooser and self.chooser.report("left_out", {done.name: [f"the script {what} first"]})
             if not is_reported or os.getpid() != pid or worker.has_stepped() or time.monotonic() > deadline:
                 return worker.tell("ignored", text)
             worker.tell("conflict", text)

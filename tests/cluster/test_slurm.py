@@ -276,6 +276,15 @@ def test_a_job_is_requeued_just_after_the_last_checkpoint_that_fits(slurm, sbatc
     assert output.out.count("so the job stops now") == 1 and "DUE TO TIME LIMIT" not in output.out
 
 
+def test_a_held_job_is_started_again_from_the_login_node(slurm, sbatch):
+    worker = "echo job $SLURM_JOB_ID; [ $DDP_ATTEMPT = 1 ]"
+    output = sbatch("--nodes=2", f"--wrap=srun ddplaunch --hold 30m sh -c '{worker}'")
+    output.expect("Holding the nodes", 2)
+    job = output.expect(r"^job (\d+)")[0]
+    slurm.login.spawn("srun", "--overlap", "--nodes=1", f"--jobid={job}", "ddplaunch", "restart").finish(None)
+    output.expect("job succeeded", 2)
+
+
 def test_a_job_on_serve_is_requeued_too(slurm, sbatch, script):
     slurm.login.start("serve").expect("serving jobs")
     line = f"srun ddplaunch --rdzv-endpoint login --requeue-on SIGUSR1 {script(SAVER)}"

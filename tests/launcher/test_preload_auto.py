@@ -162,8 +162,17 @@ def test_a_module_that_cannot_be_preloaded_is_left_out_with_what_imports_it(run,
     assert warm(job) == [["heavy"]] and "--preload auto leaves out other: " in job.err
 
 
+def test_the_slow_libraries_below_it_stay_warm_and_it_is_tried_only_once(run, library, script):
+    library("numpy")
+    script("import numpy, os\nprint('loading')\nos.environ.get('RANK')", "site-packages/framework/__init__.py")
+    script("", "site-packages/framework/one.py")
+    script("", "site-packages/framework/two.py")
+    job = run("import framework.one, framework.two")
+    assert "preloaded numpy in" in job.err and job.out.count("loading") == 2
+
+
 def test_pyarrows_thread_is_turned_off_for_the_imports_alone(run, library):
-    library("heavy", "assert dict(os.environ)['JE_ARROW_MALLOC_CONF'] == 'background_thread:false'")
+    library("heavy", "assert os.environ.copy()['JE_ARROW_MALLOC_CONF'] == 'background_thread:false'")
     assert warm(run("import heavy, os\nassert 'JE_ARROW_MALLOC_CONF' not in os.environ")) == [["heavy"]]
 
 
