@@ -1,6 +1,7 @@
 #include "launcher/checkpoints/resume_policy.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "launcher/checkpoints/order.hpp"
 
@@ -11,10 +12,10 @@ constexpr int kFailuresToPassOver = 2;
 std::vector<Checkpoint> ResumePolicy::rank(const std::vector<JudgedCheckpoint>& oldest_first) const {
   std::vector<Checkpoint> ranked;
   std::set<std::string> saves;
-  for (auto each = oldest_first.rbegin(); each != oldest_first.rend(); ++each) {
-    if (each->state != CheckpointState::complete || saves.contains(without_rank(each->name))) continue;
-    saves.insert(without_rank(each->name));
-    ranked.push_back(static_cast<const Checkpoint&>(*each));
+  for (const auto& each : std::views::reverse(oldest_first)) {
+    if (each.state != CheckpointState::complete || saves.contains(without_rank(each.name))) continue;
+    saves.insert(without_rank(each.name));
+    ranked.push_back(static_cast<const Checkpoint&>(each));
   }
   std::ranges::stable_partition(ranked, [this](const Checkpoint& each) { return !passes_over(each); });
   return ranked;

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 #include <set>
 
 #include "base/text.hpp"
@@ -129,10 +130,10 @@ std::vector<Checkpoint> scan_checkpoints(const CheckpointPattern& pattern, std::
   // The files that ranks write side by side count as one.
   std::vector<Checkpoint> found;
   std::set<std::string> saves;
-  for (auto each = listed.rbegin(); each != listed.rend(); ++each) {
-    saves.insert(without_rank(each->name));
+  for (const auto& each : std::views::reverse(listed)) {
+    saves.insert(without_rank(each.name));
     if (saves.size() > most) break;
-    if (auto checkpoint = scanner.measure(each->name)) found.push_back(std::move(*checkpoint));
+    if (auto checkpoint = scanner.measure(each.name)) found.push_back(std::move(*checkpoint));
   }
   sort_oldest_first(found);
   return found;

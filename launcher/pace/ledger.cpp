@@ -1,6 +1,7 @@
 #include "launcher/pace/ledger.hpp"
 
 #include <numeric>
+#include <ranges>
 #include <vector>
 
 #include "base/text.hpp"
@@ -43,17 +44,16 @@ void Ledger::recharge(const Span& span, std::initializer_list<Use> uses) {
     if (spans_.empty() || spans_.back().use != part.use) spans_.push_back(part);
     spans_.back().to = part.to;
   };
-  for (auto old = later.rbegin(); old != later.rend(); ++old) {
-    const auto from = std::max(span.from, old->from);
-    const auto to = std::min(span.to, old->to);
-    if (from >= to || std::ranges::count(uses, old->use) == 0) {
-      keep(*old);
+  for (const Span& old : std::views::reverse(later)) {
+    const auto from = std::max(span.from, old.from);
+    const auto to = std::min(span.to, old.to);
+    if (from >= to || std::ranges::count(uses, old.use) == 0) {
+      keep(old);
       continue;
     }
-    totals_[old->use] -= to - from;
+    totals_[old.use] -= to - from;
     totals_[span.use] += to - from;
-    for (const Span& part : {Span{old->from, from, old->use}, {from, to, span.use}, {to, old->to, old->use}})
-      keep(part);
+    for (const Span& part : {Span{old.from, from, old.use}, {from, to, span.use}, {to, old.to, old.use}}) keep(part);
   }
 }
 

@@ -38,6 +38,12 @@ def test_a_warm_worker_gets_the_same_with_an_odd_name(shell, script, out):
     assert job.out == f"""{["0", "--resume", "out/step-1 '${rank}' é"]} True\n""" and "preloaded" in job.err
 
 
+def test_one_file_is_not_taken_for_the_program_where_all_files_are_executable(shell, out):
+    put(out, {"ckpt.pt": WHOLE})
+    (out / "ckpt.pt").chmod(0o755)
+    assert shell.run("--checkpoints", "out/ckpt.pt", *SHOW).out == "given out/ckpt.pt\n"
+
+
 def test_what_cannot_be_judged_is_neither_chosen_nor_moved(shell, out):
     put(out, {"step-1": WHOLE, "step-2": b"a pickle"})
     job = shell.run(*FLAGS, *SHOW)

@@ -75,9 +75,10 @@ def test_the_users_sitecustomize_and_our_own_flags_work(torch_shell, torch_pytho
 
 
 def test_the_job_stays_on_one_node_under_srun_as_torchruns_does(slurm, torch_python, script):
-    line = ["salloc", "--nodes=2", "srun", DDPLAUNCH, "shim", "--", "torchrun", script(REPORTS)]
+    worker = script("import os; print(os.environ['WORLD_SIZE'])")  # srun would mix the nodes' longer lines.
+    line = ["salloc", "--nodes=2", "srun", DDPLAUNCH, "shim", "--", "torchrun", worker]
     job = slurm.login.spawn(*line, env=activated(torch_python)).finish()
-    assert [json.loads(report)["WORLD_SIZE"] for report in job.lines] == ["1", "1"]
+    assert job.lines == ["1", "1"]
 
 
 def test_a_failure_gives_its_status(torch_shell, torch_python):

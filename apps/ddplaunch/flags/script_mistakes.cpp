@@ -69,7 +69,7 @@ Mistakes find_damaged_words(const std::vector<std::string>& words) {
 
 void check_for_swallowed_program(const Flag& flag, const std::string& value, std::span<const std::string> later_words,
                                  Mistakes& mistakes) {
-  const bool is_file = flag.value != "PATH" && is_program_file(value);
+  const bool is_file = flag.value != "PATH" && flag.value != "PATTERN" && is_program_file(value);
   // A job may well be named after its script.
   if ((!is_file && !value.ends_with(".py") && value != "-m") || std::ranges::count(later_words, value) != 0) return;
   auto text =
