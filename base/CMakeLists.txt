@@ -16,6 +16,11 @@ ddp_library(
   net/resolve.cpp
   net/socket.cpp
   net/tcp_table.cpp
+  scheduler/ancestors.cpp
+  scheduler/host_list.cpp
+  scheduler/mpi.cpp
+  scheduler/srun.cpp
+  scheduler/step.cpp
   text.cpp
   thread.cpp)
 target_include_directories(ddp_base SYSTEM PRIVATE ${Boost_INCLUDE_DIRS})

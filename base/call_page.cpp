@@ -31,26 +31,29 @@ CallPage& CallPage::own() {
 }
 
 std::optional<PostedCall> CallPage::read(std::string_view bytes) {
-  CallPage page;
-  if (bytes.size() != sizeof page) return std::nullopt;
+  CallPage page{};
+  if (bytes.size() < sizeof page - sizeof group_) return std::nullopt;  // Workers of 0.1.0 name no group.
   bytes.copy(reinterpret_cast<char*>(&page), sizeof page);
   if (page.calls_ == 0) return std::nullopt;
   return PostedCall{page.calls_,    page.waiting_ != 0, page.operation_.load(),
-                    page.sequence_, page.file_.load(),  page.line_};
+                    page.sequence_, page.file_.load(),  page.line_, page.group_.load()};
 }
 
-void CallPage::post(std::string_view operation, std::uint64_t sequence, const std::source_location& where) {
-  if (operation_.is_new(&operation.front())) operation_.store(operation);
-  if (file_.is_new(where.file_name())) file_.store(base_name(where.file_name()));
+void CallPage::post(std::string_view operation, std::uint64_t sequence, const char* file, std::uint32_t line) {
+  if (operation_.is_new(reinterpret_cast<std::uintptr_t>(&operation.front()))) operation_.store(operation);
+  if (file_.is_new(reinterpret_cast<std::uintptr_t>(file))) file_.store(base_name(file));
   sequence_.store(sequence, kRelaxed);
-  line_.store(where.line(), kRelaxed);
+  line_.store(line, kRelaxed);
   calls_.store(calls_.load(kRelaxed) + 1, kRelaxed);
 }
 
-bool CallPage::Text::is_new(const char* literal) {
-  const auto address = reinterpret_cast<std::uintptr_t>(literal);
-  if (source.load(kRelaxed) == address) return false;
-  source.store(address, kRelaxed);
+void CallPage::post_group(std::uint64_t id, std::string_view name) {
+  if (group_.is_new(id)) group_.store(name);
+}
+
+bool CallPage::Text::is_new(std::uint64_t id) {
+  if (source.load(kRelaxed) == id) return false;
+  source.store(id, kRelaxed);
   return true;
 }
 

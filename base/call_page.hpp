@@ -7,12 +7,11 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
-#include <source_location>
 #include <string>
 
 namespace ddp {
 
-/// The number is the layout's version.
+/// The number is the layout's version. Fields may be added at the end without raising it.
 inline constexpr const char* kCallPageName = "ddp-calls-1";
 
 struct PostedCall {
@@ -22,6 +21,7 @@ struct PostedCall {
   std::uint64_t sequence = 0;  ///< Among its group's collectives; 0 for other calls.
   std::string file;
   std::uint64_t line = 0;
+  std::string group;  ///< Empty for the world.
 };
 
 /// Any thread may write. A reader can see a mix of two calls, but only of a worker that is moving anyway.
@@ -33,8 +33,10 @@ class CallPage {
   /// From the contents of another process's. Nothing before its first call.
   static std::optional<PostedCall> read(std::string_view bytes);
 
-  /// `operation` must be a literal.
-  void post(std::string_view operation, std::uint64_t sequence, const std::source_location& where);
+  /// `operation` and `file` must be literals.
+  void post(std::string_view operation, std::uint64_t sequence, const char* file, std::uint32_t line);
+  /// The group of the calls that follow. An `id` always has the same `name`.
+  void post_group(std::uint64_t id, std::string_view name);
 
   /// Shows the latest call as being waited for, while it lives.
   class Wait {
@@ -48,10 +50,10 @@ class CallPage {
   using Word = std::atomic<std::uint64_t>;
 
   struct Text {
-    Word source;  // The address of the literal that is in `words`, which saves copying it again.
+    Word source;  // The address or the id of what is in `words`, which saves copying it again.
     std::array<Word, 8> words;
 
-    bool is_new(const char* literal);
+    bool is_new(std::uint64_t id);
     void store(std::string_view text);
     std::string load() const;
   };
@@ -62,6 +64,7 @@ class CallPage {
   Word line_;
   Text operation_;
   Text file_;
+  Text group_;
 };
 
 }  // namespace ddp

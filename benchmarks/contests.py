@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import measures
+import two_nodes
 from measures import Figures
 from training_measures import ORDINARY, TRAINER, after_an_edit, first_launch, from_a_crash
 
@@ -136,12 +137,31 @@ class Field:
             ),
         ]
 
-    def all_reduce(self, label: str, size: int, target: float) -> Contest:
+    def on_one_node(self, call: str, size: int) -> dict[str, Callable[[], Figures]]:
         mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--host", "localhost:2", "-n", "2"]
-        runners: dict[str, Callable[[], Figures]] = {
-            OURS: partial(measures.all_reduce, self.ours, self.bench, 2, size),
-            "Open MPI": partial(measures.printed_number, [*mpirun, self.program("mpi-all-reduce"), str(size)]),
+        ours = measures.workers(self.ours, 2, self.program("ddp-calls"), call, str(size))
+        return {
+            OURS: partial(measures.first_number, ours),
+            "Open MPI": partial(measures.first_number, [*mpirun, self.program("mpi-calls"), call, str(size)]),
         }
+
+    def message(self) -> Contest:
+        row = Row("Asynchronous 8 B messages both ways, 2 ranks", "us", {"Open MPI": 0.5})
+        return Contest("message", [row], self.on_one_node("message", 8), (OURS, "Open MPI"))
+
+    def across_nodes(self, ranks_each: int, label: str, size: int) -> Contest:
+        rows = [
+            Row(f"All-reduce on 2 nodes of {ranks_each} ranks, {label}", "us", {"Open MPI": 1}),
+            Row("Its bytes on the link, one way", "for each byte"),
+        ]
+        runners: dict[str, Callable[[], Figures]] = {
+            OURS: partial(two_nodes.with_ddplaunch, self.ours, self.program("ddp-calls"), ranks_each, size),
+            "Open MPI": partial(two_nodes.with_open_mpi, self.program("mpi-calls"), ranks_each, size),
+        }
+        return Contest("link", rows, runners)
+
+    def all_reduce(self, label: str, size: int, target: float) -> Contest:
+        runners = self.on_one_node("all-reduce", size)
         if size == 4:
             gloo = [*self.ours, "--nproc-per-node=2", str(measures.PROGRAMS / "gloo_all_reduce.py")]
             runners["PyTorch's Gloo"] = partial(measures.printed_number, gloo)
@@ -166,12 +186,15 @@ class Field:
             {OURS: partial(measures.output_rate, self.ours), "cat": partial(measures.output_rate, [])},
         )
         sizes = [("4 B", 4, 1), ("64 KiB", 64 << 10, 2), ("64 MiB", 64 << 20, 2)]
+        link_sizes = [("4 B", 4), ("64 KiB", 64 << 10), ("4 MiB", 4 << 20)]
         return [
             *self.training(),
             *self.launching(),
             self.step_clock(),
             *self.store(),
             *(self.all_reduce(*each) for each in sizes),
+            self.message(),
+            *(self.across_nodes(ranks, *each) for ranks in (2, 8) for each in link_sizes),
             output,
         ]
 

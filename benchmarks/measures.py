@@ -129,6 +129,10 @@ def printed_number(command: Command) -> Figures:
     return (float(output_of(command).split()[-1]),)
 
 
+def first_number(command: Command) -> Figures:
+    return (float(output_of(command).split()[0]),)
+
+
 def output_rate(launcher: Command) -> Figures:
     """Megabytes a second from `cat` to `wc`, which must count every line and byte."""
     line = b"step 1234 | loss 0.123456 | lr 3.0e-04 | 12345 tokens/s | grad norm 1.2345 | 123 ms\n"

@@ -2,7 +2,6 @@
 
 set(DDP_CUDA AUTO CACHE STRING "Use CUDA: ON, OFF, or AUTO for when it is installed")
 set(DDP_NCCL AUTO CACHE STRING "Use NCCL: ON, OFF, or AUTO for when it is installed")
-set(DDP_GLOO AUTO CACHE STRING "Use Gloo: ON, OFF, or AUTO for when it is installed")
 
 # Sets DDP_HAS_<NAME>, and says what was found.
 macro(ddp_find_optional name label package remedy)
@@ -22,7 +21,6 @@ macro(ddp_find_optional name label package remedy)
   endif()
 endmacro()
 
-ddp_find_optional(GLOO Gloo Gloo "for host memory across nodes, install libgloo-dev" CONFIG)
 ddp_find_optional(CUDA CUDA CUDAToolkit "for GPUs, install the CUDA Toolkit or set CUDAToolkit_ROOT" 11.3)
 if(DDP_HAS_CUDA)
   ddp_find_optional(NCCL NCCL NCCL "for collectives on GPUs, install libnccl-dev or set NCCL_ROOT" 2.14)
@@ -54,4 +52,5 @@ add_subdirectory(gpu/runtime)
 add_subdirectory(collectives)
 add_subdirectory(apps/train)
 add_subdirectory(apps/bench)
+add_subdirectory(apps/sharded_adam)
 include(InstallLibrary)

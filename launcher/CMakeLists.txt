@@ -139,14 +139,10 @@ ddp_library(
   process/subprocess.cpp
   process/warm_process.cpp
   scheduler/allocation.cpp
-  scheduler/ancestors.cpp
   scheduler/detection.cpp
   scheduler/host_exchange.cpp
-  scheduler/host_list.cpp
-  scheduler/mpi.cpp
   scheduler/requeue.cpp
   scheduler/slurm.cpp
-  scheduler/step.cpp
   scheduler/time_left.cpp
   scratch/deletion_watch.cpp
   scratch/line_pipe.cpp

@@ -9,27 +9,34 @@ Bootstrap::Bootstrap(Session* session, std::string path, GroupContext& context, 
     : session_(session), path_(std::move(path)), context_(context), request_(request), is_gone_(std::move(is_gone)) {}
 
 std::vector<std::string> Bootstrap::all_gather(const std::string& topic, const std::string& value) {
-  return collect(topic, value, context_.rank_table.size());
+  return collect(topic, value, 0, context_.rank_table.size());
 }
 
-std::string Bootstrap::broadcast(const std::string& topic, const std::string& value) {
-  return collect(topic, value, 1).front();
+std::string Bootstrap::broadcast(const std::string& topic, const std::string& value, int root) {
+  return collect(topic, value, root, root + 1).front();
 }
 
 void Bootstrap::check(const WaitDeadline& wait_deadline, const std::vector<int>& awaited) const {
-  for (const int rank : awaited) {
-    if (is_gone_(rank)) throw Failure::lost(context_.rank_table, rank, "its process has ended");
-  }
+  for (const int rank : awaited) check_alive(rank);
   wait_deadline.check_with_peers(awaited);
 }
 
-std::vector<std::string> Bootstrap::collect(const std::string& topic, const std::string& value, int ranks) {
+void Bootstrap::check_all(const WaitDeadline& wait_deadline) const {
+  for (int rank = 0; rank < context_.rank_table.size(); ++rank) check_alive(rank);
+  wait_deadline.check_with_peers({});
+}
+
+void Bootstrap::check_alive(int rank) const {
+  if (rank != context_.rank_table.rank && is_gone_(rank)) throw Failure::lost(context_.rank_table, rank, "its process has ended");
+}
+
+std::vector<std::string> Bootstrap::collect(const std::string& topic, const std::string& value, int first, int end) {
   if (context_.rank_table.size() == 1) return {value};
   const auto key_of = [&](int rank) { return fmt::format("{}{}/{}", path_, topic, rank); };
-  if (context_.rank_table.rank < ranks) session_->set(key_of(context_.rank_table.rank), value);
+  if (const int self = context_.rank_table.rank; self >= first && self < end) session_->set(key_of(self), value);
   std::vector<std::string> keys;
-  keys.reserve(static_cast<std::size_t>(ranks));
-  for (int rank = 0; rank < ranks; ++rank) keys.push_back(key_of(rank));
+  keys.reserve(static_cast<std::size_t>(end - first));
+  for (int rank = first; rank < end; ++rank) keys.push_back(key_of(rank));
 
   for (const WaitDeadline wait_deadline(context_, request_);;) {
     if (auto values = session_->try_get(keys, 250ms)) return std::move(*values);
@@ -37,7 +44,7 @@ std::vector<std::string> Bootstrap::collect(const std::string& topic, const std:
     const bool alarm = context_.peer_has_failed();
     const bool due = alarm || wait_deadline.due();
     std::vector<int> missing;
-    for (int rank = 0; rank < ranks; ++rank) {
+    for (int rank = first; rank < end; ++rank) {
       if ((due || is_gone_(rank)) && !session_->has(key_of(rank))) missing.push_back(rank);
     }
     if (!missing.empty()) check(wait_deadline, missing);

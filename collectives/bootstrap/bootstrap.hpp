@@ -16,18 +16,22 @@ class Bootstrap {
 
   std::vector<std::string> all_gather(const std::string& topic, const std::string& value);
 
-  /// Returns rank 0's value.
-  std::string broadcast(const std::string& topic, const std::string& value);
+  /// Returns the root's value. Only the ranks that want it need call.
+  std::string broadcast(const std::string& topic, const std::string& value, int root = 0);
 
   /// For set-up that waits outside the store: throws if an awaited rank has gone or time is up.
   void check(const WaitDeadline& wait_deadline, const std::vector<int>& awaited) const;
+
+  /// The same where it cannot be told which ranks are awaited.
+  void check_all(const WaitDeadline& wait_deadline) const;
 
   /// The call on whose behalf the ranks meet.
   const Request& request() const { return request_; }
 
  private:
-  /// The values of the first `ranks` ranks.
-  std::vector<std::string> collect(const std::string& topic, const std::string& value, int ranks);
+  void check_alive(int rank) const;
+  /// The values of the ranks from `first` up to `end`.
+  std::vector<std::string> collect(const std::string& topic, const std::string& value, int first, int end);
 
   Session* session_;
   std::string path_;

@@ -11,7 +11,7 @@ namespace ddp::detail {
 namespace {
 
 /// Covers the keys, the records and the layout of shared memory. Raise it with any change to them.
-constexpr int kProtocolVersion = 1;
+constexpr int kProtocolVersion = 2;
 
 constexpr auto kSideTimeout = 3s;
 constexpr auto kLinger = 2s;
@@ -62,16 +62,25 @@ class Session::SessionNotes final : public NoteStore {
     });
   }
 
-  std::string read(const std::string& topic) override {
-    std::string bytes;
-    session_.use_side_connection([&](Store& store) {
-      if (store.check({key(topic)})) bytes = store.get(key(topic));
-    });
-    return bytes;
+  std::string read(const std::string& topic) override { return value_of(key(topic)); }
+
+  void set_wait(const std::string& bytes) override {
+    session_.use_side_connection([&](Store& store) { store.set(wait_key(session_.rank_), bytes); });
   }
+
+  std::string read_wait(int world_rank) override { return value_of(wait_key(world_rank)); }
 
  private:
   std::string key(const std::string& topic) const { return session_.prefix_ + path_ + topic; }
+  std::string wait_key(int rank) const { return fmt::format("{}waits/{}", session_.prefix_, rank); }
+
+  std::string value_of(const std::string& full_key) {
+    std::string bytes;
+    session_.use_side_connection([&](Store& store) {
+      if (store.check({full_key})) bytes = store.get(full_key);
+    });
+    return bytes;
+  }
 
   Session& session_;
   std::string path_;
@@ -89,9 +98,19 @@ Session::Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline
   connect(wait_deadline);
 }
 
-void Session::agree_on_prefix(const std::string& attempt, const WaitDeadline& wait_deadline) {
+void Session::agree_on_prefix(const std::string& attempt, bool may_meet_old_store, const WaitDeadline& wait_deadline) {
   if (rank_ == 0) return welcome_others(attempt, wait_deadline);
-  await_welcome(wait_deadline);
+  while (true) {
+    try {
+      return await_welcome(wait_deadline);
+    } catch (const StoreError&) {
+      if (!may_meet_old_store) throw;
+    }
+    wait_deadline.check({0});
+    std::this_thread::sleep_for(kTick);
+    side_store_.reset();
+    connect(wait_deadline);
+  }
 }
 
 void Session::leave() {

@@ -21,8 +21,9 @@ class Session {
   void leave();
 
   /// Must come first. Rank 0 draws a new key prefix each time, because under torchrun the store still holds the
-  /// keys of earlier attempts. `attempt` only makes the prefix readable.
-  void agree_on_prefix(const std::string& attempt, const WaitDeadline& wait_deadline);
+  /// keys of earlier attempts. `attempt` only makes the prefix readable. With `may_meet_old_store`, a store that closes
+  /// is taken for that of the program before this one, whose rank 0 was still running.
+  void agree_on_prefix(const std::string& attempt, bool may_meet_old_store, const WaitDeadline& wait_deadline);
 
   /// This end of the connection.
   const std::string& address() const { return address_; }

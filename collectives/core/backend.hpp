@@ -15,11 +15,17 @@ class HostBackend {
 
   virtual void collective(const Request& request) = 0;
 
-  /// Either may be null. If both are given they proceed together.
+  /// Either may be null. If both are given they proceed together, which needs can_pair().
   virtual void transfer(const Request* send, const Request* recv) = 0;
+  virtual bool can_pair(int /*to*/, int /*from*/) const { return true; }
 
-  /// Whether that rank's process has ended or left the group. Does not block; any thread may ask.
+  /// Moves a whole message if that needs no wait, and otherwise nothing.
+  virtual bool try_transfer(const Request&) { return false; }
+
+  /// Whether that rank's process is known to have ended or left the group. Of each rank, at least one other knows that,
+  /// and so does a rank that has asked to watch it. Neither call blocks, and any thread may make them.
   virtual bool is_gone(int rank) = 0;
+  virtual void watch(int /*rank*/) {}
 
   /// For a back end whose ranks share failures in a place of their own, not on the NoteStore. The device's back end
   /// reads and writes there too, so that a rank learns the first cause whichever of the two it waits on.
@@ -37,11 +43,17 @@ class Completion {
   virtual void wait() = 0;
 };
 
+class Finished final : public Completion {
+ public:
+  bool done() override { return true; }
+  void wait() override {}
+};
+
 class DeviceBackend {
  public:
   virtual ~DeviceBackend() = default;
 
-  /// Queues one collective, or messages that proceed together. The result must not be used after the back end is gone.
+  /// Queues calls that proceed together, on one stream. The result must not be used after the back end is gone.
   virtual std::shared_ptr<Completion> start(std::span<const Request> requests) = 0;
 
   /// The process exits, perhaps without destroying this. Lets peers know if its part is done.

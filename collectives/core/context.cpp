@@ -10,6 +10,7 @@ namespace {
 
 constexpr const char* kFailures = "failures";
 constexpr Duration kNotePollInterval = 500ms;
+constexpr Duration kLongWait = 10s;
 constexpr Duration kRollCall = 4 * kNotePollInterval;
 
 std::vector<FailureNote> decode_notes(const std::string& bytes) {
@@ -20,7 +21,65 @@ std::vector<FailureNote> decode_notes(const std::string& bytes) {
   return notes;
 }
 
+struct WaitNote {
+  std::string group;
+  std::string call;
+  /// The first of the ranks that it waits for, by world rank, if it can tell.
+  int awaited = kNoRank;
+  std::string awaited_name;
+};
+
+std::optional<WaitNote> read_wait_note(NoteStore& store, int world_rank) {
+  const auto bytes = store.read_wait(world_rank);
+  if (bytes.empty()) return std::nullopt;
+  Reader reader(bytes);
+  return WaitNote{reader.text(), reader.text(), reader.value<int>(), reader.text()};
+}
+
+/// One line for each step from rank to rank, as far as the waits go on.
+std::string follow_waits(NoteStore& store, const RankTable& rank_table, int first) {
+  constexpr int kMostSteps = 4;
+  const int self = rank_table.member(rank_table.rank).world_rank;
+  std::string lines;
+  int rank = rank_table.member(first).world_rank;
+  for (int step = 0; step < kMostSteps && rank != self && rank != kNoRank; ++step) {
+    const auto note = read_wait_note(store, rank);
+    if (!note || (step == 0 && note->group == rank_table.group)) break;
+    lines += fmt::format("\n  world rank {} was in {} in {}, waiting for {}", rank, note->call,
+                         note->group.empty() ? "the world" : note->group, note->awaited_name);
+    rank = note->awaited;
+  }
+  return lines;
+}
+
 }  // namespace
+
+Failure GroupContext::fail(Failure failure) {
+  const bool is_absence = failure.type == Failure::Type::timeout || failure.type == Failure::Type::lost;
+  const bool is_followed = contains(failure.cause, "\n");
+  if (note_store && !health.failed() && is_absence && !is_followed && !failure.ranks.empty())
+    failure.cause += follow_waits(*note_store, rank_table, failure.ranks.front());
+  return health.fail(std::move(failure));
+}
+
+void GroupContext::note_wait(const Request& request, const std::vector<int>& awaited) {
+  if (!note_store || wait_is_noted_.exchange(true)) return;
+  Writer note;
+  note.text(rank_table.group).text(describe(CallRecord(request)));
+  if (awaited.empty()) {
+    note.value(kNoRank).text("its peers");
+  } else {
+    const RankInfo& first = rank_table.member(awaited.front());
+    note.value(first.world_rank).text(fmt::format("world rank {} ({}, pid {})", first.world_rank, first.host, first.pid));
+  }
+  note_store->set_wait(note.bytes());
+}
+
+void GroupContext::end_wait() {
+  if (!wait_is_noted_.load(std::memory_order_relaxed)) return;
+  wait_is_noted_ = false;
+  note_store->set_wait({});
+}
 
 Failure GroupContext::settle(const Failure& seen, const Request& request) {
   const std::lock_guard lock(settling_);
@@ -40,7 +99,7 @@ Failure GroupContext::settle(const Failure& seen, const Request& request) {
     if (root_cause.failure.cause != own.failure.cause || seen.type != Failure::Type::own) cause = root_cause.failure;
     if (root_cause.settled || Clock::now() >= deadline) break;
   }
-  return health.fail(cause);
+  return fail(cause);
 }
 
 bool GroupContext::peer_has_failed() {
@@ -55,6 +114,7 @@ void WaitDeadline::check(const std::vector<int>& awaited) const {
   const auto& rank_table = context_.rank_table;
   const auto so_far = waited();
   if (so_far >= request_.timeout) throw Failure::timeout(rank_table, awaited, request_.timeout);
+  if (so_far >= std::min(request_.timeout / 2, kLongWait)) context_.note_wait(request_, awaited);
   if (auto limit = context_.warn_after_.load();
       so_far >= limit && context_.warn_after_.compare_exchange_strong(limit, 2 * limit)) {
     warn(fmt::format("{}waiting for {} after {}", error_prefix(request_, rank_table),

@@ -18,6 +18,10 @@ class NoteStore {
   virtual ~NoteStore() = default;
   virtual void append(const std::string& topic, const std::string& bytes) = 0;
   virtual std::string read(const std::string& topic) = 0;
+
+  /// Each process has one note of what it has long been waiting for, which all groups share. It is empty otherwise.
+  virtual void set_wait(const std::string& bytes) = 0;
+  virtual std::string read_wait(int world_rank) = 0;
 };
 
 class GroupContext {
@@ -28,6 +32,13 @@ class GroupContext {
   std::unique_ptr<NoteStore> note_store;
   bool check_calls = false;
 
+  /// Makes it the group's failure, unless there is one already, and returns that. If the rank at fault was itself
+  /// waiting in another group, the cause says for whom.
+  Failure fail(Failure failure);
+
+  /// Call when an operation has succeeded.
+  void end_wait();
+
   /// Tells the others what this rank saw, hears what they saw, and returns the first cause, which becomes the
   /// group's failure. After a timeout this takes a moment, to let those who can answer do so.
   Failure settle(const Failure& seen, const Request& request);
@@ -37,6 +48,9 @@ class GroupContext {
 
  private:
   friend class WaitDeadline;
+  void note_wait(const Request& request, const std::vector<int>& awaited);
+
+  std::atomic<bool> wait_is_noted_{false};
   std::mutex settling_;
   bool posted_ = false;
   std::atomic<TimePoint> next_note_poll_{};

@@ -20,7 +20,7 @@ std::optional<Failure> find_mismatch(const std::vector<FailureNote>& notes, cons
   std::map<std::pair<Memory, std::uint64_t>, const FailureNote*> first_at;
   for (const auto& note : notes) {
     const auto& call = note.call;
-    if (call.signature.is_message()) continue;
+    if (call.signature.is_message() || call.signature.kind == Kind::watch) continue;
     const FailureNote& first = *first_at.try_emplace({call.signature.memory, call.sequence}, &note).first->second;
     if (first.call.signature != call.signature) {
       return Failure::mismatch(rank_table, first.rank, first.call, note.rank, call);
@@ -67,6 +67,16 @@ Failure Failure::mismatch(const RankTable& rank_table, int rank, const CallRecor
                       rank_table.short_name(other_rank), describe(other_call))};
 }
 
+Failure Failure::uneven(const RankTable& rank_table, const CallRecord& call, int sender, std::uint64_t sent_bytes,
+                        std::uint64_t expected_bytes) {
+  const std::size_t element = size_of(call.signature.type);
+  return {Type::mismatch,
+          {std::min(sender, rank_table.rank), std::max(sender, rank_table.rank)},
+          fmt::format("the ranks gave different counts to {}: {} sends {}, and {} expects {} from it", describe(call),
+                      rank_table.short_name(sender), count_of(static_cast<long long>(sent_bytes / element), "element"),
+                      rank_table.short_name(rank_table.rank), expected_bytes / element)};
+}
+
 Failure Failure::as_seen_by_peers(const RankTable& rank_table) const {
   return type == Type::own ? lost(rank_table, rank_table.rank, fmt::format("it gave up: {}", cause)) : *this;
 }
@@ -83,8 +93,8 @@ Failure Failure::read(Reader& reader) {
 }
 
 std::string error_prefix(const Request& request, const RankTable& rank_table) {
-  return fmt::format("{} at {} on {}: ", to_string(request.signature.kind), place_of(CallRecord(request)),
-                     rank_table.short_name(rank_table.rank));
+  return fmt::format("{} at {} on {}{}: ", to_string(request.signature.kind), place_of(CallRecord(request)),
+                     rank_table.short_name(rank_table.rank), rank_table.group.empty() ? "" : " in " + rank_table.group);
 }
 
 void throw_public(const Failure& failure, const Request& request, const RankTable& rank_table) {

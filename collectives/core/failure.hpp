@@ -24,6 +24,9 @@ struct Failure {
   static Failure timeout(const RankTable& rank_table, std::vector<int> awaited, Duration allowed);
   static Failure mismatch(const RankTable& rank_table, int rank, const CallRecord& call, int other_rank,
                           const CallRecord& other_call);
+  /// The two ends of a piece expect different sizes. `call` is this rank's.
+  static Failure uneven(const RankTable& rank_table, const CallRecord& call, int sender, std::uint64_t sent_bytes,
+                        std::uint64_t expected_bytes);
   static Failure own(std::string cause) { return {Type::own, {}, std::move(cause)}; }
 
   /// To the others, a rank that failed for a reason of its own is a lost peer.
@@ -33,7 +36,7 @@ struct Failure {
   static Failure read(Reader& reader);
 };
 
-/// "all_reduce at train.cpp:91 on rank 0: ".
+/// "all_reduce at train.cpp:91 on rank 0: ". In a subgroup, it names that too.
 std::string error_prefix(const Request& request, const RankTable& rank_table);
 
 /// Throws the CommunicationError of the failure's type.

@@ -11,7 +11,9 @@ class LocalBackend final : public HostBackend {
   explicit LocalBackend(GroupContext& context) : context_(context) {}
 
   /// Over one rank, every collective is the identity.
-  void collective(const Request& request) override { copy_bytes(request.output, request.input, request.bytes()); }
+  void collective(const Request& request) override {
+    copy_bytes(request.output, request.input, request.varying ? request.varying->to[0].bytes : request.bytes());
+  }
 
   void transfer(const Request* send, const Request* recv) override {
     std::unique_lock lock(mutex_);

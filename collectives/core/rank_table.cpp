@@ -9,7 +9,7 @@ namespace {
 /// The one list of a member's fields, for both directions.
 void for_each_field(auto& m, auto on_value, auto on_text) {
   for (auto* number : {&m.world_rank, &m.pid}) on_value(*number);
-  for (auto* flag : {&m.has_gloo, &m.check_calls, &m.asks_to_share_gpu}) on_value(*flag);
+  for (auto* flag : {&m.wants_communicator, &m.check_calls, &m.asks_to_share_gpu}) on_value(*flag);
   on_value(m.wanted_host_backend);
   for (auto* text :
        {&m.host, &m.node, &m.address, &m.gpu_problem, &m.gpu_bus_id, &m.nccl_host, &m.nccl.version, &m.nccl.path}) {
@@ -18,6 +18,14 @@ void for_each_field(auto& m, auto on_value, auto on_text) {
 }
 
 }  // namespace
+
+std::vector<int> RankTable::ranks_on_node() const {
+  std::vector<int> ranks;
+  for (int other = 0; other < size(); ++other) {
+    if (member(other).node == member(rank).node) ranks.push_back(other);
+  }
+  return ranks;
+}
 
 std::string RankTable::short_name(int which) const {
   const int world_rank = member(which).world_rank;

@@ -19,8 +19,8 @@ struct RankInfo {
   std::string address;
 
   Backend wanted_host_backend = Backend::none;
-  bool has_gloo = false;
   bool check_calls = false;
+  bool wants_communicator = true;
 
   /// Why it cannot use NCCL. If this is empty, the fields below are set.
   std::string gpu_problem;
@@ -34,9 +34,14 @@ struct RankInfo {
 struct RankTable {
   int rank = 0;
   std::vector<RankInfo> members;
+  /// "group 2.1 (split at train.cpp:31)", for the first split of the world's second. Empty for the world.
+  std::string group;
 
   int size() const { return static_cast<int>(members.size()); }
   const RankInfo& member(int which) const { return members[static_cast<std::size_t>(which)]; }
+
+  /// Those of this rank's node, in order.
+  std::vector<int> ranks_on_node() const;
 
   /// "rank 1", or in a subgroup "rank 1 (world rank 3)".
   std::string short_name(int which) const;

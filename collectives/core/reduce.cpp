@@ -1,6 +1,7 @@
 #include "collectives/core/reduce.hpp"
 
 #include <array>
+#include <cstring>
 
 namespace ddp::detail {
 namespace {
@@ -11,6 +12,7 @@ struct Job {
   std::size_t count;
   DataType type;
   Op op;
+  Stage stage;
 };
 
 template <class T>
@@ -47,14 +49,27 @@ void reduce_blocks(const Job& job) {
     const std::size_t size = std::min(block.size(), job.count - start);
     const auto input = [&](std::size_t rank) { return reinterpret_cast<const T*>(job.inputs[rank]) + start; };
     const T* first = input(0);
-    const T* second = input(1);
-    for (std::size_t i = 0; i < size; ++i) totals[i] = combine<kOp>(Wide(first[i]), Wide(second[i]));
-    for (std::size_t rank = 2; rank < job.inputs.size(); ++rank) {
+    std::size_t rank = 0;
+    if (job.stage.totals != nullptr) {
+      std::memcpy(totals, job.stage.totals + start * sizeof(Wide), size * sizeof(Wide));
+    } else if (job.inputs.size() == 1) {
+      for (std::size_t i = 0; i < size; ++i) totals[i] = Wide(first[i]);
+      rank = 1;
+    } else {
+      const T* second = input(1);
+      for (std::size_t i = 0; i < size; ++i) totals[i] = combine<kOp>(Wide(first[i]), Wide(second[i]));
+      rank = 2;
+    }
+    for (; rank < job.inputs.size(); ++rank) {
       const T* next = input(rank);
       for (std::size_t i = 0; i < size; ++i) totals[i] = combine<kOp>(totals[i], Wide(next[i]));
     }
+    if (job.stage.all_inputs == 0) {
+      std::memcpy(job.output + start * sizeof(Wide), totals, size * sizeof(Wide));
+      continue;
+    }
     if (kOp == Op::sum && average) {
-      const std::size_t ranks = job.inputs.size();
+      const std::size_t ranks = job.stage.all_inputs;
       for (std::size_t i = 0; i < size; ++i) totals[i] = divide(totals[i], ranks);
     }
     T* output = reinterpret_cast<T*>(job.output) + start;
@@ -98,7 +113,12 @@ void reduce_any(const Job& job) {
 }  // namespace
 
 void reduce(std::byte* output, std::span<const std::byte* const> inputs, std::size_t count, DataType type, Op op) {
-  const Job job{output, inputs, count, type, op};
+  reduce(output, inputs, count, type, op, {.all_inputs = inputs.size()});
+}
+
+void reduce(std::byte* output, std::span<const std::byte* const> inputs, std::size_t count, DataType type, Op op,
+            Stage stage) {
+  const Job job{output, inputs, count, type, op, stage};
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return reduce_any_with_avx2(job);
 #endif

@@ -13,59 +13,64 @@ void require(bool succeeded) {
   if (!succeeded) throw_errno();
 }
 
-void write_durably(const UniqueFd& file, std::string_view bytes) {
-  require(static_cast<bool>(file));
+}  // namespace
+
+FileReplacement::FileReplacement(std::filesystem::path file)
+    : file_(std::move(file)), folder_(file_.has_parent_path() ? file_.parent_path() : "."), draft_name_(file_.string() + ".partial") {
+  std::filesystem::create_directories(folder_);
+  ::unlink(draft_name_.c_str());
+  // Such a file gets its name only when it is complete, so a writer that is killed leaves nothing. NFS has none.
+  draft_.reset(::open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+  if (draft_ && ::access(handle().c_str(), F_OK) == 0) return;
+  draft_.reset(::open(draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  require(static_cast<bool>(draft_));
+  is_named_ = true;
+}
+
+FileReplacement::~FileReplacement() {
+  if (is_named_) ::unlink(draft_name_.c_str());
+}
+
+std::string FileReplacement::handle() const { return fmt::format("/proc/self/fd/{}", draft_.get()); }
+
+void FileReplacement::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    const ssize_t written = ::write(draft_.get(), bytes.data(), bytes.size());
     require(written >= 0 || errno == EINTR);
     if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
   }
-  require(::fsync(file.get()) == 0);
 }
 
-/// The file gets its name only when it is complete, so a writer that is killed leaves nothing. Not on NFS.
-bool write_unnamed_then_link(const std::filesystem::path& folder, const std::string& name, std::string_view bytes) {
-  const UniqueFd file(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
-  if (!file) return false;
-  write_durably(file, bytes);
-  const auto handle = fmt::format("/proc/self/fd/{}", file.get());
-  return ::linkat(AT_FDCWD, handle.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
-}
-
-}  // namespace
-
-void replace_file(const std::filesystem::path& file, std::string_view bytes) {
-  const auto folder = file.has_parent_path() ? file.parent_path() : ".";
-  std::filesystem::create_directories(folder);
-  const auto draft = file.string() + ".partial";
-  ::unlink(draft.c_str());
-  try {
-    if (!write_unnamed_then_link(folder, draft, bytes)) {
-      write_durably(UniqueFd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)), bytes);
-    }
-    require(::rename(draft.c_str(), file.c_str()) == 0);
-  } catch (const std::system_error&) {
-    ::unlink(draft.c_str());
-    throw;
-  }
+void FileReplacement::commit() {
+  require(::fsync(draft_.get()) == 0);
+  if (!is_named_) require(::linkat(AT_FDCWD, handle().c_str(), AT_FDCWD, draft_name_.c_str(), AT_SYMLINK_FOLLOW) == 0);
+  is_named_ = true;
+  draft_.reset();
+  require(::rename(draft_name_.c_str(), file_.c_str()) == 0);
+  is_named_ = false;
   // Makes the rename durable, on the file systems that can.
-  const UniqueFd directory(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const UniqueFd directory(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (directory) ::fsync(directory.get());
 }
 
-std::optional<std::string> read_file(const std::filesystem::path& file) {
-  const UniqueFd input(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!input && errno == ENOENT) return std::nullopt;
+std::optional<InputFile> InputFile::open(const std::filesystem::path& file) {
+  InputFile input;
+  input.file_.reset(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!input.file_ && errno == ENOENT) return std::nullopt;
   struct stat status{};
-  require(input && ::fstat(input.get(), &status) == 0);
-  std::string bytes(static_cast<std::size_t>(status.st_size), '\0');
+  require(input.file_ && ::fstat(input.file_.get(), &status) == 0);
+  if (S_ISDIR(status.st_mode)) throw std::system_error(std::make_error_code(std::errc::is_a_directory));
+  input.size_ = static_cast<std::uint64_t>(status.st_size);
+  return input;
+}
+
+void InputFile::read(std::uint64_t offset, std::span<char> bytes) const {
   for (std::size_t filled = 0; filled < bytes.size();) {
-    const ssize_t count = ::read(input.get(), &bytes[filled], bytes.size() - filled);
-    require(count >= 0 || errno == EINTR);
-    if (count == 0) bytes.resize(filled);
+    const ssize_t count = ::pread(file_.get(), &bytes[filled], bytes.size() - filled, static_cast<off_t>(offset + filled));
+    if (count == 0) throw std::system_error(std::make_error_code(std::errc::io_error));  // It has shrunk.
+    require(count > 0 || errno == EINTR);
     if (count > 0) filled += static_cast<std::size_t>(count);
   }
-  return bytes;
 }
 
 }  // namespace ddp::detail

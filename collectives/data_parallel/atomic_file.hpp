@@ -1,17 +1,47 @@
 #pragma once
 
-// Whole files. Both functions throw std::system_error.
+// Files that are written or read in pieces. Everything here throws std::system_error.
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+
+#include "base/unique_fd.hpp"
 
 namespace ddp::detail {
 
-/// Whatever happens, even a crash or a power cut, `file` is either as it was or holds all of `bytes`.
-void replace_file(const std::filesystem::path& file, std::string_view bytes);
+/// Whatever happens, even a crash or a power cut, the file is either as it was or holds all that was written.
+class FileReplacement {
+ public:
+  explicit FileReplacement(std::filesystem::path file);
+  FileReplacement(FileReplacement&&) = delete;
+  ~FileReplacement();
 
-/// Empty if there is no such file.
-std::optional<std::string> read_file(const std::filesystem::path& file);
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  std::string handle() const;
+
+  std::filesystem::path file_;
+  std::filesystem::path folder_;
+  std::string draft_name_;
+  UniqueFd draft_;
+  bool is_named_ = false;
+};
+
+class InputFile {
+ public:
+  /// Empty if there is no such file.
+  static std::optional<InputFile> open(const std::filesystem::path& file);
+
+  std::uint64_t size() const { return size_; }
+  void read(std::uint64_t offset, std::span<char> bytes) const;
+
+ private:
+  UniqueFd file_;
+  std::uint64_t size_ = 0;
+};
 
 }  // namespace ddp::detail

@@ -12,7 +12,7 @@ bool on_device(const Buffer& buffer) { return cuda::device_of(buffer.data()).has
 
 }  // namespace
 
-/// Consecutive gradients of one type, in one kind of memory, that are averaged by one all-reduce.
+/// Consecutive gradients of one type, in one kind of memory, that are averaged by one all-reduce or one batch.
 struct Bucket {
   std::vector<Buffer> gradients;
   std::size_t bytes = 0;
@@ -42,10 +42,20 @@ void broadcast_parameters(Group& group, const std::vector<Buffer>& parameters, S
   for (const auto& parameter : parameters) group.broadcast(parameter, 0, stream, where);
 }
 
+Shard shard(std::size_t count, int rank, int size) {
+  if (rank < 0 || rank >= size) throw UsageError(fmt::format("shard: there is no rank {} in a group of {}", rank, size));
+  const auto before = static_cast<std::size_t>(rank);
+  const std::size_t each = count / static_cast<std::size_t>(size);
+  const std::size_t longer = count % static_cast<std::size_t>(size);
+  return {before * each + std::min(before, longer), each + (before < longer ? 1 : 0)};
+}
+
 class GradientBuckets::Impl {
  public:
-  Impl(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes)
-      : group_(std::move(group)), bucket_of_(gradients.size()), is_ready_(gradients.size()) {
+  enum class Result { whole, sharded };
+
+  Impl(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes, Result result)
+      : group_(std::move(group)), result_(result), bucket_of_(gradients.size()), is_ready_(gradients.size()) {
     for (std::size_t index = gradients.size(); index-- > 0;) {
       const Buffer& gradient = gradients[index];
       if (gradient.count() == 0) continue;
@@ -59,7 +69,7 @@ class GradientBuckets::Impl {
     }
     for (auto& bucket : buckets_) {
       const auto place = bucket.is_on_device ? cuda::Place::device : cuda::Place::host;
-      if (!bucket.is_contiguous()) bucket.staging.emplace(place, bucket.bytes);
+      if (result == Result::whole && !bucket.is_contiguous()) bucket.staging.emplace(place, bucket.bytes);
       if (bucket.is_on_device && !side_) side_.emplace();
     }
   }
@@ -99,6 +109,28 @@ class GradientBuckets::Impl {
   }
 
   void finish() {
+    end_step(true);
+    if (side_) cuda::synchronize(side_->stream.get());  // Only local copies are left on it.
+  }
+
+  void finish_on(Stream stream) {
+    end_step(false);
+    if (!side_) return;
+    side_->averaged.record(side_->stream.get());
+    side_->averaged.hold(stream);
+  }
+
+ private:
+  enum class Direction { pack, unpack };
+
+  /// The averaging has a stream of its own, so that the backward pass does not queue behind it.
+  struct SideStream {
+    cuda::Stream stream;
+    cuda::Event computed;
+    cuda::Event averaged;
+  };
+
+  void end_step(bool waits_for_device) {
     std::vector<int> missing;
     for (std::size_t index = 0; index < is_ready_.size(); ++index) {
       if (!is_ready_[index]) missing.push_back(static_cast<int>(index));
@@ -110,28 +142,35 @@ class GradientBuckets::Impl {
                       format_ranges(missing)));
     }
     for (auto& bucket : buckets_) {
-      std::exchange(bucket.work, {}).wait();
+      Work work = std::exchange(bucket.work, {});
+      if (waits_for_device || !bucket.is_on_device) work.wait();
       copy(bucket, Direction::unpack);
       bucket.ready = 0;
     }
-    if (side_) cuda::synchronize(side_->stream.get());  // Only local copies are left on it.
     is_ready_.assign(is_ready_.size(), false);
     started_ = 0;
   }
 
- private:
-  enum class Direction { pack, unpack };
-
-  /// The averaging has a stream of its own, so that the backward pass does not queue behind it.
-  struct SideStream {
-    cuda::Stream stream;
-    cuda::Event computed;
-  };
-
   void start(Bucket& bucket, Group::Where where) {
     copy(bucket, Direction::pack);
     const Stream stream = bucket.is_on_device ? side_->stream.get() : nullptr;
-    bucket.work = group_.all_reduce_async(bucket.whole(), Op::average, stream, where);
+    if (result_ == Result::whole) {
+      bucket.work = group_.all_reduce_async(bucket.whole(), Op::average, stream, where);
+      return;
+    }
+    bucket.work = group_.batch_async([&] {
+      for (const auto& gradient : bucket.gradients) start_sharded(gradient, stream, where);
+    });
+  }
+
+  void start_sharded(const Buffer& gradient, Stream stream, Group::Where where) {
+    if (gradient.count() % static_cast<std::size_t>(group_.size()) != 0) {
+      group_.all_reduce_async(gradient, Op::average, stream, where);
+      return;
+    }
+    const Shard own = shard(gradient.count(), group_.rank(), group_.size());
+    const Buffer output(begin_of(gradient) + own.offset * size_of(gradient.type()), own.count, gradient.type());
+    group_.reduce_scatter_async(gradient, output, Op::average, stream, where);
   }
 
   void copy(Bucket& bucket, Direction direction) {
@@ -150,6 +189,7 @@ class GradientBuckets::Impl {
   }
 
   Group group_;
+  Result result_;
   std::optional<SideStream> side_;
   std::vector<Bucket> buckets_;
   /// Empty gradients are in none.
@@ -159,7 +199,13 @@ class GradientBuckets::Impl {
 };
 
 GradientBuckets::GradientBuckets(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes)
-    : impl_(std::make_unique<Impl>(std::move(group), gradients, bucket_bytes)) {}
+    : impl_(std::make_unique<Impl>(std::move(group), gradients, bucket_bytes, Impl::Result::whole)) {}
+
+GradientBuckets GradientBuckets::sharded(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes) {
+  return GradientBuckets(std::make_unique<Impl>(std::move(group), gradients, bucket_bytes, Impl::Result::sharded));
+}
+
+GradientBuckets::GradientBuckets(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 GradientBuckets::GradientBuckets(GradientBuckets&&) noexcept = default;
 GradientBuckets& GradientBuckets::operator=(GradientBuckets&&) noexcept = default;
 GradientBuckets::~GradientBuckets() = default;
@@ -169,5 +215,6 @@ void GradientBuckets::ready(std::size_t index, Stream stream, Group::Where where
 }
 
 void GradientBuckets::finish() { impl_->finish(); }
+void GradientBuckets::finish_on(Stream stream) { impl_->finish_on(stream); }
 
 }  // namespace ddp

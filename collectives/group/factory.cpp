@@ -3,8 +3,8 @@
 #include "base/call_page.hpp"
 #include "base/text.hpp"
 #include "collectives/bootstrap/bootstrap.hpp"
-#include "collectives/gloo/gloo.hpp"
 #include "collectives/group/state.hpp"
+#include "collectives/multi_node/multi_node.hpp"
 #include "collectives/nccl/nccl.hpp"
 #include "collectives/shm/shm.hpp"
 
@@ -14,7 +14,8 @@ namespace {
 
 /// Runs set-up steps, and turns whatever stops them into a public error of `request`.
 void set_up(GroupContext& context, const Request& request, const std::function<void()>& steps) {
-  CallPage::own().post(to_string(request.signature.kind), 0, request.where);
+  CallPage::own().post_group(0, {});
+  CallPage::own().post(to_string(request.signature.kind), 0, request.where.file, request.where.line);
   const CallPage::Wait shown;
   Failure seen;
   try {
@@ -35,7 +36,7 @@ void set_up(GroupContext& context, const Request& request, const std::function<v
 
 }  // namespace
 
-Group GroupFactory::join(const Settings& settings, const RankInfo& self, std::source_location where) {
+Group GroupFactory::join(const Settings& settings, const RankInfo& self, Place where) {
   const auto world = std::make_shared<GroupState>();
   world->path_ = "world/";
   world->timeout_ = settings.timeout;
@@ -50,7 +51,7 @@ Group GroupFactory::join(const Settings& settings, const RankInfo& self, std::so
       const WaitDeadline wait_deadline(world->context_, request);
       world->session_ = std::make_shared<Session>(settings.rendezvous, wait_deadline);
       world->context_.note_store = world->session_->note_store(world->path_);
-      world->session_->agree_on_prefix(settings.attempt, wait_deadline);
+      world->session_->agree_on_prefix(settings.attempt, settings.is_task, wait_deadline);
       own.address = world->session_->address();
     }
     Bootstrap bootstrap(world->session_.get(), world->path_, world->context_, request, [](int) { return false; });
@@ -61,21 +62,12 @@ Group GroupFactory::join(const Settings& settings, const RankInfo& self, std::so
   return world->handle();
 }
 
-Group GroupFactory::split(GroupState& parent, int color, int key, std::source_location where) {
+Group GroupFactory::split(GroupState& parent, int color, int key, Place where) {
   const Request request{.signature = {Kind::split}, .where = where, .timeout = parent.timeout_};
-  const auto path = fmt::format("{}split_{}/", parent.path_, parent.splits_);
-  ++parent.splits_;
   const std::array own{color, key};
   std::vector<int> wishes(2 * parent.rank_table().members.size());
-  if (parent.host_choice_.backend != Backend::none) {
-    parent.run({.kind = Kind::split, .input = own, .output = wishes, .where = where});
-  } else {
-    set_up(parent.context_, request, [&] {
-      Bootstrap bootstrap(parent.session_.get(), path, parent.context_, request, [](int) { return false; });
-      auto* wish = reinterpret_cast<char*>(wishes.data());
-      for (const auto& bytes : bootstrap.all_gather("wish", store::encode(own))) wish += bytes.copy(wish, sizeof(own));
-    });
-  }
+  parent.run({.kind = Kind::split, .input = own, .output = wishes, .where = where});
+  ++parent.splits_;
 
   std::vector<std::pair<int, int>> keys_and_ranks;
   for (std::size_t rank = 0; rank < parent.rank_table().members.size(); ++rank) {
@@ -85,21 +77,40 @@ Group GroupFactory::split(GroupState& parent, int color, int key, std::source_lo
 
   const auto part = std::make_shared<GroupState>();
   part->session_ = parent.session_;
-  part->path_ = fmt::format("{}color_{}/", path, color);
+  part->path_ = fmt::format("{}split_{}/color_{}/", parent.path_, parent.splits_, color);
+  static std::atomic<std::uint64_t> subgroups{0};
+  part->id_ = ++subgroups;
+  part->number_ = fmt::format("{}{}{}", parent.number_, parent.number_.empty() ? "" : ".", parent.splits_);
   part->timeout_ = parent.timeout_;
   auto& members = part->context_.rank_table;
+  members.group = fmt::format("group {} (split at {})", part->number_, place_of(CallRecord(request)));
   for (const auto& [its_key, rank] : keys_and_ranks) {
     if (rank == parent.rank_table().rank) members.rank = members.size();
     members.members.push_back(parent.rank_table().member(rank));
   }
   if (members.size() > 1) part->context_.note_store = parent.session_->note_store(part->path_);
   Bootstrap bootstrap(parent.session_.get(), part->path_, part->context_, request, [&](int rank) {
-    return parent.host_ && parent.host_->is_gone(keys_and_ranks[static_cast<std::size_t>(rank)].second);
+    return parent.host_->is_gone(keys_and_ranks[static_cast<std::size_t>(rank)].second);
   });
   set_up(part->context_, request, [&] { open_backends(*part, bootstrap); });
   std::erase_if(parent.parts_, [](const auto& known) { return known.expired(); });
   parent.parts_.push_back(part);
   return part->handle();
+}
+
+ncclComm* GroupFactory::make_communicator(GroupState& group, Place where) {
+  const Request request{.signature = {Kind::make_nccl_comm}, .where = where, .timeout = group.timeout_};
+  if (const auto problem = find_nccl_problem(group.rank_table()); !problem.empty())
+    throw UnavailableError(error_prefix(request, group.rank_table()) + problem);
+  group.run({.kind = Kind::make_nccl_comm, .where = where});
+  ++group.own_communicators_;
+  const auto path = fmt::format("{}communicator_{}/", group.path_, group.own_communicators_);
+  Bootstrap bootstrap(group.session_.get(), path, group.context_, request, [&](int rank) { return group.host_->is_gone(rank); });
+  ncclComm* communicator = nullptr;
+  set_up(group.context_, request, [&] { communicator = connect_nccl(group.context_, bootstrap); });
+  // Until all have theirs, a rank that exits would look lost to the others.
+  group.run({.kind = Kind::make_nccl_comm, .where = where});
+  return communicator;
 }
 
 Group GroupFactory::assemble(RankTable rank_table,
@@ -118,17 +129,13 @@ void GroupFactory::open_backends(GroupState& group, Bootstrap& bootstrap) {
       std::any_of(members.begin(), members.end(), [](const RankInfo& m) { return m.check_calls; });
   group.host_choice_ = choose_host_backend(group.rank_table());
   group.device_choice_ = choose_device_backend(group.rank_table());
-  // A job on GPUs can do without a host back end, unless it asked for one or has calls compared through it.
-  const auto asked = [](const RankInfo& m) { return m.wanted_host_backend != Backend::none; };
-  if (group.host_choice_.backend == Backend::none &&
-      (group.device_choice_.backend == Backend::none || group.context_.check_calls ||
-       std::any_of(members.begin(), members.end(), asked))) {
+  if (group.host_choice_.backend == Backend::none)
     throw UnavailableError(error_prefix(bootstrap.request(), group.rank_table()) + group.host_choice_.problem);
-  }
 
-  if (group.host_choice_.backend == Backend::gloo) group.host_ = make_gloo_backend(group.context_, bootstrap);
+  if (group.host_choice_.backend == Backend::gloo) group.host_ = make_multi_node_backend(group.context_, bootstrap);
   if (group.host_choice_.backend == Backend::shared_memory) {
-    group.host_ = shm::make_backend(group.context_, shm::share_segment(group.context_, bootstrap));
+    const shm::Block all{0, group.rank_table().size()};
+    group.host_ = shm::make_backend(group.context_, shm::share_segment(group.context_, all, bootstrap));
   }
   if (group.host_) {  // Nobody goes on, and perhaps exits, while another still needs it or its store.
     Request barrier = bootstrap.request();

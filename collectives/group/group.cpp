@@ -4,6 +4,7 @@
 
 #include "base/call_page.hpp"
 #include "collectives/group/state.hpp"
+#include "ddp/nccl.hpp"
 #include "gpu/runtime/runtime.hpp"
 
 namespace ddp {
@@ -55,26 +56,22 @@ Work::~Work() {
   }
 }
 
-bool Work::done() const {
-  return std::all_of(parts_.begin(), parts_.end(), [](const auto& part) { return part->done(); });
-}
+bool Work::done() const { return detail::all_done(parts_); }
 
 void Work::wait() {
   const CallPage::Wait shown;
-  // Even after an error, no part may still be using the buffers when this returns.
-  std::exception_ptr first_error;
-  for (const auto& part : parts_) {
-    try {
-      part->wait();
-    } catch (const Error&) {
-      if (!first_error) first_error = std::current_exception();
-    }
-  }
-  if (first_error) std::rethrow_exception(first_error);
+  detail::wait_for_all(parts_);
 }
 
 int Group::rank() const { return state_->rank_table().rank; }
 int Group::size() const { return state_->rank_table().size(); }
+
+int Group::local_rank() const {
+  const auto ranks = state_->rank_table().ranks_on_node();
+  return static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+}
+
+int Group::local_size() const { return static_cast<int>(state_->rank_table().ranks_on_node().size()); }
 std::optional<int> Group::device() const { return cuda::selected_device(); }
 Backend Group::backend(Memory memory) const { return state_->choice(memory).backend; }
 std::string Group::why_no_backend(Memory memory) const { return state_->choice(memory).problem; }
@@ -85,6 +82,13 @@ void Group::all_reduce(Buffer data, Op op, Stream stream, Where where) {
 }
 Work Group::all_reduce_async(Buffer data, Op op, Stream stream, Where where) {
   return state_->start({Kind::all_reduce, data, data, op, kNoRank, stream, where});
+}
+
+void Group::all_reduce_into(ConstBuffer input, Buffer output, Op op, Stream stream, Where where) {
+  state_->run({Kind::all_reduce, input, output, op, kNoRank, stream, where});
+}
+Work Group::all_reduce_into_async(ConstBuffer input, Buffer output, Op op, Stream stream, Where where) {
+  return state_->start({Kind::all_reduce, input, output, op, kNoRank, stream, where});
 }
 
 void Group::reduce(Buffer data, Op op, int root, Stream stream, Where where) {
@@ -136,6 +140,27 @@ Work Group::all_to_all_async(ConstBuffer input, Buffer output, Stream stream, Wh
   return state_->start({Kind::all_to_all, input, output, {}, kNoRank, stream, where});
 }
 
+void Group::all_gather_varying(ConstBuffer input, Buffer output, const Counts& counts, Stream stream, Where where) {
+  state_->run({Kind::all_gather_varying, input, output, {}, kNoRank, stream, where, {}, counts});
+}
+Work Group::all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream, Where where) {
+  return state_->start({Kind::all_gather_varying, input, output, {}, kNoRank, stream, where, {}, counts});
+}
+
+void Group::gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream, Where where) {
+  state_->run({Kind::gather_varying, input, output, {}, root, stream, where, {}, counts});
+}
+Work Group::gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream, Where where) {
+  return state_->start({Kind::gather_varying, input, output, {}, root, stream, where, {}, counts});
+}
+
+void Group::all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream, Where where) {
+  state_->run({Kind::all_to_all_varying, input, output, {}, kNoRank, stream, where, input_counts, output_counts});
+}
+Work Group::all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream, Where where) {
+  return state_->start({Kind::all_to_all_varying, input, output, {}, kNoRank, stream, where, input_counts, output_counts});
+}
+
 void Group::send(ConstBuffer data, int to, Stream stream, Where where) {
   state_->run({Kind::send, data, {}, {}, to, stream, where});
 }
@@ -158,6 +183,21 @@ Work Group::send_recv_async(ConstBuffer input, int to, Buffer output, int from, 
                        Call{Kind::recv, {}, output, {}, from, stream, where});
 }
 
+void Group::batch(const std::function<void()>& calls) { batch_async(calls).wait(); }
+
+Work Group::batch_async(const std::function<void()>& calls) {
+  state_->begin_batch();
+  try {
+    calls();
+  } catch (...) {
+    state_->drop_batch();
+    throw;
+  }
+  return state_->end_batch();
+}
+
+Work Group::watch(Stream stream, Where where) { return state_->start({.kind = Kind::watch, .stream = stream, .where = where}); }
+
 void Group::barrier(Where where) { state_->run({.kind = Kind::barrier, .where = where}); }
 Work Group::barrier_async(Where where) { return state_->start({.kind = Kind::barrier, .where = where}); }
 
@@ -170,5 +210,11 @@ std::vector<std::string> Group::gather_bytes(std::string_view bytes, int root, W
 }
 
 Group Group::split(int color, int key, Where where) { return detail::GroupFactory::split(*state_, color, key, where); }
+
+Group Group::split_by_node(Where where) { return split(state_->rank_table().ranks_on_node().front(), 0, where); }
+
+ncclComm* make_nccl_comm(Group& group, Group::Where where) {
+  return detail::GroupFactory::make_communicator(detail::GroupState::of(group), where);
+}
 
 }  // namespace ddp

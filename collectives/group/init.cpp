@@ -7,8 +7,9 @@
 #include <fstream>
 
 #include "base/net/address.hpp"
+#include "base/scheduler/mpi.hpp"
+#include "base/scheduler/srun.hpp"
 #include "base/text.hpp"
-#include "collectives/gloo/gloo.hpp"
 #include "collectives/group/state.hpp"
 #include "gpu/runtime/runtime.hpp"
 
@@ -18,9 +19,14 @@ namespace {
 using detail::RankInfo;
 using detail::Settings;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
+/// An mpirun starts its daemons through the scheduler, so its tasks have the variables of both.
+std::optional<Step> find_step(const Environment& environment) try {
+  if (!detail::may_join_step(environment)) return std::nullopt;
+  const auto task = read_slurm_task(environment);
+  const auto step = detect_mpi_step(environment, task);
+  return step ? step : detect_slurm_step(environment, task);
+} catch (const StepError& error) {
+  throw UsageError(fmt::format("init: {}, or set WORLD_SIZE=1 to run alone", escaped(error.what())));
 }
 
 std::string machine_identity() {
@@ -58,16 +64,14 @@ RankInfo describe_self(const Settings& settings) {
                 .host = net::host_name(),
                 .node = node_identity(settings),
                 .wanted_host_backend = settings.host_backend,
-                .has_gloo = detail::has_gloo(),
                 .check_calls = settings.check_calls,
+                .wants_communicator = settings.wants_communicator,
                 .nccl_host = settings.nccl_host_id.empty() ? machine_identity() : settings.nccl_host_id,
                 .asks_to_share_gpu = settings.nccl_shares_gpus};
   try {
     select_gpu(settings);
     self.gpu_bus_id = cuda::pci_bus_id(*cuda::selected_device());
-    if (parse_integer<int>(variable("NCCL_COMM_BLOCKING")).value_or(0) != 0) {
-      self.gpu_problem = "NCCL_COMM_BLOCKING is set, under which no deadline could be kept; unset it";
-    } else if (const auto nccl = nccl_info()) {
+    if (const auto nccl = nccl_info()) {
       self.nccl = *nccl;
     } else {
       self.gpu_problem = "ddp was built without NCCL; install it (libnccl-dev), then build ddp again";
@@ -107,7 +111,8 @@ Group join(const std::optional<Rendezvous>& rendezvous, const Options& options, 
   for (const auto& [known, world] : worlds().joined) {
     if (!rendezvous || *rendezvous == known) return world;
   }
-  const auto settings = detail::read_settings(variable, rendezvous, options);
+  const auto environment = Environment::of_this_process();
+  const auto settings = detail::read_settings(environment, rendezvous, options, rendezvous ? std::nullopt : find_step(environment));
   auto world = detail::GroupFactory::join(settings, describe_self(settings), where);
   worlds().joined.emplace_back(settings.rendezvous, world);
   worlds().owner = ::getpid();

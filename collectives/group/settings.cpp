@@ -11,12 +11,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongestTimeout = 24h * 365 * 10;
 
+std::string value_of(const Environment& environment, const char* name) { return environment.get(name).value_or(""); }
+
 [[noreturn]] void refuse(const char* name, const std::string& value, std::string_view expected) {
   throw UsageError(fmt::format("init: {} is '{}'; set it to {}", name, value, expected));
 }
 
 std::optional<int> read_number(const Environment& environment, const char* name, int least, int most = INT_MAX) {
-  const auto text = environment(name);
+  const auto text = value_of(environment, name);
   if (text.empty()) return std::nullopt;
   const auto number = parse_integer<int>(trim(text));
   if (!number || *number < least || *number > most) {
@@ -26,13 +28,37 @@ std::optional<int> read_number(const Environment& environment, const char* name,
   return number;
 }
 
+bool asks_to_be_alone(const Environment& environment) { return !environment.non_empty("RANK") && environment.integer("WORLD_SIZE") == 1; }
+
+/// A job script may have set the address, as it would for PyTorch.
+Rendezvous rendezvous_of(const Step& step, const Environment& environment) {
+  const auto started = fmt::format("init: {} has started {} tasks", step.starter, step.task_count);
+  if (const auto size = read_number(environment, "WORLD_SIZE", 1); size && *size != step.task_count) {
+    throw UsageError(fmt::format("{}, but WORLD_SIZE is {} and RANK is not set; unset WORLD_SIZE, or start the program with ddplaunch", started, *size));
+  }
+  auto host = std::string(trim(value_of(environment, "MASTER_ADDR")));
+  if (host.empty() && step.placement.node_count == 1) host = "127.0.0.1";
+  if (host.empty() && !step.nodes.empty() && (step.task > 0 || step.placement.node_index == 0)) host = step.nodes.front();
+  if (host.empty()) {
+    throw UsageError(fmt::format(
+        "{0} on several nodes, and does not say where rank 0 is. Start one ddplaunch on each node (`{1} ddplaunch "
+        "PROGRAM`), or give every task MASTER_ADDR with the name of rank 0's host. To run each task alone, set WORLD_SIZE=1",
+        started, step.starter));
+  }
+  return {.host = host,
+          .port = static_cast<std::uint16_t>(read_number(environment, "MASTER_PORT", 1, 65535).value_or(step.ports().front())),
+          .rank = step.task,
+          .size = step.task_count};
+}
+
 Rendezvous read_rendezvous(const Environment& environment) {
+  if (asks_to_be_alone(environment)) return {};
   std::vector<std::string> present;
   std::vector<std::string> missing;
   for (const char* name : {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}) {
-    (environment(name).empty() ? missing : present).emplace_back(name);
+    (value_of(environment, name).empty() ? missing : present).emplace_back(name);
   }
-  if (present.empty() && !environment("LOCAL_RANK").empty()) present.emplace_back("LOCAL_RANK");
+  if (present.empty() && !value_of(environment, "LOCAL_RANK").empty()) present.emplace_back("LOCAL_RANK");
   if (present.empty()) return {};
   if (!missing.empty()) {
     throw UsageError(
@@ -42,11 +68,11 @@ Rendezvous read_rendezvous(const Environment& environment) {
                     present.size() == 1 ? " is" : " are"));
   }
   const int size = *read_number(environment, "WORLD_SIZE", 1);
-  return {.host = std::string(trim(environment("MASTER_ADDR"))),
+  return {.host = std::string(trim(value_of(environment, "MASTER_ADDR"))),
           .port = static_cast<std::uint16_t>(*read_number(environment, "MASTER_PORT", 1, 65535)),
           .rank = *read_number(environment, "RANK", 0, size - 1),
           .size = size,
-          .rank_0_hosts = environment("TORCHELASTIC_USE_AGENT_STORE") != "True"};
+          .rank_0_hosts = value_of(environment, "TORCHELASTIC_USE_AGENT_STORE") != "True"};
 }
 
 Rendezvous valid(const Rendezvous& rendezvous) {
@@ -60,7 +86,7 @@ Rendezvous valid(const Rendezvous& rendezvous) {
 }
 
 std::optional<std::chrono::milliseconds> read_timeout(const Environment& environment) {
-  const auto text = environment("DDP_TIMEOUT");
+  const auto text = value_of(environment, "DDP_TIMEOUT");
   if (text.empty()) return std::nullopt;
   const auto digits = trim(text);
   const char* last = digits.data() + digits.size();
@@ -71,13 +97,15 @@ std::optional<std::chrono::milliseconds> read_timeout(const Environment& environ
   return timeout > kLongestTimeout ? kLongestTimeout : std::chrono::ceil<std::chrono::milliseconds>(timeout);
 }
 
-Backend read_host_backend(const Environment& environment, std::optional<Backend> option) {
-  const auto text = option ? std::string(ddp::to_string(*option)) : environment("DDP_HOST_BACKEND");
-  if (text.empty()) return Backend::none;
-  for (const auto backend : {Backend::shared_memory, Backend::gloo}) {
+/// Nothing if neither the option nor the variable is set.
+std::optional<Backend> read_backend(const Environment& environment, const char* variable, std::optional<Backend> option,
+                                    const char* option_name, std::array<Backend, 2> choices) {
+  const auto text = option ? std::string(ddp::to_string(*option)) : value_of(environment, variable);
+  if (text.empty()) return std::nullopt;
+  for (const auto backend : choices) {
     if (to_lower(trim(text)) == ddp::to_string(backend)) return backend;
   }
-  refuse(option ? "Options::host_backend" : "DDP_HOST_BACKEND", text, "shared_memory or gloo");
+  refuse(option ? option_name : variable, text, fmt::format("{} or {}", ddp::to_string(choices[0]), ddp::to_string(choices[1])));
 }
 
 std::vector<int> ranks_where(const RankTable& rank_table, const auto& holds) {
@@ -137,23 +165,27 @@ Duration valid_timeout(std::chrono::milliseconds timeout) {
   return std::min(timeout, kLongestTimeout);
 }
 
+bool may_join_step(const Environment& environment) { return !environment.non_empty("RANK") && !asks_to_be_alone(environment); }
+
 Settings read_settings(const Environment& environment, const std::optional<Rendezvous>& rendezvous,
-                       const Options& options) {
-  Settings settings{.rendezvous = rendezvous ? valid(*rendezvous) : read_rendezvous(environment)};
+                       const Options& options, const std::optional<Step>& step) {
+  Settings settings{.is_task = !rendezvous && step && step->task_count > 1 && may_join_step(environment)};
+  settings.rendezvous = rendezvous ? valid(*rendezvous) : settings.is_task ? rendezvous_of(*step, environment) : read_rendezvous(environment);
   if (const auto timeout = options.timeout ? options.timeout : read_timeout(environment)) {
     settings.timeout = valid_timeout(*timeout);
   }
-  settings.host_backend = read_host_backend(environment, options.host_backend);
+  settings.host_backend = read_backend(environment, "DDP_HOST_BACKEND", options.host_backend, "Options::host_backend", {Backend::shared_memory, Backend::gloo}).value_or(Backend::none);
+  settings.wants_communicator = read_backend(environment, "DDP_DEVICE_BACKEND", options.device_backend, "Options::device_backend", {Backend::nccl, Backend::none}) != Backend::none;
   settings.check_calls =
       options.check_calls ? *options.check_calls : read_number(environment, "DDP_CHECK_CALLS", 0, 1) == 1;
   settings.device = read_number(environment, "DDP_DEVICE", 0);
-  settings.local_rank = read_number(environment, "LOCAL_RANK", 0).value_or(settings.rendezvous.rank);
-  settings.node = environment("GROUP_RANK");
-  settings.attempt = environment("DDP_ATTEMPT");
-  if (settings.attempt.empty()) settings.attempt = environment("TORCHELASTIC_RESTART_COUNT");
+  settings.local_rank = read_number(environment, "LOCAL_RANK", 0).value_or(settings.is_task ? step->placement.task_on_node : settings.rendezvous.rank);
+  settings.node = value_of(environment, "GROUP_RANK");
+  settings.attempt = value_of(environment, "DDP_ATTEMPT");
+  if (settings.attempt.empty()) settings.attempt = value_of(environment, "TORCHELASTIC_RESTART_COUNT");
   if (settings.attempt.empty()) settings.attempt = "0";
-  settings.nccl_host_id = environment("NCCL_HOSTID");
-  settings.nccl_shares_gpus = parse_integer<int>(trim(environment("NCCL_MULTI_RANK_GPU_ENABLE"))).value_or(0) != 0;
+  settings.nccl_host_id = value_of(environment, "NCCL_HOSTID");
+  settings.nccl_shares_gpus = parse_integer<int>(trim(value_of(environment, "NCCL_MULTI_RANK_GPU_ENABLE"))).value_or(0) != 0;
   return settings;
 }
 
@@ -167,26 +199,29 @@ Choice choose_host_backend(const RankTable& rank_table) {
     return {rank_table.size() == 1 ? Backend::local : Backend::shared_memory};
   }
   if (const auto ranks = wanting(Backend::shared_memory); !ranks.empty()) {
-    const auto obstacle = elsewhere.empty() ? fmt::format("{} for Gloo", name_ranks(wanting(Backend::gloo)))
+    const auto obstacle = elsewhere.empty() ? fmt::format("{} for gloo", name_ranks(wanting(Backend::gloo)))
                                             : fmt::format("{} is not on the node of {}",
                                                           rank_table.name({elsewhere[0]}), rank_table.name({0}));
     return {.problem = fmt::format(
                 "{} asked for shared memory, but {}; leave DDP_HOST_BACKEND and Options::host_backend unset",
                 name_ranks(ranks), obstacle)};
   }
-  if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.has_gloo; }); !ranks.empty()) {
-    return {.problem = fmt::format(
-                "{}, but ddp was built without it on {}; install Gloo (libgloo-dev), then build ddp again",
-                elsewhere.empty() ? "Gloo was asked for" : "host memory across nodes needs Gloo", name_ranks(ranks))};
-  }
   return {rank_table.size() == 1 ? Backend::local : Backend::gloo};
 }
 
-Choice choose_device_backend(const RankTable& rank_table) {
+std::string find_nccl_problem(const RankTable& rank_table) {
   for (const auto find_problem : {find_missing_gpu, find_version_conflict, find_shared_gpu}) {
-    if (auto problem = find_problem(rank_table); !problem.empty()) return {.problem = std::move(problem)};
+    if (auto problem = find_problem(rank_table); !problem.empty()) return problem;
   }
-  return {Backend::nccl};
+  return {};
+}
+
+Choice choose_device_backend(const RankTable& rank_table) {
+  if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.wants_communicator; }); !ranks.empty()) {
+    return {.problem = fmt::format("{} asked for none; leave DDP_DEVICE_BACKEND and Options::device_backend unset", name_ranks(ranks))};
+  }
+  auto problem = find_nccl_problem(rank_table);
+  return {problem.empty() ? Backend::nccl : Backend::none, std::move(problem)};
 }
 
 }  // namespace ddp::detail

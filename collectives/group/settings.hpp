@@ -2,15 +2,11 @@
 
 // Every environment variable that init() reads, and the choices that follow from the ranks' answers. No I/O.
 
-#include <functional>
-
+#include "base/scheduler/step.hpp"
 #include "base/time.hpp"
 #include "collectives/core/rank_table.hpp"
 
 namespace ddp::detail {
-
-/// A variable's value, or empty if it is unset.
-using Environment = std::function<std::string(const char* name)>;
 
 struct Settings {
   Rendezvous rendezvous;
@@ -18,6 +14,9 @@ struct Settings {
   /// `none` leaves the choice to the library.
   Backend host_backend = Backend::none;
   bool check_calls = false;
+  bool wants_communicator = true;
+  /// The rendezvous is that of a scheduler's step, whose programs all use one port.
+  bool is_task = false;
   /// The launcher's binding.
   std::optional<int> device;
   int local_rank = 0;
@@ -28,9 +27,13 @@ struct Settings {
   bool nccl_shares_gpus = false;
 };
 
-/// `rendezvous` replaces the launcher's variables if it is given. Throws UsageError.
+/// `rendezvous` replaces the launcher's variables if it is given. Without either, this process joins the other
+/// tasks of `step`. Throws UsageError.
 Settings read_settings(const Environment& environment, const std::optional<Rendezvous>& rendezvous,
-                       const Options& options);
+                       const Options& options, const std::optional<Step>& step = {});
+
+/// Whether read_settings() has a use for a step.
+bool may_join_step(const Environment& environment);
 
 /// Throws UsageError unless it is positive. Caps it where deadlines could overflow.
 Duration valid_timeout(std::chrono::milliseconds timeout);
@@ -44,5 +47,8 @@ struct Choice {
 /// All ranks choose alike, since they have the same rank table.
 Choice choose_host_backend(const RankTable& rank_table);
 Choice choose_device_backend(const RankTable& rank_table);
+
+/// Why these ranks can have no NCCL communicator, with the remedy. Empty if they can.
+std::string find_nccl_problem(const RankTable& rank_table);
 
 }  // namespace ddp::detail

@@ -12,6 +12,9 @@ namespace {
 
 bool on_device(const Request& request) { return request.signature.memory == Memory::device; }
 
+/// A message of this size is buffered on its way, so its sender does not wait for the recv.
+constexpr std::size_t kSmallMessage = 1024;
+
 }  // namespace
 
 GroupState::~GroupState() {
@@ -33,35 +36,70 @@ void GroupState::leave_store() {
 }
 
 void GroupState::run(const Call& call) {
-  const Request request = admit(call);
+  Request request = admit_now(call);
   const CallPage::Wait shown;
-  if (on_device(request)) {
-    launch(request)->wait();
-  } else {
-    run_on_host({&request, 1});
-  }
+  if (on_device(request)) return wait_for_all(launch({&request, 1}));
+  number(request);
+  run_on_host({&request, 1});
 }
-
-Work GroupState::start(const Call& call) { return make_work({launch(admit(call))}); }
 
 void GroupState::run(const Call& send, const Call& recv) {
-  const std::array requests{admit(send), admit(recv)};
+  std::array requests{admit_now(send), admit_now(recv)};
   const CallPage::Wait shown;
-  const bool same_backend = (send.peer == rank_table().rank) == (recv.peer == rank_table().rank);
-  const bool idle = !queue_of(requests[0]).busy() && !queue_of(requests[1]).busy();
-  if (same_backend && idle && !on_device(requests[0]) && !on_device(requests[1])) return run_on_host(requests);
-  launch_pair(requests).wait();
+  HostBackend& backend = backend_of(requests[0]);
+  if (on_device(requests[0]) || on_device(requests[1]) || &backend != &backend_of(requests[1]) ||
+      !backend.can_pair(send.peer, recv.peer) || queue_of(requests[0]).busy() || queue_of(requests[1]).busy()) {
+    return wait_for_all(launch(requests));
+  }
+  for (auto& request : requests) number(request);
+  run_on_host(requests);
 }
 
-Work GroupState::start(const Call& send, const Call& recv) { return launch_pair({admit(send), admit(recv)}); }
+Work GroupState::start(const Call& call) {
+  std::array requests{admit(call)};
+  return start(requests);
+}
 
-Work GroupState::launch_pair(const std::array<Request, 2>& send_and_recv) {
-  const auto& [send, recv] = send_and_recv;
-  if (on_device(send) && on_device(recv)) return make_work({start_on_device(send_and_recv)});
-  // The host's half goes first, because starting the device's may have to wait for the peer.
-  auto work = make_work({launch(on_device(send) ? recv : send)});
-  work.parts_.push_back(launch(on_device(send) ? send : recv));
-  return work;
+Work GroupState::start(const Call& send, const Call& recv) {
+  std::array requests{admit(send), admit(recv)};
+  return start(requests);
+}
+
+Work GroupState::start(std::span<Request> requests) {
+  if (!batch_) return make_work(launch(requests));
+  if (requests[0].signature.kind == Kind::watch) refuse(requests[0], "it cannot be part of a batch");
+  batch_->requests.insert(batch_->requests.end(), requests.begin(), requests.end());
+  return make_work({batch_});
+}
+
+void GroupState::begin_batch() {
+  if (batch_) throw UsageError("a batch cannot begin inside another one of the same group");
+  batch_ = std::make_shared<Batch>();
+}
+
+Work GroupState::end_batch() {
+  if (!batch_) throw UsageError("no batch has begun on this group");
+  const auto batch = std::exchange(batch_, nullptr);
+  batch->parts = launch(batch->requests);
+  return make_work({batch});
+}
+
+Completions GroupState::launch(std::span<Request> requests) {
+  std::vector<Request> for_device;
+  std::ranges::copy_if(requests, std::back_inserter(for_device), on_device);
+  check_device_calls(for_device);
+  // The host's go first, because starting the device's may have to wait for a peer.
+  Completions parts;
+  for (auto& request : requests) {
+    if (on_device(request)) continue;
+    number(request);
+    parts.push_back(start_on_host(request));
+  }
+  if (for_device.empty()) return parts;
+  for (auto& request : for_device) number(request);
+  const Work stopped_if_that_throws = make_work(parts);
+  parts.push_back(start_on_device(for_device));
+  return parts;
 }
 
 Request GroupState::admit(const Call& call) {
@@ -69,29 +107,41 @@ Request GroupState::admit(const Call& call) {
     Request request = validate(call, rank_table());
     if (context_.health.failed()) throw_public(context_.health.fail({}), request, rank_table());
     // Without a GPU of our own we cannot ask where a pointer lives, but a stream gives the intention away.
-    const bool meant_for_device = call.stream != nullptr && !cuda::selected_device() && request.signature.count > 0;
-    const Memory memory = meant_for_device ? Memory::device : request.signature.memory;
-    const bool moves_nothing = request.signature.count == 0 && call.kind != Kind::barrier;
-    if (choice(memory).backend == Backend::none && !moves_nothing) {
-      throw UnavailableError(fmt::format("{}there is no back end for {} memory: {}",
-                                         error_prefix(request, rank_table()),
-                                         memory == Memory::host ? "host" : "device", choice(memory).problem));
+    const bool moves_data = request.signature.count > 0 || request.varying;
+    const bool meant_for_device = call.stream != nullptr && !cuda::selected_device() && moves_data;
+    if ((meant_for_device || on_device(request)) && device_choice_.backend == Backend::none) {
+      throw UnavailableError(fmt::format("{}there is no back end for device memory: {}",
+                                         error_prefix(request, rank_table()), device_choice_.problem));
     }
-    if (on_device(request) && cuda::is_per_thread(request.stream)) {
-      refuse(request,
-             "NCCL launches from a thread of its own, to which cudaStreamPerThread is another stream; create one");
-    }
-    if (on_device(request) && cuda::is_capturing(request.stream)) {
-      refuse(request, "the stream is being captured into a CUDA graph, where no deadline could be kept");
-    }
-    if (!request.signature.is_message()) request.sequence = ++collectives_by_memory_[static_cast<std::size_t>(memory)];
+    if (on_device(request)) check_stream(request);
     request.timeout = timeout_;
-    CallPage::own().post(to_string(call.kind), request.sequence, call.where);
     return request;
   } catch (const cuda::Error& error) {
     throw_public(context_.health.fail(Failure::own(error.what())), {.signature = {call.kind}, .where = call.where},
                  rank_table());
   }
+}
+
+Request GroupState::admit_now(const Call& call) {
+  Request request = admit(call);
+  if (batch_) refuse(request, "nothing in a batch runs before its end, so it takes only asynchronous calls");
+  return request;
+}
+
+void GroupState::check_stream(const Request& request) const {
+  if (cuda::is_per_thread(request.stream))
+    refuse(request, "a call may be queued by another thread, to which cudaStreamPerThread is another stream; create one");
+  if (request.signature.kind == Kind::watch && cuda::is_capturing(request.stream))
+    refuse(request, "the stream is being captured; watch it after the graph's launch");
+}
+
+void GroupState::number(Request& request) {
+  const auto& signature = request.signature;
+  if (!signature.is_message() && signature.kind != Kind::watch)
+    request.sequence = ++collectives_by_memory_[static_cast<std::size_t>(signature.memory)];
+  CallPage& page = CallPage::own();
+  page.post_group(id_, rank_table().group);
+  page.post(to_string(signature.kind), request.sequence, request.where.file, request.where.line);
 }
 
 void GroupState::refuse(const Request& request, const std::string& why) const {
@@ -103,6 +153,22 @@ WorkQueue& GroupState::queue_of(const Request& request) {
   return signature.is_message() ? message_lanes_[{signature.kind, signature.peer}] : collective_queue_;
 }
 
+HostBackend& GroupState::backend_of(const Request& request) {
+  const bool to_self = request.signature.is_message() && request.signature.peer == rank_table().rank;
+  return to_self || !host_ ? *local_ : *host_;
+}
+
+void GroupState::guard_host(const Request& request, const auto& steps) {
+  try {
+    context_.health.check();
+    steps();
+  } catch (const Failure& failure) {
+    throw_public(context_.fail(failure), request, rank_table());
+  } catch (const std::exception& error) {
+    throw_public(context_.health.fail(Failure::own(error.what())), request, rank_table());
+  }
+}
+
 void GroupState::run_on_host(std::span<const Request> requests) {
   for (const auto& request : requests) queue_of(request).drain();
   execute_on_host(requests);
@@ -111,42 +177,57 @@ void GroupState::run_on_host(std::span<const Request> requests) {
 void GroupState::execute_on_host(std::span<const Request> requests) {
   const Request& first = requests.front();
   const Request& last = requests.back();
-  const bool to_self = first.signature.is_message() && first.signature.peer == rank_table().rank;
-  HostBackend& backend = to_self || !host_ ? *local_ : *host_;
-  if (!host_ && rank_table().size() > 1 && !to_self) return;  // Only calls that move nothing are let through to here.
-  try {
-    context_.health.check();
+  guard_host(last, [&] {
+    HostBackend& backend = backend_of(first);
     if (!first.signature.is_message()) return backend.collective(first);
     backend.transfer(first.signature.kind == Kind::send ? &first : nullptr,
                      last.signature.kind == Kind::recv ? &last : nullptr);
-  } catch (const Failure& failure) {
-    throw_public(context_.health.fail(failure), last, rank_table());
-  } catch (const std::exception& error) {
-    throw_public(context_.health.fail(Failure::own(error.what())), last, rank_table());
-  }
+  });
+  context_.end_wait();
 }
 
-std::shared_ptr<Completion> GroupState::launch(const Request& request) {
-  if (on_device(request)) return start_on_device({&request, 1});
-  return queue_of(request).submit([this, request] { execute_on_host({&request, 1}); });
+std::shared_ptr<Completion> GroupState::start_on_host(const Request& request) {
+  WorkQueue& queue = queue_of(request);
+  const bool is_small_message = request.signature.is_message() && request.bytes() <= kSmallMessage;
+  if (is_small_message && !queue.busy()) {
+    try {
+      bool moved = false;
+      guard_host(request, [&] { moved = backend_of(request).try_transfer(request); });
+      if (moved) return std::make_shared<Finished>();
+    } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch): the job below throws it again, in wait()
+    }
+  }
+  const bool can_wait = is_small_message && request.signature.kind == Kind::recv;
+  return queue.submit([this, request] { execute_on_host({&request, 1}); }, can_wait ? WorkQueue::Start::soon : WorkQueue::Start::now);
+}
+
+void GroupState::check_device_calls(std::span<const Request> requests) const {
+  std::array<std::vector<Signature>, 2> own_messages;
+  for (const auto& request : requests) {
+    const auto& signature = request.signature;
+    if (request.stream != requests.front().stream) refuse(request, "the calls of a batch on device memory must share one stream");
+    if (signature.is_message() && signature.peer == rank_table().rank) own_messages[signature.kind == Kind::send ? 0 : 1].push_back(signature);
+  }
+  if (!std::ranges::equal(own_messages[0], own_messages[1], same_message)) {
+    refuse(requests.back(), "on the GPU, a message to this same rank needs one send_recv, or one batch, with equal buffers");
+  }
 }
 
 std::shared_ptr<Completion> GroupState::start_on_device(std::span<const Request> requests) {
-  const auto self_messages = std::count_if(requests.begin(), requests.end(), [&](const Request& request) {
-    return request.signature.is_message() && request.signature.peer == rank_table().rank;
-  });
-  if (self_messages == 1 || (self_messages == 2 && !same_message(requests[0].signature, requests[1].signature))) {
-    refuse(requests.back(), "on the GPU, a message to this same rank needs one send_recv with equal buffers");
-  }
-  if (context_.check_calls && host_ && self_messages == 0) {
-    std::vector<Request> comparisons(requests.begin(), requests.end());
-    for (auto& comparison : comparisons) comparison.compare_only = true;
-    run_on_host(comparisons);
+  if (context_.check_calls) {
+    Completions comparisons;
+    for (Request comparison : requests) {
+      if (&backend_of(comparison) == local_.get() || comparison.signature.kind == Kind::watch) continue;
+      comparison.compare_only = true;
+      comparison.varying.reset();
+      comparisons.push_back(start_on_host(comparison));
+    }
+    wait_for_all(comparisons);
   }
   return device_->start(requests);
 }
 
-Work GroupState::make_work(std::vector<std::shared_ptr<Completion>> parts) {
+Work GroupState::make_work(Completions parts) {
   Work work;
   work.group_ = shared_from_this();
   work.parts_ = std::move(parts);

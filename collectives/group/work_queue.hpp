@@ -2,76 +2,52 @@
 
 #include <condition_variable>
 #include <deque>
-#include <future>
+#include <functional>
+#include <thread>
 
 #include "collectives/core/backend.hpp"
-#include "collectives/core/threads.hpp"
 
 namespace ddp::detail {
 
-/// Runs jobs in order, on a thread that starts with the first. For one submitting thread at a time.
-/// The jobs bring their own deadlines.
+/// Runs jobs in order, on a thread that starts with the first. Whoever waits for a job that has not begun runs it, which
+/// is far quicker than a trip to the thread and back. For one submitting thread at a time. The jobs bring their own
+/// deadlines.
 class WorkQueue {
  public:
-  /// Finishes the queue.
-  ~WorkQueue() {
-    if (!thread_.joinable()) return;
-    push({});
-    thread_.join();
-  }
-
-  std::shared_ptr<Completion> submit(std::function<void()> job) {
-    if (!thread_.joinable()) thread_ = start_thread("ddp-lane", [this] { run(); });
-    std::packaged_task<void()> task(std::move(job));
-    last_ = task.get_future().share();
-    push(std::move(task));
-    return std::make_shared<Result>(last_);
-  }
-
-  bool busy() const { return last_.valid() && !is_ready(last_); }
-
-  /// After this the caller can run a job itself, in order, and save the trip to the thread.
-  void drain() {
-    if (last_.valid()) std::exchange(last_, {}).wait();
-  }
-
- private:
-  static bool is_ready(const std::shared_future<void>& future) {
-    return future.wait_for(Duration::zero()) == std::future_status::ready;
-  }
-
-  struct Result final : Completion {
-    explicit Result(std::shared_future<void> of_job) : future(std::move(of_job)) {}
-    bool done() override { return is_ready(future); }
-    void wait() override { future.get(); }
-    std::shared_future<void> future;
+  enum class Start {
+    now,
+    /// Within a millisecond, for a job that is likely to be waited for sooner, and that nobody else waits for.
+    soon,
   };
 
-  /// An empty task ends the thread.
-  void push(std::packaged_task<void()> task) {
-    {
-      const std::lock_guard lock(mutex_);
-      queue_.push_back(std::move(task));
-    }
-    queued_.notify_one();
-  }
+  /// Finishes the queue.
+  ~WorkQueue();
 
-  void run() {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      queued_.wait(lock, [&] { return !queue_.empty(); });
-      auto task = std::move(queue_.front());
-      queue_.pop_front();
-      lock.unlock();
-      if (!task.valid()) return;
-      task();
-    }
-  }
+  /// The result must not be used after the queue is gone.
+  std::shared_ptr<Completion> submit(std::function<void()> steps, Start start);
 
-  std::shared_future<void> last_;
+  bool busy() const;
+
+  /// After this the caller can run a job itself, in order.
+  void drain();
+
+ private:
+  struct Job;
+
+  void serve();
+  void run_first(std::unique_lock<std::mutex>& lock);
+  void finish(const Job& job);
+
+  std::shared_ptr<Job> last_;
   std::mutex mutex_;
-  std::condition_variable queued_;
-  std::deque<std::packaged_task<void()>> queue_;
+  std::condition_variable has_work_;
+  std::condition_variable job_ended_;
+  std::deque<std::shared_ptr<Job>> queue_;
+  bool is_running_ = false;
+  /// While jobs keep coming, the thread looks for them by itself.
+  bool had_submission_ = false;
+  bool is_parked_ = false;
+  bool stopping_ = false;
   std::thread thread_;
 };
 

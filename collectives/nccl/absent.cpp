@@ -8,4 +8,6 @@ std::unique_ptr<detail::DeviceBackend> detail::make_nccl_backend(GroupContext&, 
   throw Failure::own("ddp was built without NCCL");
 }
 
+ncclComm* detail::connect_nccl(GroupContext&, Bootstrap&) { throw Failure::own("ddp was built without NCCL"); }
+
 }  // namespace ddp

@@ -3,18 +3,19 @@
 // so that the abort also frees a program that is blocked in CUDA.
 //
 // A thread that is blocked in CUDA, as in cudaFree behind a stuck operation, can block every other thread's CUDA calls.
-// So events are made, recorded and queried outside the mutex, and a backstop keeps the deadlines while a query is
-// blocked.
+// So operations are queued, and events are made, recorded and queried, outside the mutex. A backstop keeps the
+// deadlines while one of those calls is blocked.
 
 #include <algorithm>
 #include <condition_variable>
 #include <list>
-#include <map>
 
 #include "base/text.hpp"
 #include "collectives/bootstrap/bootstrap.hpp"
 #include "collectives/core/threads.hpp"
 #include "collectives/nccl/communicator.hpp"
+#include "collectives/nccl/known_calls.hpp"
+#include "collectives/nccl/lost_peers.hpp"
 #include "collectives/nccl/nccl.hpp"
 #include "gpu/runtime/runtime.hpp"
 
@@ -44,21 +45,12 @@ void back_off(TimePoint since) {
   std::this_thread::sleep_for(std::min<Duration>(waited / 100, 5ms));
 }
 
-/// Operations that are matched in order: all the collectives, or the messages from one rank to another.
-using Series = std::pair<int, int>;
-constexpr Series kCollectives{kNoRank, kNoRank};
-
-bool involves(Series series, int rank) {
-  return series == kCollectives || series.first == rank || series.second == rank;
-}
-
 struct Operation {
   Operation(GroupContext& context, const Request& first)
       : request(first), wait_deadline(std::in_place, context, request) {}
 
   Request request;
-  /// Its number within each series that it belongs to.
-  std::map<Series, std::uint64_t> numbers;
+  LostPeers::Numbers numbers;
   std::optional<cuda::Event> end;
   /// Started anew when the operations before it have finished.
   std::optional<WaitDeadline> wait_deadline;
@@ -82,18 +74,18 @@ Operations find_finished(Operations operations) {
   return operations;
 }
 
+std::string share_id(const RankTable& rank_table, Bootstrap& bootstrap) {
+  cuda::enter_device();
+  return bootstrap.broadcast("nccl_id", rank_table.rank == 0 ? Communicator::make_id() : "");
+}
+
 class NcclBackend final : public DeviceBackend {
  public:
   NcclBackend(GroupContext& context, Bootstrap& bootstrap, HostBackend* host) : context_(context), host_(host) {
-    cuda::enter_device();
-    const auto& rank_table = context.rank_table;
-    const auto id = bootstrap.broadcast("nccl_id", rank_table.rank == 0 ? Communicator::make_id() : "");
+    const auto id = share_id(context.rank_table, bootstrap);
     Operation connecting(context, bootstrap.request());
-    connecting.numbers[kCollectives] = ++started_[kCollectives];
-    guard(connecting, [&] {
-      communicator_.emplace(id, rank_table.rank, rank_table.size());
-      await_nccl(connecting);
-    });
+    connecting.numbers = lost_peers_.number({&connecting.request, 1});
+    guard(connecting, [&] { communicator_.connect(id, [&] { look_for_trouble(connecting); }); });
     context.health.check();
     watchdog_ = start_thread("ddp-nccl-watch", [this] { watch(); });
     try {
@@ -116,26 +108,34 @@ class NcclBackend final : public DeviceBackend {
     const std::lock_guard lock(mutex_);
     leaving_ = true;
     poll();
-    if (running_.empty() && !context_.health.failed()) say_farewell();
+    if (running_.empty() && !context_.health.failed()) lost_peers_.say_farewell();
   }
 
   std::shared_ptr<Completion> start(std::span<const Request> requests) override {
     const auto operation = std::make_shared<Operation>(context_, requests.back());
     const std::lock_guard lock(mutex_);
+    bool is_captured = false;
     guard(*operation, [&] {
       context_.health.check();
-      retire_finished();
-      operation->end = take_event();
-      for (const auto& request : requests) operation->numbers[series_of(request)] = ++started_[series_of(request)];
+      // A captured operation runs later, any number of times. And a query would ruin the capture.
+      is_captured = is_capturing(operation->request.stream);
+      has_captured_ = has_captured_ || is_captured;
+      if (!is_captured) {
+        retire_finished();
+        operation->end = take_event();
+      }
+      operation->numbers = lost_peers_.number(requests);
       context_.health.check();
-      communicator_->enqueue(requests);
-      await_nccl(*operation);
+      if (operation->request.signature.kind != Kind::watch) enqueue(operation, requests, is_captured);
+      if (is_captured) return;
       record_end(*operation);
       context_.health.check();
       running_.push_back(operation);
       if (watchdog_parked_) changed_.notify_one();
     });
+    queuing_.reset();
     throw_if_failed(*operation);
+    if (is_captured) return std::make_shared<Finished>();
     auto handle = std::make_shared<Handle>(*this, operation);
     operation->handle = handle;
     return handle;
@@ -176,12 +176,17 @@ class NcclBackend final : public DeviceBackend {
     if (last && !last->succeeded)
       warn(error_prefix(last->request, context_.rank_table) + "aborted, as its group was dropped");
     if (!running_.empty() || context_.health.failed()) return abort();
-    say_farewell();
-    communicator_->close();
+    lost_peers_.say_farewell();
+    // NCCL keeps a communicator until its last graph is destroyed, which a program that exits need not have done.
+    if (leaving_ && has_captured_) {
+      communicator_.release();
+    } else {
+      communicator_.close();
+    }
   }
 
   void abort() {
-    if (communicator_) communicator_->abort();
+    communicator_.abort();
     running_.clear();
   }
 
@@ -196,11 +201,24 @@ class NcclBackend final : public DeviceBackend {
     if (backstop_.joinable()) backstop_.join();
   }
 
-  Series series_of(const Request& request) const {
-    const int self = context_.rank_table.rank;
-    const int peer = request.signature.peer;
-    if (!request.signature.is_message()) return kCollectives;
-    return request.signature.kind == Kind::send ? Series{self, peer} : Series{peer, self};
+  bool is_capturing(Stream stream) {
+    const Unlocked unlocked(mutex_);
+    cuda::enter_device();
+    return cuda::is_capturing(stream);
+  }
+
+  /// A capture may register the buffers with the peers, so it is never known not to wait.
+  void enqueue(const std::shared_ptr<Operation>& operation, std::span<const Request> requests, bool is_captured) {
+    auto call = communicator_.prepare(requests);
+    if (!is_captured && known_calls_.add(requests)) {
+      queuing_ = operation;
+      const Unlocked unlocked(mutex_);
+      std::exchange(call, {})();
+    } else {
+      run_watched(std::exchange(call, {}), [&] { look_for_trouble(*operation); });
+    }
+    context_.health.check();
+    for (const auto since = Clock::now(); communicator_.in_progress(); back_off(since)) look_for_trouble(*operation);
   }
 
   void record_end(Operation& operation) {
@@ -208,16 +226,14 @@ class NcclBackend final : public DeviceBackend {
     operation.end->record(operation.request.stream);
   }
 
-  /// This also makes the group's GPU the thread's own.
   cuda::Event take_event() {
-    std::optional<cuda::Event> spare;
-    if (!spare_events_.empty()) {
-      spare = std::move(spare_events_.back());
-      spare_events_.pop_back();
+    if (spare_events_.empty()) {
+      const Unlocked unlocked(mutex_);
+      return {};
     }
-    const Unlocked unlocked(mutex_);
-    cuda::enter_device();
-    return spare ? std::move(*spare) : cuda::Event();
+    cuda::Event spare = std::move(spare_events_.back());
+    spare_events_.pop_back();
+    return spare;
   }
 
   void throw_if_failed(const Operation& operation) const {
@@ -254,11 +270,7 @@ class NcclBackend final : public DeviceBackend {
   Failure blame_peer(const Failure& seen, const Operation& operation) {
     if (!seen.ranks.empty() || seen.type == Failure::Type::timeout || context_.health.failed()) return seen;
     std::this_thread::sleep_for(2 * kTick);  // A dying process closes its sockets one after the other.
-    return find_lost_peer(operation).value_or(seen);
-  }
-
-  void await_nccl(const Operation& operation) {
-    for (const auto since = Clock::now(); communicator_->in_progress(); back_off(since)) look_for_trouble(operation);
+    return lost_peers_.find(operation.numbers).value_or(seen);
   }
 
   void poll() {
@@ -276,7 +288,7 @@ class NcclBackend final : public DeviceBackend {
 
   void check_on(const Operation& oldest) {
     context_.health.check();
-    communicator_->in_progress();
+    if (!communicator_.is_in_call()) communicator_.in_progress();
     look_for_trouble(oldest);
   }
 
@@ -296,6 +308,7 @@ class NcclBackend final : public DeviceBackend {
     for (const auto& operation : finished) {
       if (running_.remove(operation) == 0) continue;
       operation->succeeded = true;
+      context_.end_wait();
       spare_events_.push_back(*std::exchange(operation->end, std::nullopt));
     }
     if (!running_.empty() && running_.front() != oldest)
@@ -306,48 +319,8 @@ class NcclBackend final : public DeviceBackend {
     const WaitDeadline& wait_deadline = *operation.wait_deadline;
     if (wait_deadline.waited() < kTick || Clock::now() < next_look_) return;
     next_look_ = Clock::now() + kTick;
-    if (auto lost = find_lost_peer(operation)) throw std::move(*lost);
-    wait_deadline.check_with_peers(operation.request.signature.is_message() ? peers_of(operation) : std::vector<int>{});
-  }
-
-  std::vector<int> peers_of(const Operation& operation) const {
-    std::vector<int> peers;
-    for (int rank = 0; rank < context_.rank_table.size(); ++rank) {
-      const auto needs_rank = [&](const auto& entry) { return involves(entry.first, rank); };
-      if (rank != context_.rank_table.rank &&
-          std::any_of(operation.numbers.begin(), operation.numbers.end(), needs_rank)) {
-        peers.push_back(rank);
-      }
-    }
-    return peers;
-  }
-
-  /// A peer may well finish its part and exit while this rank's part still runs. Its farewell tells that from a loss.
-  std::optional<Failure> find_lost_peer(const Operation& operation) {
-    for (const int peer : peers_of(operation)) {
-      if (host_ == nullptr || !host_->is_gone(peer)) continue;
-      if (!farewells_.contains(peer)) farewells_[peer] = context_.note_store->read(farewell_topic(peer));
-      if (farewells_[peer].empty()) return Failure::lost(context_.rank_table, peer, "its process has ended");
-      std::map<Series, std::uint64_t> finished;
-      for (Reader reader(farewells_[peer]); !reader.at_end();) {
-        const Series series{reader.value<int>(), reader.value<int>()};
-        finished[series] = reader.value<std::uint64_t>();
-      }
-      for (const auto& [series, number] : operation.numbers) {
-        if (involves(series, peer) && finished[series] < number) {
-          return Failure::lost(context_.rank_table, peer, "it exited or dropped the group");
-        }
-      }
-    }
-    return std::nullopt;
-  }
-
-  static std::string farewell_topic(int rank) { return fmt::format("nccl_farewell/{}", rank); }
-
-  void say_farewell() {
-    Writer writer;
-    for (const auto& [series, count] : started_) writer.value(series.first).value(series.second).value(count);
-    if (context_.note_store) context_.note_store->append(farewell_topic(context_.rank_table.rank), writer.bytes());
+    if (auto lost = lost_peers_.find(operation.numbers)) throw std::move(*lost);
+    wait_deadline.check_with_peers(lost_peers_.partners(operation.numbers));
   }
 
   void watch() {
@@ -368,8 +341,9 @@ class NcclBackend final : public DeviceBackend {
     std::unique_lock lock(mutex_);
     for (auto seen = queries_; !stopped_.wait_for(lock, kBackstopInterval, [&] { return stopping_; });
          seen = queries_) {
-      if (!querying_ || queries_ != seen || running_.empty()) continue;
-      const auto oldest = running_.front();
+      const bool is_blocked = running_.empty() ? queuing_ != nullptr : querying_ && queries_ == seen;
+      if (!is_blocked) continue;
+      const auto oldest = running_.empty() ? queuing_ : running_.front();
       guard(*oldest, [&] { check_on(*oldest); });
       tell_if_unheard(*oldest);
     }
@@ -386,15 +360,17 @@ class NcclBackend final : public DeviceBackend {
   GroupContext& context_;
   HostBackend* host_;
 
-  /// Guards all below. It also keeps every other thread out of NCCL during an abort, as NCCL demands.
+  /// Guards all below.
   std::mutex mutex_;
-  std::optional<Communicator> communicator_;
+  Communicator communicator_{context_.rank_table.rank, context_.rank_table.size()};
+  KnownCalls known_calls_;
+  LostPeers lost_peers_{context_, host_};
+  /// The operation that the program's thread is giving to NCCL.
+  std::shared_ptr<Operation> queuing_;
   Operations running_;
   bool querying_ = false;
   std::uint64_t queries_ = 0;
   std::vector<cuda::Event> spare_events_;
-  std::map<Series, std::uint64_t> started_;
-  std::map<int, std::string> farewells_;
   TimePoint next_look_;
   std::condition_variable changed_;
   std::condition_variable stopped_;
@@ -402,6 +378,7 @@ class NcclBackend final : public DeviceBackend {
   bool told_ = false;
   bool stopping_ = false;
   bool leaving_ = false;
+  bool has_captured_ = false;
   std::thread watchdog_;
   std::thread backstop_;
 };
@@ -410,6 +387,15 @@ class NcclBackend final : public DeviceBackend {
 
 std::unique_ptr<DeviceBackend> make_nccl_backend(GroupContext& context, Bootstrap& bootstrap, HostBackend* host) {
   return std::make_unique<NcclBackend>(context, bootstrap, host);
+}
+
+ncclComm* connect_nccl(GroupContext& context, Bootstrap& bootstrap) {
+  const auto& rank_table = context.rank_table;
+  const auto id = share_id(rank_table, bootstrap);
+  Communicator communicator(rank_table.rank, rank_table.size());
+  const WaitDeadline wait_deadline(context, bootstrap.request());
+  communicator.connect(id, [&] { bootstrap.check_all(wait_deadline); });
+  return communicator.release();
 }
 
 }  // namespace ddp::detail

@@ -1,14 +1,16 @@
 #include "collectives/nccl/communicator.hpp"
 
 #include <dlfcn.h>
-#include <nccl.h>
 
 #include <filesystem>
 
 #include "base/text.hpp"
 #include "collectives/core/context.hpp"
+#include "collectives/core/threads.hpp"
+#include "collectives/nccl/calls.hpp"
+#include "gpu/runtime/runtime.hpp"
 
-static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "non-blocking communicators need NCCL 2.14");
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "ncclCommFinalize needs NCCL 2.14");
 
 namespace ddp {
 
@@ -27,133 +29,56 @@ namespace detail {
 namespace {
 
 constexpr Duration kFinalizeLimit = 5s;
+constexpr Duration kCallLimit = 1s;
 constexpr Duration kTeardownLimit = 2 * kFinalizeLimit;
-
-/// NCCL's advice that a bad argument leaves the communicator usable holds only for blocking ones: a non-blocking
-/// one keeps the error as its state. So every error is final here.
-void check(ncclResult_t result, const char* what) {
-  if (result == ncclSuccess || result == ncclInProgress) return;
-  const auto detail = trim(ncclGetLastError(nullptr));
-  const auto text =
-      fmt::format("NCCL {} failed: {}{}{}", what, ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
-  if (result == ncclRemoteError) throw Failure{Failure::Type::lost, {}, "lost peer: " + text};
-  throw Failure::own(text);
-}
-
-ncclDataType_t to_nccl(DataType type) {
-  switch (type) {
-    case DataType::int8: return ncclInt8;
-    case DataType::uint8: return ncclUint8;
-    case DataType::int32: return ncclInt32;
-    case DataType::uint32: return ncclUint32;
-    case DataType::int64: return ncclInt64;
-    case DataType::uint64: return ncclUint64;
-    case DataType::float16: return ncclFloat16;
-    case DataType::bfloat16: return ncclBfloat16;
-    case DataType::float32: return ncclFloat32;
-    case DataType::float64: return ncclFloat64;
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 24, 0)
-    case DataType::float8_e4m3: return ncclFloat8e4m3;
-    case DataType::float8_e5m2: return ncclFloat8e5m2;
-#endif
-    default: throw Failure::own(fmt::format("reducing {} needs a ddp built with NCCL 2.24 or later", to_string(type)));
-  }
-}
-
-ncclRedOp_t to_nccl(Op op) {
-  constexpr std::array kOps{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};
-  return kOps[static_cast<std::size_t>(op)];
-}
 
 }  // namespace
 
+void run_watched(std::function<void()> call, const std::function<void()>& look) {
+  std::packaged_task<void()> task([call = std::move(call)]() mutable {
+    cuda::ignore_captures();
+    std::exchange(call, {})();
+  });
+  auto result = task.get_future();
+  start_thread("ddp-nccl-call", std::move(task)).detach();
+  while (result.wait_for(kTick / 2) != std::future_status::ready) look();
+  result.get();
+}
+
 std::string Communicator::make_id() {
   ncclUniqueId id;
-  check(ncclGetUniqueId(&id), "start-up");
+  check_nccl(ncclGetUniqueId(&id), "start-up");
   return {id.internal, sizeof(id.internal)};
 }
 
-Communicator::Communicator(const std::string& id, int rank, int size) : rank_(rank), size_(size) {
+void Communicator::connect(const std::string& id, const std::function<void()>& look) {
   ncclUniqueId unique_id{};
   id.copy(unique_id.internal, sizeof(unique_id.internal));
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  try {
-    check(ncclCommInitRankConfig(&handle_, size, unique_id, rank, &config), "start-up");
-  } catch (const Failure&) {
-    abort();
-    throw;
-  }
+  const auto made = std::make_shared<ncclComm_t>();
+  run_watched([made, unique_id, rank = rank_, size = size_] {
+ try {
+ check_nccl(ncclCommInitRank(made.get(), size, unique_id, rank), "start-up");
+ } catch (const Failure&) {
+   if (*made != nullptr) ncclCommAbort(*made);
+   throw;
+ } }, look);
+  handle_ = *made;
+  for (; in_progress(); std::this_thread::sleep_for(1ms)) look();
 }
 
 bool Communicator::in_progress() const {
   ncclResult_t state = ncclSuccess;
-  check(ncclCommGetAsyncError(handle_, &state), "error query");
-  check(state, "operation");
+  check_nccl(ncclCommGetAsyncError(handle_, &state), "error query");
+  check_nccl(state, "operation");
   return state == ncclInProgress;
 }
 
-void Communicator::enqueue(std::span<const Request> requests) {
-  check(ncclGroupStart(), "call");
-  try {
-    for (const auto& request : requests) enqueue(request);
-  } catch (const Failure&) {
-    ncclGroupEnd();
-    throw;
-  }
-  check(ncclGroupEnd(), "call");
-}
-
-// Whatever only moves data does so as bytes, which every NCCL and GPU takes. Gather, scatter and all-to-all are
-// sends and recvs, because NCCL has had calls of its own for them only since 2.28.
-void Communicator::enqueue(const Request& request) {
-  const auto& [kind, type, op, memory, peer, count] = request.signature;
-  const std::byte* input = request.input;
-  std::byte* output = request.output;
-  const std::size_t bytes = request.bytes();
-  const auto send = [&](const std::byte* data, int to) {
-    check(ncclSend(data, bytes, ncclUint8, to, handle_, request.stream), "send");
+std::function<void()> Communicator::prepare(std::span<const Request> requests) {
+  auto token = std::make_shared<int>();
+  call_in_progress_ = token;
+  return [token, target = NcclTarget{handle_, rank_, size_}, copies = std::vector(requests.begin(), requests.end())] {
+    enqueue(target, copies);
   };
-  const auto recv = [&](std::byte* data, int from) {
-    check(ncclRecv(data, bytes, ncclUint8, from, handle_, request.stream), "recv");
-  };
-  const auto piece = [&](int rank) { return static_cast<std::size_t>(rank) * bytes; };
-
-  // Over one rank a reduction is a copy, and NCCL would refuse an average of 8-bit floats there.
-  if (size_ == 1 && (kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter))
-    return check(ncclBroadcast(input, output, bytes, ncclUint8, 0, handle_, request.stream), "call");
-
-  switch (kind) {
-    case Kind::all_reduce:
-      return check(ncclAllReduce(input, output, count, to_nccl(type), to_nccl(op), handle_, request.stream), "call");
-    case Kind::reduce:
-      // Only the root's is written, but argument checking wants a device pointer.
-      output = const_cast<std::byte*>(input);
-      return check(ncclReduce(input, output, count, to_nccl(type), to_nccl(op), peer, handle_, request.stream), "call");
-    case Kind::reduce_scatter:
-      return check(ncclReduceScatter(input, output, count, to_nccl(type), to_nccl(op), handle_, request.stream),
-                   "call");
-    case Kind::broadcast:
-      return check(ncclBroadcast(input, output, bytes, ncclUint8, peer, handle_, request.stream), "call");
-    case Kind::all_gather:
-      return check(ncclAllGather(input, output, bytes, ncclUint8, handle_, request.stream), "call");
-    case Kind::gather:
-      send(input, peer);
-      for (int rank = 0; rank_ == peer && rank < size_; ++rank) recv(output + piece(rank), rank);
-      return;
-    case Kind::scatter:
-      for (int rank = 0; rank_ == peer && rank < size_; ++rank) send(input + piece(rank), rank);
-      return recv(output, peer);
-    case Kind::all_to_all:
-      for (int rank = 0; rank < size_; ++rank) {
-        send(input + piece(rank), rank);
-        recv(output + piece(rank), rank);
-      }
-      return;
-    case Kind::send: return send(input, peer);
-    case Kind::recv: return recv(output, peer);
-    default: throw Failure::own(fmt::format("{} does not run on NCCL", to_string(kind)));
-  }
 }
 
 void Communicator::close() {
@@ -174,8 +99,11 @@ void Communicator::close() {
   teardown_.run(finalize, kTeardownLimit);
 }
 
+// NCCL asks that no thread be in one of its calls during an abort. But a call that waits for a peer, or for room behind
+// a stuck kernel, ends only through the abort. PyTorch's watchdog relies on that too.
 void Communicator::abort() {
   if (handle_ == nullptr) return;
+  for (const auto deadline = Clock::now() + kCallLimit; is_in_call() && Clock::now() < deadline;) std::this_thread::sleep_for(1ms);
   teardown_.run([handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); }, kTeardownLimit);
 }
 

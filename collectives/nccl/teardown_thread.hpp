@@ -8,7 +8,7 @@
 
 namespace ddp::detail {
 
-/// Runs a communicator's last calls, which can block even if it is non-blocking. It selects the GPU in advance, since
+/// Runs a communicator's last calls, which can block. It selects the GPU in advance, since
 /// that is a CUDA call, and the program may be blocking those by the time of an abort.
 class TeardownThread {
  public:

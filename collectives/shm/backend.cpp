@@ -1,124 +1,39 @@
-// Puts the collectives and the message channels behind HostBackend.
+// Puts the collectives and the messages behind HostBackend.
 
-#include "collectives/shm/collectives.hpp"
+#include "collectives/shm/messages.hpp"
 #include "collectives/shm/shm.hpp"
 
 namespace ddp::detail::shm {
 namespace {
 
-/// One end of a message on its way through a channel: the sender's call, then the payload.
-class Message {
- public:
-  Message(const Endpoint& self, const Request& request)
-      : self_(self),
-        request_(request),
-        sending_(request.signature.kind == Kind::send),
-        peer_(static_cast<std::size_t>(request.signature.peer)),
-        channel_(sending_ ? self.segment.channel(self.rank, peer_) : self.segment.channel(peer_, self.rank)),
-        call_(request) {}
-
-  int peer() const { return request_.signature.peer; }
-  bool finished() const { return moved_ == sizeof(call_) + request_.bytes(); }
-  bool can_move() const { return !finished() && available() > 0; }
-
-  /// Moves a quarter of the ring at most, so that the two ends copy at the same time.
-  void move() {
-    auto& own_count = sending_ ? channel_.counts.written : channel_.counts.read;
-    std::uint64_t position = own_count.load(std::memory_order_relaxed);
-    for (auto budget = std::min(available(), channel_.ring.size() / 4); budget > 0 && !finished();) {
-      const std::size_t bytes = copy_some(position % channel_.ring.size(), budget);
-      position += bytes;
-      budget -= bytes;
-    }
-    own_count.store(position);
-    self_.segment.area(peer_).traffic.ring();
-  }
-
- private:
-  std::size_t available() const {
-    const std::uint64_t filled = channel_.counts.written.load() - channel_.counts.read.load();
-    return sending_ ? channel_.ring.size() - filled : filled;
-  }
-
-  /// Stops at the end of the ring, of the call and of the payload.
-  std::size_t copy_some(std::size_t ring_offset, std::size_t limit) {
-    const bool in_call = moved_ < sizeof(call_);
-    const std::size_t end = sizeof(call_) + (in_call ? 0 : request_.bytes());
-    const std::size_t bytes = std::min({limit, channel_.ring.size() - ring_offset, end - moved_});
-    auto* call = reinterpret_cast<std::byte*>(&call_);
-    if (sending_) {
-      copy_bytes(&channel_.ring[ring_offset], in_call ? call + moved_ : request_.input + (moved_ - sizeof(call_)),
-                 bytes);
-    } else {
-      copy_bytes(in_call ? call + moved_ : request_.output + (moved_ - sizeof(call_)), &channel_.ring[ring_offset],
-                 bytes);
-    }
-    moved_ += bytes;
-    if (moved_ == sizeof(call_) && !same_message(call_.signature, request_.signature)) {
-      const auto& rank_table = self_.context.rank_table;
-      throw Failure::mismatch(rank_table, peer(), call_, rank_table.rank, CallRecord(request_));
-    }
-    return bytes;
-  }
-
-  const Endpoint& self_;
-  const Request& request_;
-  bool sending_;
-  std::size_t peer_;
-  Channel channel_;
-  /// At the receiving end, the sender's call overwrites it.
-  CallRecord call_;
-  std::size_t moved_ = 0;
-};
-
 class ShmBackend final : public HostBackend {
  public:
   ShmBackend(GroupContext& context, std::shared_ptr<Segment> segment)
-      : segment_(std::move(segment)), self_{context, *segment_} {
-    segment_->attach(self_.rank);
-  }
-
-  ~ShmBackend() override { segment_->area(self_.rank).presence = Presence::left; }
+      : member_(context, {0, context.rank_table.size()}, std::move(segment)) {}
 
   void collective(const Request& request) override {
-    sharing_failures([&] { collectives_.run(request); });
+    sharing_failures([&] { member_.collectives.run(request); });
   }
 
   void transfer(const Request* send, const Request* recv) override {
-    std::array<std::optional<Message>, 2> messages;
-    if (send != nullptr) messages[0].emplace(self_, *send);
-    if (recv != nullptr) messages[1].emplace(self_, *recv);
-    const auto unfinished = [](const auto& message) { return message && !message->finished(); };
-    const auto movable = [](const auto& message) { return message && message->can_move(); };
-    const auto awaited = [&] {
-      std::vector<int> peers;
-      for (const auto& message : messages) {
-        if (unfinished(message) && !movable(message)) peers.push_back(message->peer());
-      }
-      peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
-      return peers;
-    };
-    sharing_failures([&] {
-      while (unfinished(messages[0]) || unfinished(messages[1])) {
-        self_.wait(
-            recv != nullptr ? *recv : *send, segment_->area(self_.rank).traffic,
-            [&] { return movable(messages[0]) || movable(messages[1]); }, awaited);
-        for (auto& message : messages) {
-          if (movable(message)) message->move();
-        }
-      }
-    });
+    sharing_failures([&] { shm::transfer(member_.endpoint, send, recv); });
   }
 
-  bool is_gone(int rank) override { return segment_->is_gone(static_cast<std::size_t>(rank)); }
+  bool try_transfer(const Request& request) override {
+    bool moved = false;
+    sharing_failures([&] { moved = shm::try_transfer(member_.endpoint, request); });
+    return moved;
+  }
 
-  std::optional<Failure> shared_failure() override { return segment_->failure(); }
-  void share(const Failure& failure) override { segment_->publish(failure.as_seen_by_peers(self_.context.rank_table)); }
+  bool is_gone(int rank) override { return member_.segment->is_gone(static_cast<std::size_t>(rank)); }
+
+  std::optional<Failure> shared_failure() override { return member_.segment->failure(); }
+  void share(const Failure& failure) override { member_.share(failure); }
 
  private:
   void sharing_failures(const auto& operation) {
     try {
-      segment_->throw_if_failed();
+      member_.segment->throw_if_failed();
       operation();
     } catch (const Failure& failure) {
       share(failure);
@@ -126,9 +41,7 @@ class ShmBackend final : public HostBackend {
     }
   }
 
-  std::shared_ptr<Segment> segment_;
-  Endpoint self_;
-  Collectives collectives_{self_};
+  BlockMember member_;
 };
 
 }  // namespace

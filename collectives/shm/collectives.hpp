@@ -1,19 +1,20 @@
 #pragma once
 
-// Collectives in lock step. In each step every rank fills its own slot, posts the step's number and its
-// signature, waits for everybody's post, and reads their slots. Steps alternate between two slots, which makes
-// one wait per step enough: a rank refills a slot only after all have posted the step in between, and each did
-// that after it had finished reading. As all ranks see all signatures, a mismatch is always caught, by everyone.
+// Collectives in lock step.
 
-#include "collectives/shm/endpoint.hpp"
+#include "collectives/shm/steps.hpp"
 
 namespace ddp::detail::shm {
 
 class Collectives {
  public:
-  explicit Collectives(const Endpoint& endpoint) : self_(endpoint), sources_(endpoint.ranks) {}
+  Collectives(const Endpoint& endpoint, Steps& steps) : self_(endpoint), steps_(steps), sources_(endpoint.ranks) {}
 
+  /// For a block that is the whole group.
   void run(const Request& request);
+
+  /// Moves those of the pieces that go from one rank of the block to another.
+  void exchange(const Request& request, const Pieces& pieces);
 
  private:
   void reduce_whole(const Request& request, std::size_t offset, std::size_t bytes);
@@ -24,6 +25,10 @@ class Collectives {
   void reduce_scatter(const Request& request, std::size_t offset, std::size_t bytes);
   void all_to_all(const Request& request, std::size_t offset, std::size_t bytes);
 
+  /// Checks that each rank sends this one what it expects. Returns the size of the longest piece between two ranks.
+  std::size_t compare_sizes(const Request& request, std::span<const Piece> to, std::span<const Piece> from);
+  std::size_t piece_of_slot() const { return self_.segment.slot_bytes() / self_.ranks / 64 * 64; }
+
   /// Puts this part of each other rank's piece of the input into the outbox, side by side.
   void offer_pieces(const Request& request, std::size_t offset, std::size_t bytes);
 
@@ -31,16 +36,8 @@ class Collectives {
   void reduce_posted(const Request& request, std::byte* output, const std::byte* own, std::size_t posted_offset,
                      std::size_t bytes);
 
-  /// Begins a step whose payloads have this size, which must be the same on all ranks. Returns this rank's.
-  std::byte* begin_step(std::size_t payload_bytes);
-  /// Posts the step and waits for the others.
-  void meet(const Request& request);
-  std::byte* payload(std::size_t rank) const;
-  Post& post(std::size_t rank) const { return self_.segment.area(rank).posts[step_ % 2]; }
-
   const Endpoint& self_;
-  std::uint64_t step_ = 0;
-  bool small_step_ = false;
+  Steps& steps_;
   std::vector<const std::byte*> sources_;
 };
 

@@ -6,14 +6,27 @@
 
 namespace ddp::detail::shm {
 
-/// One rank's view of the segment, and its way to wait for the others.
+/// Consecutive ranks of a group that share a segment. The first is their leader.
+struct Block {
+  int first = 0;
+  int size = 1;
+
+  int end() const { return first + size; }
+  bool holds(int rank) const { return rank >= first && rank < end(); }
+};
+
+/// One rank's view of the segment, and its way to wait for the others. Unsigned ranks count within the block.
 struct Endpoint {
   GroupContext& context;
   Segment& segment;
-  std::size_t rank = static_cast<std::size_t>(context.rank_table.rank);
-  std::size_t ranks = context.rank_table.members.size();
+  Block block;
+  std::size_t rank = in_block(context.rank_table.rank);
+  std::size_t ranks = static_cast<std::size_t>(block.size);
   /// With this many ranks on a core, a yield mostly goes to another one that waits.
   bool is_crowded = ranks >= 8 * static_cast<std::size_t>(::sysconf(_SC_NPROCESSORS_ONLN));
+
+  std::size_t in_block(int group_rank) const { return static_cast<std::size_t>(group_rank - block.first); }
+  int in_group(std::size_t block_rank) const { return block.first + static_cast<int>(block_rank); }
 
   /// Waits on `event` until ready(). awaited() lists the ranks that hold the operation up at the moment.
   void wait(const Request& request, FutexEvent& event, const auto& ready, const auto& awaited) const {
@@ -29,20 +42,22 @@ struct Endpoint {
  private:
   void look_for_trouble(const WaitDeadline& wait_deadline, const auto& awaited) const {
     auto gone = awaited();
-    std::erase_if(gone, [&](int peer) { return !segment.is_gone(static_cast<std::size_t>(peer)); });
+    std::erase_if(gone, [&](int peer) { return !segment.is_gone(in_block(peer)); });
     // Asked again, because a peer may have done its part, or published its reason, just before it went.
     const std::vector<int> late = awaited();
     if (late.empty()) return;
     segment.throw_if_failed();
     if (const auto lost = std::find_first_of(late.begin(), late.end(), gone.begin(), gone.end()); lost != late.end()) {
-      const bool left = segment.area(static_cast<std::size_t>(*lost)).presence == Presence::left;
+      const bool left = segment.area(in_block(*lost)).presence == Presence::left;
       throw Failure::lost(context.rank_table, *lost, left ? "it exited or dropped the group" : "its process has ended");
     }
     try {
+      // The ranks of other blocks cannot write to the segment.
+      if (block.size < context.rank_table.size()) return wait_deadline.check_with_peers(late);
       wait_deadline.check(late);
     } catch (Failure& failure) {
       for (const int peer : late) {
-        if (failure.type != Failure::Type::timeout || !segment.is_stopped(static_cast<std::size_t>(peer))) continue;
+        if (failure.type != Failure::Type::timeout || !segment.is_stopped(in_block(peer))) continue;
         failure.cause += ". " + context.rank_table.short_name(peer) + " is stopped by a signal or a debugger";
       }
       throw;

@@ -25,14 +25,14 @@ void await_input(int socket, const WaitDeadline& wait_deadline, Bootstrap& boots
   while (!net::wait_until_ready(socket, POLLIN, Clock::now() + kTick)) bootstrap.check(wait_deadline, awaited);
 }
 
-void hand_out(const Segment& segment, GroupContext& context, Bootstrap& bootstrap) {
+void hand_out(const Segment& segment, GroupContext& context, Block block, Bootstrap& bootstrap) {
   const auto name = "ddp-" + random_name(32);
   const auto listener = checked(net::AbstractName(name).bind(SOCK_SEQPACKET));
   ::listen(listener.get(), SOMAXCONN);
-  bootstrap.broadcast(kTopic, name);
+  bootstrap.broadcast(kTopic, name, block.first);
 
   std::vector<int> missing;
-  for (int rank = 1; rank < context.rank_table.size(); ++rank) missing.push_back(rank);
+  for (int rank = block.first + 1; rank < block.end(); ++rank) missing.push_back(rank);
   for (const WaitDeadline wait_deadline(context, bootstrap.request()); !missing.empty();) {
     await_input(listener.get(), wait_deadline, bootstrap, missing);
     const UniqueFd client(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
@@ -46,36 +46,36 @@ void hand_out(const Segment& segment, GroupContext& context, Bootstrap& bootstra
   }
 }
 
-UniqueFd fetch(GroupContext& context, Bootstrap& bootstrap) {
-  const auto name = bootstrap.broadcast(kTopic, {});
+UniqueFd fetch(GroupContext& context, int leader, Bootstrap& bootstrap) {
+  const auto name = bootstrap.broadcast(kTopic, {}, leader);
   const WaitDeadline wait_deadline(context, bootstrap.request());
   UniqueFd socket;
   while (!socket) {
     try {
       socket = checked(net::AbstractName(name).connect(SOCK_SEQPACKET));
     } catch (const std::system_error& error) {
-      if (error.code() == std::errc::connection_refused) throw Failure::lost(context.rank_table, 0, "it has gone");
+      if (error.code() == std::errc::connection_refused) throw Failure::lost(context.rank_table, leader, "it has gone");
       if (error.code() != std::errc::resource_unavailable_try_again) throw;
-      bootstrap.check(wait_deadline, {0});
+      bootstrap.check(wait_deadline, {leader});
       ::poll(nullptr, 0, 1);  // The backlog is full, and no event says when it no longer is.
     }
   }
   ::send(socket.get(), &context.rank_table.rank, sizeof(int), MSG_NOSIGNAL);
-  await_input(socket.get(), wait_deadline, bootstrap, {0});
+  await_input(socket.get(), wait_deadline, bootstrap, {leader});
   std::array<char, 1> byte{};
   std::vector<UniqueFd> descriptors;
   net::receive_with_descriptors(socket.get(), byte, descriptors);
-  if (descriptors.size() != 1) throw Failure::lost(context.rank_table, 0, "it did not hand over the shared memory");
+  if (descriptors.size() != 1) throw Failure::lost(context.rank_table, leader, "it did not hand over the shared memory");
   return std::move(descriptors[0]);
 }
 
 }  // namespace
 
-std::shared_ptr<Segment> share_segment(GroupContext& context, Bootstrap& bootstrap) {
-  if (context.rank_table.rank != 0)
-    return std::make_shared<Segment>(context.rank_table.size(), fetch(context, bootstrap));
-  auto segment = std::make_shared<Segment>(context.rank_table.size());
-  hand_out(*segment, context, bootstrap);
+std::shared_ptr<Segment> share_segment(GroupContext& context, Block block, Bootstrap& bootstrap) {
+  if (context.rank_table.rank != block.first)
+    return std::make_shared<Segment>(block.size, fetch(context, block.first, bootstrap));
+  auto segment = std::make_shared<Segment>(block.size);
+  if (block.size > 1) hand_out(*segment, context, block, bootstrap);
   return segment;
 }
 

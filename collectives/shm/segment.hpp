@@ -27,7 +27,7 @@ enum class Presence : std::uint32_t { expected, attached, left };
 struct RankArea {
   /// Steps alternate between the two, and between two slots.
   std::array<Post, 2> posts;
-  /// Rung by others when they have moved one of this rank's channels.
+  /// Rung by others when they have moved one of this rank's channels, or have all reported to it.
   FutexEvent traffic;
   std::atomic<Presence> presence;
 };

@@ -82,13 +82,15 @@ FileForm safetensors_form(const FileBytes& file) {
 FileForm ddp_form(const FileBytes& file) {
   if (!file.has(0, 20)) return FileForm::torn;
   const auto arrays = little_endian(file.at(12, 8));
-  if (little_endian(file.at(8, 4)) != 1 || arrays > kMostArrays) return FileForm::silent;
-  std::uint64_t offset = 20;
+  const auto version = little_endian(file.at(8, 4));
+  if (version < 1 || version > 2 || arrays > kMostArrays) return FileForm::silent;
+  const std::uint64_t rank_bytes = version == 2 ? 4 : 0;
+  std::uint64_t offset = 20 + rank_bytes;
   for (std::uint64_t field = 0; field < 2 * arrays; ++field) {
     const auto length = little_endian(file.at(offset, 8));
     if (!file.has(offset + 8, length)) return FileForm::torn;
-    const bool is_name = field % 2 == 0;  // The array's type follows it.
-    offset += 8 + length + (is_name ? 1 : 0);
+    const bool is_name = field % 2 == 0;  // The array's type and rank follow it.
+    offset += 8 + length + (is_name ? 1 + rank_bytes : 0);
   }
   if (!file.has(offset, 4)) return FileForm::torn;
   return offset + 4 == file.size() ? FileForm::whole : FileForm::silent;

@@ -24,6 +24,32 @@ std::string places_of(const Ranks& ranks) {
   return list_some(std::move(places), kMostPlacesOfLatecomers);
 }
 
+/// "barrier at a.cpp:9 on rank 0: timed out after 4 s waiting for rank 1 (host, pid 7); ...", as collectives/core
+/// writes it. The lines after it may follow that rank's own wait.
+std::optional<CollectiveTimeout> parse_library_timeout(std::string_view error) {
+  constexpr std::string_view kTimedOut = ": timed out after ";
+  const auto found = error.rfind(kTimedOut);
+  if (found == std::string_view::npos) return std::nullopt;
+  const auto line = error.substr(0, found).substr(error.rfind('\n', found) + 1);
+  const auto cause = error.substr(found);
+  const auto before_place = line.substr(0, line.find(" at "));
+  const auto amount = text_after(cause, kTimedOut, " ");
+  double limit = 0;
+  std::from_chars(amount.begin(), amount.end(), limit);
+  if (before_place == line || !contains(line, " on rank ") || !(limit > 0 && limit < 1e9)) return std::nullopt;
+  if (cause.substr(kTimedOut.size() + amount.size()).starts_with(" ms")) limit /= 1000;
+
+  CollectiveTimeout timeout{.call = std::string(before_place.substr(before_place.rfind(' ') + 1)),
+                            .limit = std::chrono::round<Duration>(std::chrono::duration<double>(limit)),
+                            .how_to_wait_longer = "raise DDP_TIMEOUT"};
+  if (const auto group = text_after(line, " in group ", ",)"); !group.empty())
+    timeout.call += fmt::format(" of group {})", group);
+  const auto last_wait = cause.substr(std::min(cause.rfind(" waiting for "), cause.size()));
+  const auto whom = text_after(last_wait, " waiting for ", ";");
+  timeout.awaited = parse_integer<int>(text_after(whom, contains(whom, "world rank ") ? "world rank " : "rank ", ", "));
+  return timeout;
+}
+
 }  // namespace
 
 std::optional<CollectiveTimeout> parse_timeout(std::string_view error) {
@@ -36,23 +62,24 @@ std::optional<CollectiveTimeout> parse_timeout(std::string_view error) {
   }
   if (const auto limit = milliseconds("Timed out waiting "); limit && contains(error, " operation to complete"))
     return CollectiveTimeout{"a collective", std::chrono::milliseconds(*limit)};
-  return std::nullopt;
+  return parse_library_timeout(error);
 }
 
 /// Those that have neither waited nor failed. If some are known members of the group, or are behind, the rest have no
 /// part in this.
-Ranks find_latecomers(const JobView& job, int reporter, const std::string& group) {
+Ranks find_latecomers(const JobView& job, int reporter, const CollectiveTimeout& timeout) {
   const auto is_suspect = [&](const RankView& rank) {
     return rank.rank != reporter && !rank.gave_up && rank.exit_status.value_or(0) == 0;
   };
-  const auto members = select(
-      job, [&](const RankView& rank) { return is_suspect(rank) && !waits(rank) && rank.positions.contains(group); });
+  const auto members = select(job, [&](const RankView& rank) {
+    return is_suspect(rank) && !waits(rank) && (rank.rank == timeout.awaited || rank.positions.contains(timeout.group));
+  });
   return most_awaited(job, members.empty() ? select(job, is_suspect) : members);
 }
 
 protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job) {
   const auto gave_up = fmt::format("rank {} gave it up after {}", rank, format_duration(timeout.limit));
-  if (const auto late = find_latecomers(job, rank, timeout.group); !late.empty()) {
+  if (const auto late = find_latecomers(job, rank, timeout); !late.empty()) {
     const bool all_exited =
         std::ranges::all_of(late, [](const RankView* each) { return each->exit_status.has_value(); });
     return {kTimeoutRule,
@@ -60,8 +87,7 @@ protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, co
                         timeout.call),
             fmt::format("{}, when {}", gave_up, places_of(late)),
             all_exited ? "make every rank take the same number of steps; look for uneven data or an early return"
-                       : "see why it skips the call or is stuck there; if it is only slow, give init_process_group a "
-                         "longer timeout",
+                       : fmt::format("see why it skips the call or is stuck there; if it is only slow, {}", timeout.how_to_wait_longer),
             true};
   }
   if (job.nodes.empty() || !job.missing_nodes().empty()) {

@@ -122,7 +122,8 @@ void locate_python(const std::vector<Frame>& stack, RankView& view) {
 }
 
 void locate_call(const PostedCall& call, RankView& view) {
-  const auto name = fmt::format("{}{}", call.operation, call.sequence != 0 ? fmt::format(" #{}", call.sequence) : "");
+  const auto name = fmt::format("{}{}{}", call.operation, call.sequence != 0 ? fmt::format(" #{}", call.sequence) : "",
+                                call.group.empty() ? "" : " of " + call.group);
   view.place = fmt::format("{}{}:{}", call.waiting ? "" : "after ", call.file, call.line);
   if (call.waiting) {
     view.waiting_in = name;

@@ -8,7 +8,7 @@ namespace {
 
 FailureExplained explain_from(const JobView& job, const std::optional<CollectiveTimeout>& timeout, int rank) {
   if (!timeout) return {explain_different_sizes(rank, job)};
-  const auto late = find_latecomers(job, rank, timeout->group);
+  const auto late = find_latecomers(job, rank, *timeout);
   const bool is_certain = late.size() == 1 && job.missing_nodes().empty();
   return {explain_timeout(*timeout, rank, job), is_certain ? std::optional(*late.front()) : std::nullopt};
 }

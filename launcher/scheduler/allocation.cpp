@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/files.hpp"
+#include "base/net/address.hpp"
 #include "base/text.hpp"
 
 namespace ddp::launcher {
@@ -41,7 +42,7 @@ std::vector<std::string> lsf_nodes(const Environment& environment) {
 Step pbs_step(const Environment& environment) {
   Step step{.starter = "pbsdsh", .name = *environment.get("PBS_JOBID")};
   if (environment.get("PBS_NUM_NODES")) {  // Torque, whose node file is on the first node alone.
-    step.task_count = step.index_below(environment, "PBS_NUM_NODES", protocol::kMaxNodes + 1);
+    step.task_count = step.index_below(environment, "PBS_NUM_NODES", kMaxTasks + 1);
   } else {
     step.nodes = pbs_nodes(environment);
     if (step.nodes.empty()) step.reject(environment, "PBS_NODEFILE");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/scheduler/step.hpp"
+#include "base/scheduler/step.hpp"
 
 namespace ddp::launcher {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "launcher/scheduler/step.hpp"
+#include "launcher/spec/job_spec.hpp"
 
 namespace ddp::launcher {
 

@@ -1,13 +1,9 @@
 #pragma once
 
-#include "launcher/scheduler/ancestors.hpp"
-#include "launcher/scheduler/step.hpp"
+#include "base/scheduler/srun.hpp"
+#include "launcher/spec/job_spec.hpp"
 
 namespace ddp::launcher {
-
-/// Nothing outside srun, in the shell of an interactive step, or if the step's variables were inherited from the job
-/// that submitted this one. Throws LaunchError if they are damaged.
-std::optional<Step> detect_slurm_step(const Environment& environment, const SlurmTask& task = {});
 
 /// For a launcher that is no task of a step: a warning if its SLURM job has several nodes.
 std::optional<std::string> forgotten_srun_warning(const Environment& environment, const SlurmTask& task);

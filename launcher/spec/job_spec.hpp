@@ -6,6 +6,7 @@
 #include <memory>
 #include <set>
 
+#include "base/scheduler/step.hpp"
 #include "gpu/discovery/binding.hpp"
 #include "gpu/discovery/numa.hpp"
 #include "launcher/spec/checkpoint_spec.hpp"
@@ -69,24 +70,6 @@ enum class MacroChoice { automatic, all, torchrun };
 
 inline constexpr int kStdinToNone = -1;
 inline constexpr int kStdinToAll = -2;
-
-/// Where this launcher stands when a scheduler runs several on one machine.
-struct TaskPlacement {
-  int node_index = 0;
-  int node_count = 1;
-  int task_on_node = 0;
-  int tasks_on_node = 1;
-};
-
-struct SchedulerSpec {
-  std::optional<TaskPlacement> placement;
-  std::optional<int> gpus_on_node;
-  bool binds_gpus_per_task = false;
-  bool may_bind_cpus = false;  ///< By default, as Open MPI does.
-  bool is_extra_task = false;  ///< Another launcher stands for this node, so this one has nothing to do.
-  /// What shows this launcher to the step's other tasks for as long as it runs.
-  std::vector<std::shared_ptr<const void>> presence;
-};
 
 struct Requeue {
   int signal = 0;

@@ -6,7 +6,7 @@
 
 #include "base/net/address.hpp"
 #include "base/text.hpp"
-#include "launcher/scheduler/host_list.hpp"
+#include "base/scheduler/host_list.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "rendezvous/protocol/job.hpp"
 

@@ -78,6 +78,11 @@ CHECKS: dict[str, Check] = {
     "train": train,
     "cost": cost,
     "helpers": partial(scenario, 3, "helpers", ["."]),
+    "own-communicator": partial(scenario, 3, "own-communicator", [], DDP_DEVICE_BACKEND="none"),
+    "graphs-1": partial(scenario, 1, "graphs", []),
+    "graphs-3": partial(scenario, 3, "graphs", []),
+    "graph-peer-killed": partial(scenario, 3, "graphs", ["lose-peer"], victim=1),
+    "frozen-before-connecting": partial(scenario, 2, "fail-before-first-call", ["stop"], victim=1),
     "disagreement": partial(scenario, 3, "disagree", ["length"], DDP_CHECK_CALLS=1),
     "huge-buffer": huge,
 }

@@ -18,7 +18,7 @@ ROWS = [
     (
         [
             f"collectives/{name}"
-            for name in ["include", "core", "bootstrap", "shm", "gloo", "nccl", "group", "data_parallel"]
+            for name in ["include", "core", "bootstrap", "shm", "tcp", "multi_node", "nccl", "group", "data_parallel", "c"]
         ],
         ["base", "gpu/runtime", "rendezvous/include", "rendezvous/store"],
     ),

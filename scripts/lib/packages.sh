@@ -76,10 +76,8 @@ require() {
 
 # Sets up the compiler and all that the launcher and the library need.
 require_build_tools() {
-  require "${BUILD_NEEDS[@]}" libgloo-dev
-  if uses_apt; then return; fi
-  choose_toolchain -G Ninja
-  has_package Gloo || use_own_gloo
+  require "${BUILD_NEEDS[@]}"
+  uses_apt || choose_toolchain -G Ninja
 }
 
 require_test_build_tools() {

@@ -98,38 +98,9 @@ choose_toolchain() {
   fi
 }
 
-# conda-forge has no Gloo, and Gloo has no releases. Horovod's source release holds it, with Debian's interface.
-GLOO_SOURCE='horovod==0.28.1 --hash=sha256:92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0'
-
-# build_gloo FOLDER REQUIREMENT
-build_gloo() {
-  local folder=$1 work=$1/work
-  say "it is Gloo, which C++ workers need to span nodes: about 6 MB from PyPI, and a minute of compiling"
-  make_venv "$work" 'setuptools==75.*' &&
-    echo "$2" >"$work/requirements.txt" &&
-    "$work/bin/python" -m pip download --no-deps --no-build-isolation --dest "$work" -r "$work/requirements.txt" &&
-    tar -xf "$work"/horovod-*.tar.gz -C "$work" --strip-components 2 --wildcards '*/third_party/gloo' &&
-    CMAKE_POLICY_VERSION_MINIMUM=3.5 cmake -S "$work/gloo" -B "$work/build" -G Ninja -DCMAKE_WARN_DEPRECATED=OFF \
-      -DCMAKE_INSTALL_PREFIX="$folder" -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG -w -include cstdint' >/dev/null &&
-    cmake --build "$work/build" --parallel "$(cores)" &&
-    cmake --install "$work/build" >/dev/null &&
-    rm -rf "$work"
-}
-
 has_package() { probe -G Ninja -DPACKAGE="$1" >/dev/null; }
 
 add_prefix() { export CMAKE_PREFIX_PATH=$1${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}; }
-
-use_own_gloo() {
-  local compiler folder
-  read -ra compiler <<<"${CXX:-c++}"
-  folder=$CACHE/gloo-$("${compiler[@]}" -dumpmachine)-$("${compiler[@]}" -dumpversion)
-  if (once "$folder" build_gloo "$folder" "$GLOO_SOURCE"); then
-    add_prefix "$folder"
-  else
-    say "going on without Gloo, so C++ workers that use host memory must all be on one node"
-  fi
-}
 
 # This version is only a header, and so suits any compiler.
 use_own_catch2() {

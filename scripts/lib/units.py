@@ -26,7 +26,7 @@ def read_units(build: Path) -> list[Unit]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         units.setdefault(entry["file"], Unit(entry["file"], entry["directory"], words[: words.index("-o")]))
-    return [unit for name, unit in units.items() if name.endswith((".cpp", ".cxx"))]
+    return [unit for name, unit in units.items() if name.endswith((".c", ".cpp", ".cxx"))]
 
 
 def fingerprint(unit: Unit, settings: bytes) -> str:

@@ -40,6 +40,7 @@ TEST_CASE("a file of a known format is whole only at its full length") {
       {"a.pt", "PK\3\4 data PK\1\2 entry PK\5\6\0\0\0\0\1\0\1\0\13\0\0\0\12\0\0\0\0\0"s},
       {"a.safetensors", "\x1c\0\0\0\0\0\0\0{\"w\":{\"data_offsets\":[0,4]}}1234"s},
       {"a.ckpt", "ddp-ckpt\1\0\0\0\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0w\0\2\0\0\0\0\0\0\0xysums"s},
+      {"b.ckpt", "ddp-ckpt\2\0\0\0\1\0\0\0\0\0\0\0\2\0\0\0\1\0\0\0\0\0\0\0w\0\1\0\0\0\2\0\0\0\0\0\0\0xysums"s},
       {"trainer_state.json", "{\n  \"a\": {\n    \"b\": 1\n  }\n}"},
   }));
   CAPTURE(name);

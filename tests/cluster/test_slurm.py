@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.jobs import ROOT, is_stopped, process_status, until
+from support.jobs import ROOT, TEST_BIN, is_stopped, process_status, until
 from support.terminal import Terminal
 from support.training import accuracy
 
@@ -337,3 +337,15 @@ def test_the_doctor_checks_the_steps_nodes_and_speaks_once(srun):
 def test_a_hang_is_shown_once_for_the_whole_step(srun):
     job = srun("--nodes=3", "ddplaunch", "--hang-timeout=1", "sleep", "1000").finish(124)
     assert job.err.count("No progress for 1 s") == 1
+
+
+def test_cpp_workers_that_srun_starts_without_a_launcher_form_one_group(srun, slurm, tmp_path):
+    hello = [TEST_BIN / "collectives-worker", "hello", "host"]
+    lines = srun("--nodes=2 --ntasks=4", *hello).finish().lines
+    assert [line.split(" device=")[0] for line in lines] == [
+        f"rank={rank} size=4 local={rank % 2} sum=6 host=gloo" for rank in range(4)
+    ]
+    # A batch script is no task, even with the variables of the step that submitted it.
+    submit = f'[ $SLURM_PROCID != 0 ] || sbatch --wait --nodes=1 --output=alone --wrap "{" ".join(map(str, hello))}"'
+    srun("--nodes=1 --ntasks=2", "sh", "-c", submit).finish()
+    assert (tmp_path / "alone").read_text().startswith("rank=0 size=1 ")

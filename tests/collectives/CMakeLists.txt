@@ -3,17 +3,15 @@ ddp_unit_tests(collectives_tests SOURCES arithmetic_test.cpp decisions_test.cpp 
 target_include_directories(collectives_tests PRIVATE ${PROJECT_SOURCE_DIR}/apps/train)
 target_sources(collectives_tests PRIVATE ${PROJECT_SOURCE_DIR}/apps/train/no_kernels.cpp)
 
-add_library(collectives_scenarios OBJECT worker/conformance.cpp worker/faults.cpp worker/helpers.cpp worker/main.cpp)
+add_library(collectives_scenarios OBJECT worker/batches.cpp worker/checkpoints.cpp worker/conformance.cpp
+                                         worker/faults.cpp worker/helpers.cpp worker/main.cpp worker/varying.cpp)
+ddp_optional_source(collectives_scenarios DDP_HAS_NCCL worker/cuda_programs.cpp worker/no_cuda_programs.cpp NCCL::NCCL)
 ddp_join_folders(collectives_scenarios)
 target_link_libraries(collectives_scenarios PUBLIC ddp_collectives ddp_gpu_runtime)
 # The reference works element by element, which takes minutes without the optimiser.
 set_source_files_properties(worker/conformance.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Debug>:-O1>)
 ddp_test_program(collectives-worker)
 target_link_libraries(collectives-worker PRIVATE collectives_scenarios)
-
-# The same worker as a build without Gloo makes it: the stand-in comes before the library's real code.
-ddp_test_program(collectives-worker-without-gloo ${PROJECT_SOURCE_DIR}/collectives/gloo/absent.cpp)
-target_link_libraries(collectives-worker-without-gloo PRIVATE collectives_scenarios)
 
 if(DDP_HAS_NCCL)
   # They take the real libraries' names, and the runtime's symbol version.
@@ -34,15 +32,12 @@ if(DDP_HAS_NCCL)
   endforeach()
 endif()
 
-# The scenarios look for this file, and for the doubles' folder, to tell what the build has.
-file(REMOVE ${PROJECT_BINARY_DIR}/test-bin/has-gloo)
-if(DDP_HAS_GLOO)
-  file(WRITE ${PROJECT_BINARY_DIR}/test-bin/has-gloo "")
-endif()
-
 ddp_scenarios(test_conformance.py)
 ddp_scenarios(test_faults.py)
 ddp_scenarios(test_joining.py)
+ddp_scenarios(test_across_nodes.py)
+ddp_scenarios(test_nccl_programs.py)
+ddp_scenarios(test_checkpoints.py)
 ddp_scenarios(test_gpu_selection.py)
 ddp_scenarios(test_train.py)
 ddp_scenarios(test_bench.py)

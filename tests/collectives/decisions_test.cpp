@@ -1,22 +1,21 @@
 // The pure parts: reading the environment, choosing back ends, finding the cause of a failure, and sizes.
 
 #include <catch2/catch.hpp>
-#include <map>
 
 #include "collectives/group/call.hpp"
 #include "collectives/group/settings.hpp"
-#include "collectives/shm/segment.hpp"
+#include "collectives/multi_node/blocks.hpp"
 
 using namespace ddp;
 using namespace ddp::detail;
 using namespace std::chrono_literals;
 using Catch::Contains;
-using Variables = std::map<std::string, std::string>;
+using Variables = Environment::Variables;
 
 namespace {
 
-Settings read(Variables variables, const Options& options = {}, const std::optional<Rendezvous>& rendezvous = {}) {
-  return read_settings([&](const char* name) { return variables[name]; }, rendezvous, options);
+Settings read(const Variables& variables, const Options& options = {}, const std::optional<Rendezvous>& rendezvous = {}) {
+  return read_settings(Environment(variables), rendezvous, options);
 }
 
 Variables launched(Variables changes = {}) {
@@ -31,7 +30,6 @@ RankTable rank_table_of(int size, int rank = 0) {
                                   .pid = 100 + r,
                                   .host = "node01",
                                   .node = "one",
-                                  .has_gloo = true,
                                   .gpu_bus_id = std::to_string(r),
                                   .nccl = {"2.28.9", "/lib/new.so"}});
   }
@@ -76,7 +74,8 @@ TEST_CASE("a partial or bad environment is refused by name") {
                                                              {"DDP_TIMEOUT", "nan"},
                                                              {"DDP_TIMEOUT", "0"},
                                                              {"DDP_CHECK_CALLS", "yes"},
-                                                             {"DDP_HOST_BACKEND", "mpi"}};
+                                                             {"DDP_DEVICE_BACKEND", "gloo"},
+{"DDP_HOST_BACKEND", "mpi"}};
   for (const auto& [name, value] : bad) {
     CHECK_THROWS_WITH(read(launched({{name, value}})), Contains(name + " is") && Contains(value + "'; set it to"));
   }
@@ -84,6 +83,27 @@ TEST_CASE("a partial or bad environment is refused by name") {
   CHECK_THROWS_AS(read({}, {.host_backend = Backend::nccl}), UsageError);
   CHECK_THROWS_WITH(read({}, {}, Rendezvous{"h", 1, 3, 3}), Contains("no rank 3"));
   CHECK_THROWS_WITH(read({}, {}, Rendezvous{"h", 0, 0, 2}), Contains("port"));
+}
+
+TEST_CASE("a scheduler's task joins the other tasks, unless a launcher or the user says otherwise") {
+  Step step{.starter = "srun", .name = "7.0", .nodes = {"a", "b"}, .task_count = 4, .task = 3, .placement = {1, 2, 1, 2}};
+  const auto read_task = [&](const Variables& variables) { return read_settings(Environment(variables), {}, {}, step); };
+  CHECK(read_task({}).rendezvous == Rendezvous{"a", step.ports().front(), 3, 4});
+  CHECK(read_task({}).local_rank == 1);
+  CHECK(read_task({{"MASTER_ADDR", "c"}, {"MASTER_PORT", "9"}, {"WORLD_SIZE", "4"}}).rendezvous == Rendezvous{"c", 9, 3, 4});
+  CHECK(read_task(launched()).rendezvous.rank == 1);
+  CHECK(read_task({{"WORLD_SIZE", "1"}}).rendezvous == Rendezvous{});
+  CHECK_THROWS_WITH(read_task({{"WORLD_SIZE", "8"}}), Contains("srun has started 4 tasks, but WORLD_SIZE is 8"));
+  step.nodes.clear();
+  CHECK_THROWS_WITH(read_task({}), Contains("srun has started 4 tasks on several nodes") && Contains("MASTER_ADDR"));
+}
+
+TEST_CASE("only consecutive ranks of a node share a block") {
+  auto rank_table = rank_table_of(5, 4);
+  CHECK(Blocks(rank_table).count() == 5);
+  rank_table.members[2].node = "two";
+  const Blocks blocks(rank_table);
+  CHECK((blocks.count() == 3 && blocks.own == 2 && blocks.at(-1).first == 3 && blocks.at(3).size == 2));
 }
 
 TEST_CASE("host memory goes through shared memory on one node and through Gloo across nodes") {
@@ -97,8 +117,6 @@ TEST_CASE("host memory goes through shared memory on one node and through Gloo a
   SECTION("one rank is elsewhere") {
     rank_table.members[2].node = "two";
     CHECK(choose_host_backend(rank_table).backend == Backend::gloo);
-    rank_table.members[1].has_gloo = false;
-    CHECK_THAT(choose_host_backend(rank_table).problem, Contains("on rank 1; install Gloo (libgloo-dev)"));
     rank_table.members[0].wanted_host_backend = Backend::shared_memory;
     CHECK_THAT(choose_host_backend(rank_table).problem,
                Contains("rank 2 (node01, pid 102) is not on the node of rank 0"));
@@ -165,6 +183,16 @@ TEST_CASE("bad arguments are refused with the reason") {
   CHECK_THROWS_WITH(check(Kind::send, {nullptr, 1, DataType::int8}, {}, 0), Contains("null pointer"));
   CHECK_THROWS_WITH(check(Kind::send, {reinterpret_cast<char*>(floats.data()) + 1, 1, DataType::int32}, {}, 0),
                     Contains("not aligned"));
+  CHECK_THROWS_WITH(check(Kind::all_reduce, part(0, 4), part(1, 4)), Contains("overlap"));
+  CHECK_THROWS_WITH(check(Kind::all_reduce, part(0, 4), part(4, 5)), Contains("the output must have 4"));
+  const auto vary = [&](ConstBuffer input, Buffer output, const Group::Counts& counts) {
+    return validate({.kind = Kind::all_gather_varying, .input = input, .output = output, .output_counts = counts}, rank_table);
+  };
+  CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {4, 2}), Contains("has 2 counts, but needs one for each of 3"));
+  CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {1, 2, 1}), Contains("its counts add up to 4"));
+  CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {SIZE_MAX, 2, 5}), Contains("add up to more"));
+  CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {2, 1, 3}), Contains("2 elements in the input, but 1 in the output"));
+  CHECK_THROWS_WITH(vary(part(2, 2), part(2, 6), {1, 2, 3}), Contains("not this rank's piece"));
   CHECK(check(Kind::all_gather, part(4, 4), floats).signature.count == 4);
   CHECK(check(Kind::gather, part(0, 4), {}, 0).output == nullptr);
 }

@@ -15,14 +15,17 @@ BACKENDS = ["shared_memory", "gloo", "nccl"]
 def variables_for(backend):
     """What makes a job on this machine use that back end. NCCL and CUDA are the test doubles."""
     if backend == "gloo":
-        if not (TEST_BIN / "has-gloo").exists():
-            pytest.skip("built without Gloo")
         return {"DDP_HOST_BACKEND": "gloo"}
     if backend == "nccl":
         if not DOUBLES.exists():
             pytest.skip("built without CUDA or NCCL")
         return {"LD_LIBRARY_PATH": DOUBLES, "CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5", "DDP_TEST_GPU_HAS_FP8": 1}
     return {}
+
+
+def on_nodes(layout):
+    """For `per_rank`: "aab" puts two ranks on one node and the third on another."""
+    return lambda rank: {"GROUP_RANK": layout[rank]}
 
 
 def memory_for(backend):
@@ -62,3 +65,7 @@ class Ranks:
         """Runs one of the worker's scenarios, which check themselves."""
         command = [WORKER, name, memory_for(backend), *arguments]
         return self.run(size, command, variables_for(backend) | more, victims=victims)
+
+    def across_nodes(self, layout, name, memory, *arguments, victims=(), **more):
+        variables = variables_for("nccl" if memory == "device" else None) | more
+        return self.run(len(layout), [WORKER, name, memory, *arguments], variables, on_nodes(layout), victims=victims)

@@ -8,7 +8,8 @@
 #include <numeric>
 #include <set>
 
-#include "collectives/data_parallel/atomic_file.hpp"
+#include "base/files.hpp"
+#include "ddp/ddp.h"
 #include "tests/support/temporary_folder.hpp"
 
 using namespace ddp;
@@ -19,15 +20,25 @@ namespace {
 
 Group alone() { return init(Rendezvous{}).split(0); }
 
-/// Version 1 of the format, byte by byte: the array "w" holds the int32 values 1 and 2.
-std::string first_format() {
-  using namespace std::string_literals;
-  auto bytes = "ddp-ckpt\1\0\0\0"s + "\1\0\0\0\0\0\0\0"s + "\1\0\0\0\0\0\0\0w"s + "\2"s + "\x08\0\0\0\0\0\0\0"s +
-               "\1\0\0\0\2\0\0\0"s;
+std::string with_checksum(std::string bytes) {
   boost::crc_32_type crc;
   crc.process_bytes(bytes.data(), bytes.size());
   for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(crc.checksum() >> shift);
   return bytes;
+}
+
+/// Version 1 of the format, byte by byte: the array "w" holds the int32 values 1 and 2.
+std::string first_format() {
+  using namespace std::string_literals;
+  return with_checksum("ddp-ckpt\1\0\0\0"s + "\1\0\0\0\0\0\0\0"s + "\1\0\0\0\0\0\0\0w"s + "\2"s + "\x08\0\0\0\0\0\0\0"s +
+               "\1\0\0\0\2\0\0\0"s);
+}
+
+/// Version 2, from one rank: its own "m" holds the uint8 value 7, and the common "w" the uint8 value 9.
+std::string second_format() {
+  using namespace std::string_literals;
+  const auto one = "\1\0\0\0\0\0\0\0"s;
+  return with_checksum("ddp-ckpt\2\0\0\0"s + "\2\0\0\0\0\0\0\0"s + "\1\0\0\0"s + one + "m\1\0\0\0\0"s + one + "\7" + one + "w\1\xff\xff\xff\xff" + one + "\x09");
 }
 
 }  // namespace
@@ -116,7 +127,7 @@ TEST_CASE("checkpoints keep the first format") {
 
   folder.write("new.partial", "left by a writer that was killed");
   checkpoint.save(group, folder.path() + "/new");
-  CHECK(detail::read_file(folder.path() + "/new") == first_format());
+  CHECK(read_file(folder.path() + "/new") == first_format());
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 2);
 
   std::array<float, 2> floats{};
@@ -125,10 +136,50 @@ TEST_CASE("checkpoints keep the first format") {
   CHECK_THROWS_WITH(checkpoint.get("v", values), Contains("/old has no array 'v'"));
 }
 
+TEST_CASE("a checkpoint with an array for each rank has the second format") {
+  auto group = alone();
+  const test::TemporaryFolder folder;
+  std::array<std::uint8_t, 2> values{};
+  Checkpoint checkpoint;
+  checkpoint.attach_per_rank("m", std::span(values).first(1));
+  checkpoint.attach("w", std::span(values).last(1));
+  REQUIRE(checkpoint.restore(group, folder.write("old", second_format())));
+  CHECK(values == std::array<std::uint8_t, 2>{7, 9});
+  checkpoint.save(group, folder.path() + "/new");
+  CHECK(read_file(folder.path() + "/new") == second_format());
+}
+
+TEST_CASE("C gets a status for each kind of error, and a message with its own line") {
+  const ddp_options options{.host = "", .size = 1};
+  ddp_group* world = nullptr;
+  ddp_group* group = nullptr;
+  REQUIRE(ddp_init(&options, &world) == DDP_OK);
+  REQUIRE(ddp_split_by_node(world, &group) == DDP_OK);
+  CHECK((ddp_rank(group) == 0 && ddp_size(group) == 1 && ddp_local_rank(group) == 0 && ddp_local_size(group) == 1));
+  int value = 0;
+  const auto line = std::to_string(__LINE__ + 1);
+  CHECK(ddp_broadcast(group, &value, 1, DDP_INT32, 5, nullptr, DDP_WAIT) == DDP_ERROR_USAGE);
+  CHECK_THAT(ddp_last_error(), Contains("broadcast at single_rank_test.cpp:" + line + " on rank 0 in group "));
+  CHECK(ddp_barrier(nullptr, DDP_WAIT) == DDP_ERROR_USAGE);
+  CHECK(ddp_batch_end(group, DDP_WAIT) == DDP_ERROR_USAGE);
+  CHECK(ddp_set_timeout(group, -1) == DDP_ERROR_USAGE);
+  ddp_checkpoint* checkpoint = nullptr;
+  REQUIRE(ddp_checkpoint_create(&checkpoint) == DDP_OK);
+  CHECK(ddp_checkpoint_restore(checkpoint, group, "/", nullptr) == DDP_ERROR_CHECKPOINT);
+  CHECK_THAT(ddp_last_error(), Contains("Is a directory"));
+  ddp_work* work = nullptr;
+  REQUIRE(ddp_set_timeout(group, 0.001) == DDP_OK);
+  REQUIRE(ddp_recv(group, &value, 1, DDP_INT32, 0, nullptr, &work) == DDP_OK);
+  CHECK(ddp_wait(work) == DDP_ERROR_TIMEOUT);
+  ddp_checkpoint_free(checkpoint);
+  ddp_group_free(group);
+  ddp_group_free(world);
+}
+
 TEST_CASE("a checkpoint with any bit flipped or any tail missing is refused by name") {
   auto group = alone();
   const test::TemporaryFolder folder;
-  const auto good = first_format();
+  const auto good = GENERATE(first_format(), second_format());
   std::vector<std::string> damaged{good + "x"};
   for (std::size_t at = 0; at < good.size(); ++at) {
     damaged.push_back(good.substr(0, at));

@@ -1,11 +1,11 @@
 """The one suite, in worker/conformance.cpp, on every back end. A rank that finds a fault exits with it."""
 
 import pytest
-from collectives.ranks import BACKENDS, WORKER, variables_for
+from collectives.ranks import BACKENDS, WORKER
 
 from support.jobs import SANITIZED
 
-ROUNDS = 45 if SANITIZED else 270
+ROUNDS = 50 if SANITIZED else 270
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5])
@@ -14,14 +14,22 @@ def test_results_equal_the_reference(ranks, backend, size):
     ranks.scenario(backend, size, "conformance", 100 * BACKENDS.index(backend) + size, ROUNDS)
 
 
+@pytest.mark.parametrize("layout", ["aabb", "aaabcc", "abbab"])
+def test_results_equal_the_reference_across_nodes(ranks, layout):
+    ranks.across_nodes(layout, "conformance", "host", len(layout), ROUNDS)
+
+
+def test_results_equal_the_reference_where_the_user_makes_nccl_non_blocking(ranks):
+    ranks.scenario("nccl", 3, "conformance", 8, 20, NCCL_COMM_BLOCKING=0)
+
+
 def test_results_equal_the_reference_with_many_ranks_to_a_core(ranks):
     ranks.scenario("shared_memory", 17, "conformance", 17, 18)
 
 
-@pytest.mark.parametrize(("backend", "host"), [("gloo", "gloo"), ("nccl", "gloo"), ("nccl", "shared_memory")])
-def test_comparing_calls_changes_no_result(ranks, backend, host):
-    variables_for(host)
-    ranks.scenario(backend, 3, "conformance", 7, 36, DDP_CHECK_CALLS="1", DDP_HOST_BACKEND=host)
+@pytest.mark.parametrize("host", ["gloo", "shared_memory"])
+def test_comparing_calls_changes_no_result(ranks, host):
+    ranks.scenario("nccl", 3, "conformance", 7, 36, DDP_CHECK_CALLS="1", DDP_HOST_BACKEND=host)
 
 
 def test_everything_works_without_a_launcher(ranks, tmp_path):

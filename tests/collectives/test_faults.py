@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from collectives.ranks import BACKENDS, WORKER, variables_for
+from collectives.ranks import BACKENDS, WORKER, on_nodes, variables_for
 
 from support.jobs import ROOT, process_status, until
 
@@ -58,10 +58,11 @@ def test_an_asynchronous_nccl_error_ends_every_rank(ranks, operation, call):
     variables = {**variables_for("nccl"), "DOUBLE_TRACE": "1"}
     failing = {"DOUBLE_NCCL_FAILS_AT": operation}
     jobs = ranks.run(3, [WORKER, "loop", "device"], variables, lambda rank: failing if rank == 1 else {}, status=1)
-    assert re.search(rf"{call} at \S+ on rank 1: NCCL operation failed: unhandled system error", jobs[1].err)
-    assert all("communicator aborted" in job.err for job in jobs)
+    assert re.search(rf"{call} at \S+ on rank 1: NCCL (operation|start-up) failed: unhandled system error", jobs[1].err)
+    # A rank that is still connecting has no communicator to abort.
+    assert all("communicator aborted" in job.err for job in (jobs[1:2] if call == "init" else jobs))
     for job in jobs[::2]:
-        assert re.search(r"lost peer rank 1 .*it gave up: NCCL operation failed", job.err)
+        assert re.search(r"lost peer rank 1 .*it gave up: NCCL (operation|start-up) failed", job.err)
 
 
 def test_the_watchdog_frees_a_program_that_waits_on_its_stream(ranks):
@@ -96,18 +97,9 @@ def test_a_pause_of_the_stores_host_does_no_lasting_harm(ranks, meanwhile):
         job.finish()
 
 
-def test_streams_and_settings_that_would_defeat_nccls_deadlines_are_refused(ranks):
-    (job,) = ranks.scenario("nccl", 1, "odd-streams", DOUBLE_CAPTURING=1)
-    assert "captured into a CUDA graph" in job.out and "cudaStreamPerThread" in job.out
-    job = ranks.alone([WORKER, "hello", "device"], variables_for("nccl") | {"NCCL_COMM_BLOCKING": 1}, status=1)
-    assert "NCCL_COMM_BLOCKING is set" in job.err
-
-
-def test_comparing_calls_across_nodes_needs_gloo(ranks):
-    command = [f"{WORKER}-without-gloo", "hello", "device"]
-    variables = variables_for("nccl") | {"DDP_CHECK_CALLS": 1}
-    for job in ranks.run(2, command, variables, per_rank=lambda rank: {"GROUP_RANK": rank}, status=1):
-        assert "needs Gloo" in job.err
+def test_the_stream_that_differs_between_threads_is_refused(ranks):
+    (job,) = ranks.scenario("nccl", 1, "per-thread-stream")
+    assert "cudaStreamPerThread" in job.out
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -140,7 +132,7 @@ def assert_shows_both_calls(text, what):
 @pytest.mark.parametrize("what", DISAGREEMENTS)
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_ranks_that_disagree_see_both_calls(ranks, backend, what):
-    switch = {} if backend == "shared_memory" else {"DDP_CHECK_CALLS": "1"}
+    switch = {"DDP_CHECK_CALLS": "1"} if backend == "nccl" else {}
     for job in ranks.scenario(backend, 3, "disagree", what, **switch):
         assert_shows_both_calls(job.out, what)
 
@@ -151,9 +143,25 @@ def test_a_failure_on_one_back_end_reaches_ranks_that_wait_on_the_other(ranks, w
     assert len({job.out.partition(": ")[2] for job in jobs}) == 1, jobs
 
 
-def test_without_the_switch_gloo_finds_the_disagreement_at_the_timeout(ranks):
-    for job in ranks.scenario("gloo", 2, "disagree", "length", "with-short-timeout"):
-        assert_shows_both_calls(job.out, "length")
+@pytest.mark.parametrize("what", DISAGREEMENTS)
+def test_a_disagreement_across_nodes_needs_no_timeout(ranks, what):
+    for job in ranks.across_nodes("aab", "disagree", "host", what):
+        assert_shows_both_calls(job.out, what)
+
+
+@pytest.mark.parametrize("what", ["gather", "all-gather", "all-to-all"])
+@pytest.mark.parametrize("layout", ["aaa", "aab"])
+def test_counts_that_differ_are_named(ranks, layout, what):
+    said = "counts with the hash" if what == "all-gather" else r"rank 2 sends \d elements?, and rank \d expects 2 from it"
+    for job in ranks.across_nodes(layout, "miscount", "host", what):
+        assert re.search(said, job.out)
+
+
+@pytest.mark.parametrize("layout", ["aaaa", "abab"])
+def test_a_timeout_names_the_group_and_follows_the_wait_through_another(ranks, layout):
+    first = ranks.start(4, [WORKER, "hang-in-subgroup", "host"], per_rank=on_nodes(layout))[0].finish(1)
+    assert re.search(r"on rank 0 in group 2 \(split at faults.cpp:\d+\): .* for rank 1 \(world rank 2, ", first.err)
+    assert re.search(r"\n  world rank 2 was in all_reduce\(.* in group 1 \(.*\), waiting for world rank 3 \(", first.err)
 
 
 def test_shared_memory_has_no_file_that_sigkill_could_leave(ranks):

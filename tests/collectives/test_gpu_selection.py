@@ -85,10 +85,3 @@ def test_misuse_of_device_memory_leaves_the_group_usable(ranks):
         assert "one buffer is in host memory and the other in device memory" in mixed
         assert "needs one send_recv" in to_self
         assert fields(hello)["sum"] == "1"
-
-
-def test_gpus_on_several_nodes_need_no_gloo(ranks):
-    command = [f"{WORKER}-without-gloo", "split-and-reduce", "device"]
-    jobs = ranks.run(4, command, variables_for("nccl"), lambda rank: {"GROUP_RANK": str(rank // 2)})
-    assert [job.out.splitlines()[0] for job in jobs] == ["sum=2", "sum=4", "sum=2", "sum=4"]
-    assert "install Gloo (libgloo-dev)" in jobs[0].out

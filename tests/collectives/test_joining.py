@@ -3,9 +3,11 @@
 import signal
 import socket
 
+import pytest
 from collectives.ranks import WORKER, Ranks, fields, rank_variables, variables_for
 
-from support.jobs import free_port
+from support.jobs import free_port, until
+from support.mpi import MPIRUNS, mpirun
 
 HELLO = [WORKER, "hello", "host"]
 
@@ -39,6 +41,41 @@ def test_a_forked_childs_exit_leaves_the_group_alone(ranks):
     assert [fields(job.out)["sum"] for job in jobs] == ["1", "1"]
 
 
+@pytest.mark.parametrize("mpi", MPIRUNS)
+def test_the_tasks_of_mpirun_form_a_group_for_each_of_their_programs(lab, mpi):
+    twice = ["sh", "-c", '"$@" && "$@"', "sh"]
+    said = [fields(line) for line in mpirun(mpi, lab.add_hosts("one"), {"one": 3}, *twice, *HELLO).finish().lines]
+    assert sorted((each["rank"], each["local"], each["sum"]) for each in said) == [(r, r, "3") for r in "001122"]
+
+
+@pytest.mark.parametrize("mpi", MPIRUNS)
+def test_the_tasks_of_mpirun_on_several_nodes_need_an_address(lab, mpi):
+    hosts = lab.add_hosts("one", "two")
+    slots = {"one": 2, "two": 1}
+    refused = mpirun(mpi, hosts, slots, *HELLO).finish(None)
+    assert refused.status != 0 and "has started 3 tasks on several nodes" in refused.err
+    said = map(fields, mpirun(mpi, hosts, slots, "MASTER_ADDR=one", *HELLO).finish().lines)
+    assert [(each["local"], each["sum"]) for each in said] == [("0", "3"), ("1", "3"), ("0", "3")]
+    assert mpirun(mpi, hosts, slots, "WORLD_SIZE=1", *HELLO).finish().out.count("size=1 ") == 3
+
+
+def test_a_task_outlasts_the_store_of_the_program_before_it(shell):
+    port = free_port()
+    names = ("RANK", "LOCAL_RANK", "SIZE", "LOCAL_SIZE")
+
+    def start(rank):
+        task = {f"OMPI_COMM_WORLD_{name}": value for name, value in zip(names, (rank, rank, 2, 2))}
+        return shell.spawn(*HELLO, env=task | {"MASTER_PORT": port})
+
+    old = shell.start("--master-port", port, "sh", "-c", "echo serving; exec sleep 1000")
+    old.expect("serving")
+    early = start(1)
+    until(lambda: shell.spawn("ss", "-Htn", f"dport = :{port}").finish().out.count("ESTAB") == 2, "its connections")
+    old.signal(signal.SIGTERM)
+    old.finish(None)
+    assert [fields(job.finish().out)["sum"] for job in (start(0), early)] == ["1", "1"]
+
+
 def test_a_rank_that_never_comes_is_named_to_all_who_came(shell):
     port = free_port()
     patient = shell.spawn(*HELLO, env=rank_variables(1, 3, port))
@@ -66,8 +103,7 @@ def test_ranks_that_disagree_on_the_world_size_are_told(ranks):
     assert "the world size is 2 on rank 0 but 3 on rank 1" in second.finish(1).err
 
 
-def test_ranks_of_different_agents_use_gloo(ranks):
-    variables_for("gloo")
+def test_ranks_of_different_agents_are_on_different_nodes(ranks):
     jobs = ranks.run(3, HELLO, per_rank=lambda rank: {"GROUP_RANK": str(rank // 2)})
     assert {(fields(job.out)["host"], fields(job.out)["sum"]) for job in jobs} == {("gloo", "3")}
 
@@ -80,7 +116,6 @@ def test_gloos_interface_variable_is_honoured(ranks):
 
 def start_on(hosts, command, **variables):
     """One rank on each. The first host reaches its own store through 127.0.1.1, as a stock Debian does."""
-    variables_for("gloo")
     meeting = {"WORLD_SIZE": len(hosts), "MASTER_ADDR": hosts[0].name, "MASTER_PORT": 29500} | variables
     return [host.spawn(*command, env=meeting | {"RANK": rank}) for rank, host in enumerate(hosts)]
 

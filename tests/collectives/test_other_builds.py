@@ -1,11 +1,11 @@
-"""A build under ThreadSanitizer with neither CUDA, NCCL nor Gloo."""
+"""A build under ThreadSanitizer with neither CUDA nor NCCL."""
 
 import os
 import platform
 import subprocess
 
 import pytest
-from collectives.ranks import fields
+from collectives.ranks import fields, on_nodes
 
 from support.jobs import BUILD, ROOT
 
@@ -22,9 +22,9 @@ def cmake(*arguments):
 @pytest.fixture(scope="module")
 def bare():
     folder = BUILD / "bare-tsan"
-    absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CUDAToolkit", "Gloo")]
-    said = cmake("-S", ROOT, "-B", folder, "--preset=debug", "-DDDP_SANITIZERS=thread", *absent)
-    assert all(f"building without {name}" in said for name in ("CUDA", "NCCL", "Gloo"))
+    absent = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+    said = cmake("-S", ROOT, "-B", folder, "--preset=debug", "-DDDP_SANITIZERS=thread", absent)
+    assert all(f"building without {name}" in said for name in ("CUDA", "NCCL"))
     cores = len(os.sched_getaffinity(0))
     cmake("--build", folder, "--parallel", cores, "--target", "collectives-worker", "train", "ddp-bench")
     return folder
@@ -34,6 +34,11 @@ def test_shared_memory_has_no_data_race(ranks, bare):
     job = ranks.alone([*FIXED_ADDRESSES, bare / "test-bin/collectives-worker", "threads", "host", 3, 1, 45])
     assert "ThreadSanitizer" not in job.err
     assert job.out.count("the ranks made different calls") == 3
+
+
+def test_the_threads_of_a_rank_across_nodes_have_no_data_race(ranks, bare):
+    command = [*FIXED_ADDRESSES, bare / "test-bin/collectives-worker", "conformance", "host", 1, 20]
+    assert all("ThreadSanitizer" not in job.err for job in ranks.run(3, command, per_rank=on_nodes("aab")))
 
 
 def test_the_bare_build_joins_and_trains(ranks, bare):
@@ -47,6 +52,3 @@ def test_the_bare_build_joins_and_trains(ranks, bare):
 def test_a_missing_back_end_says_what_to_install(ranks, bare):
     bench = [*FIXED_ADDRESSES, bare / "bin/ddp-bench"]
     assert "install the CUDA Toolkit and NCCL" in ranks.alone([*bench, "--memory", "device"], status=1).err
-    assert "install Gloo (libgloo-dev)" in ranks.alone(bench, {"DDP_HOST_BACKEND": "gloo"}, status=1).err
-    for job in ranks.run(2, bench, per_rank=lambda rank: {"GROUP_RANK": str(rank)}, status=1):
-        assert "across nodes needs Gloo" in job.err

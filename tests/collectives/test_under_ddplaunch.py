@@ -30,3 +30,16 @@ def test_each_binding_mode_gives_each_worker_one_context_on_its_own_gpu(shell, m
 
 def test_a_rank_that_calls_exit_after_its_part_is_no_loss(shell):
     shell.run("--nproc-per-node", 3, WORKER, "leave-early", "device", "by-exit", env=variables_for("nccl"))
+
+
+def test_the_report_blames_the_rank_that_hung_and_not_the_one_that_timed_out(shell):
+    job = shell.run("--nproc-per-node=4", WORKER, "hang-in-subgroup", "host", status=1)
+    job.expect(r"rank 3 \(\S+, pid \d+\) never arrived at a collective")
+    job.expect(r"rank 3 never arrived at all_reduce of group 2 \(split at faults.cpp:\d+\)")
+    job.expect("raise DDP_TIMEOUT")
+
+
+def test_a_hang_report_names_the_groups(shell):
+    job = shell.start("--nproc-per-node=2", "--hang-warning=2", WORKER, "hang-in-subgroup", "host", "crossed")
+    for rank in range(2):
+        job.expect(rf"rank {rank} .*, waiting in all_reduce #1 of group {rank + 1} \(split at faults.cpp:\d+\)")

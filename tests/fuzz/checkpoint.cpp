@@ -18,9 +18,17 @@ std::string with_checksum(const std::string& bytes) {
 
 void check_file(std::string_view file) {
   try {
-    const auto arrays = detail::decode_checkpoint(file, "the input");
-    for (const auto& array : arrays) expect(array.bytes.size() % size_of(array.type) == 0, "elements are whole");
-    expect(detail::encode_checkpoint(arrays) == file, "what was read is written the same");
+    const auto read = [&](std::uint64_t offset, std::span<char> bytes) {
+      expect(offset <= file.size() && bytes.size() <= file.size() - offset, "reads stay within the file");
+      if (!bytes.empty()) file.copy(bytes.data(), bytes.size(), offset);
+    };
+    const auto index = detail::read_checkpoint(read, file.size(), "the input");
+    std::string written;
+    detail::write_checkpoint(index, [&](std::string_view bytes) { written += bytes; }, [&](const auto& array, const auto& write) {
+      expect(array.bytes % size_of(array.type) == 0, "elements are whole");
+      write(file.substr(array.offset, array.bytes));
+    });
+    expect(written == file, "what was read is written the same");
   } catch (const CheckpointError& error) {
     expect(std::string_view(error.what()).starts_with("the input "), "a refusal names the file");
   }
@@ -30,7 +38,7 @@ void check_file(std::string_view file) {
 
 void checkpoint(std::string_view input) {
   check_file(input);
-  check_file(with_checksum("ddp-ckpt" + store::encode<std::uint32_t>(1).append(input)));
+  for (const std::uint32_t version : {1U, 2U}) check_file(with_checksum("ddp-ckpt" + store::encode(version).append(input)));
 }
 
 }  // namespace ddp::fuzz

@@ -1,12 +1,10 @@
 # The component gpu-check, which scripts/gpu-check packs. Its programs need only cudart, NCCL and what NCCL needs. So
-# they are linked again, with no path of this machine, and without Gloo, whose stand-in comes before the real code.
+# they are linked again, with no path of this machine.
 add_custom_target(gpu-check)
 add_dependencies(gpu-check ddplaunch)
-add_library(gpu_check_without_gloo OBJECT ${PROJECT_SOURCE_DIR}/collectives/gloo/absent.cpp)
-target_link_libraries(gpu_check_without_gloo PRIVATE ddp_collectives)
 
 function(ddp_packed_program name objects)
-  add_executable(packed-${name} $<TARGET_OBJECTS:gpu_check_without_gloo> $<TARGET_OBJECTS:${objects}>)
+  add_executable(packed-${name} $<TARGET_OBJECTS:${objects}>)
   target_link_libraries(packed-${name} PRIVATE ddp_collectives ddp_gpu_runtime NCCL::NCCL)
   target_link_options(packed-${name} PRIVATE LINKER:--as-needed)
   set_target_properties(packed-${name} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX SKIP_BUILD_RPATH ON

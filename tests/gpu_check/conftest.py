@@ -36,7 +36,7 @@ def borrowed(torch_shell, torch_python, script):
         shutil.copytree(folder, host.folder / "driver", dirs_exist_ok=True)
     script(NVIDIA_SMI, "driver/nvidia-smi")
     host.configure(f"""
-        ldd {BUILD}/bin/train | grep -oE '/\\S*lib(gloo|nccl|cudart)\\S*' | xargs -n1 mount --bind /dev/null
+        ldd {BUILD}/bin/train | grep -oE '/\\S*lib(nccl|cudart)\\S*' | xargs -n1 mount --bind /dev/null
         mount -t tmpfs tmpfs {BUILD}""")
     host.environment |= {
         "PATH": f"{host.folder}/driver:{host.environment['PATH']}",

@@ -19,7 +19,7 @@ def test_every_check_passes_on_a_machine_that_has_nothing_of_the_build(borrowed)
         job.expect(r"^(?:ok|FAILED|skipped) ", count)
     job.finish()
     summary = (borrowed.results / "summary.txt").read_text()
-    assert summary.endswith("\n29 passed, 0 failed, 1 skipped.\n") and "a stand-in for a GPU" in summary
+    assert summary.endswith("\n34 passed, 0 failed, 1 skipped.\n") and "a stand-in for a GPU" in summary
     with tarfile.open(borrowed.results / "logs.tar.gz") as logs:
         assert b"Watchdog caught" in logs.extractfile("logs/errors/watchdog.txt").read()
         assert b"training on GPUs" in logs.extractfile("logs/train/0.log").read()

@@ -5,11 +5,13 @@
 #include "launcher/plan/interfaces.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/plan/resources.hpp"
-#include "launcher/scheduler/host_list.hpp"
+#include "base/scheduler/host_list.hpp"
 #include "launcher/scheduler/slurm.hpp"
 #include "tests/support/temporary_folder.hpp"
 
 using namespace ddp::launcher;
+using ddp::expand_host_list;
+using ddp::expand_task_counts;
 using Names = std::vector<std::string>;
 
 TEST_CASE("SLURM host lists expand as scontrol's do") {

@@ -16,6 +16,8 @@
 // CUDA's own types, so that spans of them work without this header including CUDA's.
 struct __half;
 struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
 
 namespace ddp {
 
@@ -66,8 +68,8 @@ constexpr std::optional<DataType> data_type_of() {
   if (std::same_as<T, double>) return DataType::float64;
   if (std::same_as<T, Half> || std::same_as<T, __half>) return DataType::float16;
   if (std::same_as<T, BFloat16> || std::same_as<T, __nv_bfloat16>) return DataType::bfloat16;
-  if (std::same_as<T, Float8E4M3>) return DataType::float8_e4m3;
-  if (std::same_as<T, Float8E5M2>) return DataType::float8_e5m2;
+  if (std::same_as<T, Float8E4M3> || std::same_as<T, __nv_fp8_e4m3>) return DataType::float8_e4m3;
+  if (std::same_as<T, Float8E5M2> || std::same_as<T, __nv_fp8_e5m2>) return DataType::float8_e5m2;
   return std::nullopt;
 }
 

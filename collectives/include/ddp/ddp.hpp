@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,7 +34,8 @@ enum class Op : std::uint8_t { sum, product, min, max, average };
 /// Everything to do with device memory is experimental: it has not run on a GPU yet.
 enum class Memory : std::uint8_t { host, device };
 
-/// `local` serves the host memory of a group of one.
+/// `local` serves the host memory of a group of one. `gloo` serves that of several nodes: it keeps the name that it had
+/// when it ran on the Gloo library, and now uses shared memory within each node and TCP between them.
 enum class Backend : std::uint8_t { none, local, shared_memory, gloo, nccl };
 
 std::string_view to_string(Op op);
@@ -75,15 +77,21 @@ class Work {
 /// All ranks make the same collective calls in the same order. Where a buffer lives picks the back end.
 /// A call returns when its result is in place. On host memory its _async form returns at once. On device memory it
 /// returns once the operation is queued on `stream`, which waits for peers while NCCL connects or calls are compared.
+/// While `stream` is captured into a CUDA graph, both forms only add the operation to the graph.
 ///
 /// A "piece" is one rank's share of a buffer that holds size() of them, in rank order. Input and output must
 /// not overlap, except that the small buffer may be this rank's own piece of the large one.
 class Group {
  public:
   using Where = std::source_location;
+  using Counts = std::vector<std::size_t>;
 
   int rank() const;
   int size() const;
+
+  /// This rank's place among the group's ranks on its node, and their number.
+  int local_rank() const;
+  int local_size() const;
 
   /// The CUDA ordinal that init() selected for this process, if it found a GPU.
   std::optional<int> device() const;
@@ -100,6 +108,17 @@ class Group {
   /// Replaces `data` on every rank with the reduction over all ranks.
   void all_reduce(Buffer data, Op op, Stream stream = {}, Where where = Where::current());
   Work all_reduce_async(Buffer data, Op op, Stream stream = {}, Where where = Where::current());
+
+  /// The same into `output`. `input` is left as it is, unless it is the same buffer.
+  void all_reduce_into(ConstBuffer input, Buffer output, Op op, Stream stream = {}, Where where = Where::current());
+  Work all_reduce_into_async(ConstBuffer input, Buffer output, Op op, Stream stream = {}, Where where = Where::current());
+
+  /// The reduction of one number from each rank.
+  template <class T>
+  [[nodiscard]] T all_reduce_value(T value, Op op, Where where = Where::current()) {
+    all_reduce(std::span(&value, 1), op, {}, where);
+    return value;
+  }
 
   /// The same on `root` alone. The others' data is left as it is.
   void reduce(Buffer data, Op op, int root, Stream stream = {}, Where where = Where::current());
@@ -129,6 +148,21 @@ class Group {
   void all_to_all(ConstBuffer input, Buffer output, Stream stream = {}, Where where = Where::current());
   Work all_to_all_async(ConstBuffer input, Buffer output, Stream stream = {}, Where where = Where::current());
 
+  // In the next three, pieces lie one after the other, and `counts` has the elements of each rank's piece. An empty
+  // buffer still needs the right type. On device memory, a rank that has only empty ones passes a stream other than the
+  // default one, or a pointer into device memory.
+
+  void all_gather_varying(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {}, Where where = Where::current());
+  Work all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {}, Where where = Where::current());
+
+  /// The others' `output` and `counts` are ignored and may be {}.
+  void gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {}, Where where = Where::current());
+  Work gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {}, Where where = Where::current());
+
+  /// input_counts[s] on rank r must equal output_counts[r] on rank s.
+  void all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream = {}, Where where = Where::current());
+  Work all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream = {}, Where where = Where::current());
+
   /// Messages from one rank to another arrive in order, and must match in length and type. A send may
   /// wait for its recv.
   void send(ConstBuffer data, int to, Stream stream = {}, Where where = Where::current());
@@ -142,6 +176,15 @@ class Group {
   Work send_recv_async(ConstBuffer input, int to, Buffer output, int from, Stream stream = {},
                        Where where = Where::current());
 
+  /// Starts the _async calls that `calls` makes on this group all at once, when it returns. Those on device memory must
+  /// share a stream, and become one NCCL group. If `calls` throws, none is started.
+  void batch(const std::function<void()>& calls);
+  Work batch_async(const std::function<void()>& calls);
+
+  /// Finishes when `stream` has run what is on it now, with the deadline and the errors of an operation. It is for
+  /// operations that were captured into a CUDA graph, which have neither. Not collective.
+  Work watch(Stream stream, Where where = Where::current());
+
   /// Returns once every rank has called it. It does not wait for streams.
   void barrier(Where where = Where::current());
   Work barrier_async(Where where = Where::current());
@@ -152,6 +195,9 @@ class Group {
 
   /// Ranks that give the same `color` form a new group, ordered by `key` and then by their rank here.
   Group split(int color, int key = 0, Where where = Where::current());
+
+  /// The ranks of each node form a new group.
+  Group split_by_node(Where where = Where::current());
 
  private:
   friend class detail::GroupState;
@@ -164,11 +210,14 @@ struct Options {
   /// For joining, and for each wait on a peer. DDP_TIMEOUT, in seconds; 10 minutes.
   std::optional<std::chrono::milliseconds> timeout;
 
-  /// `shared_memory` or `gloo`. DDP_HOST_BACKEND; shared memory on one node and Gloo across nodes.
+  /// `shared_memory` or `gloo`. DDP_HOST_BACKEND; the first on one node, and the second across nodes.
   std::optional<Backend> host_backend;
 
-  /// Compares the ranks' calls on Gloo and NCCL too, at the price of a round trip each. DDP_CHECK_CALLS=1; off.
+  /// Compares the ranks' calls on NCCL too, at the price of a round trip each. DDP_CHECK_CALLS=1; off.
   std::optional<bool> check_calls;
+
+  /// With `none`, groups make no NCCL communicator, for a program that makes its own. DDP_DEVICE_BACKEND; `nccl`.
+  std::optional<Backend> device_backend = std::nullopt;
 };
 
 /// Where the ranks meet when no launcher says so.
@@ -185,7 +234,8 @@ struct Rendezvous {
 };
 
 /// Selects this worker's GPU, if there is one, and joins the job that RANK, WORLD_SIZE, MASTER_ADDR and
-/// MASTER_PORT describe. With none of them set, gives a group of one. Call it before any CUDA call.
+/// MASTER_PORT describe, or else the other tasks of srun or mpirun. Started alone, it gives a group of one.
+/// Call it before any CUDA call.
 /// Once either form has succeeded, this one returns that same group and ignores `options`.
 Group init(const Options& options = {}, std::source_location where = std::source_location::current());
 

@@ -1,9 +1,11 @@
 // The CUDA runtime's double. Each stream is a thread, so work really is asynchronous. Each host thread starts on
 // device 0, and a call that needs a context makes one on the current device. cudaFree waits for every stream, and
-// meanwhile blocks other threads' calls that select a device or use events.
+// meanwhile blocks other threads' calls that select a device or use events. A graph is the list of the jobs that were
+// captured, and there is one capture at a time.
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <deque>
@@ -20,6 +22,16 @@
 
 using doubles::rule;
 
+struct CUgraph_st {
+  std::vector<std::function<void()>> jobs;
+  /// The streams that the capture has reached, each with whether it has work that nothing waits for.
+  std::map<cudaStream_t, bool> streams;
+};
+
+struct CUgraphExec_st {
+  std::vector<std::function<void()>> jobs;
+};
+
 struct CUstream_st {
   explicit CUstream_st(int on_device) : device(on_device) {
     std::thread([this] {
@@ -35,6 +47,11 @@ struct CUstream_st {
   }
 
   std::shared_future<void> add(std::function<void()> job) {
+    if (CUgraph_st* graph = capture) {
+      graph->jobs.push_back(std::move(job));
+      graph->streams[this] = true;
+      return {};
+    }
     const std::lock_guard lock(mutex);
     auto finished = jobs.emplace_back(std::move(job)).get_future();
     queued.notify_one();
@@ -42,6 +59,7 @@ struct CUstream_st {
   }
 
   int device;
+  std::atomic<CUgraph_st*> capture{nullptr};
   std::mutex mutex;
   std::condition_variable queued;
   std::deque<std::packaged_task<void()>> jobs;
@@ -50,6 +68,7 @@ struct CUstream_st {
 struct CUevent_st {
   int device;
   std::shared_future<void> reached;
+  cudaStream_t captured_on = nullptr;
 };
 
 namespace {
@@ -86,6 +105,11 @@ Machine& machine() {
 
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
+
+thread_local bool ignores_captures = false;
+std::atomic<bool> has_capture{false};
+
+void require_no_capture() { rule(!has_capture || ignores_captures, "a call that ruins the capture of a graph"); }
 
 cudaStream_t enter_context() {
   const std::lock_guard lock(machine().mutex);
@@ -171,6 +195,7 @@ cudaError_t cudaDeviceGetPCIBusId(char* id, int size, int device) {
 }
 
 cudaError_t cudaMalloc(void** pointer, std::size_t bytes) {
+  require_no_capture();
   enter_context();
   *pointer = bytes > 0 ? std::malloc(bytes) : nullptr;
   if (bytes == 0) return cudaSuccess;
@@ -181,6 +206,7 @@ cudaError_t cudaMalloc(void** pointer, std::size_t bytes) {
 }
 
 cudaError_t cudaFree(void* pointer) {
+  require_no_capture();
   enter_context();
   std::unique_lock lock(machine().mutex);
   const auto streams = machine().streams;
@@ -218,20 +244,57 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  require_no_capture();
   resolve(stream)->add([] {}).wait();
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  resolve(stream);
-  const bool capturing = stream != nullptr && std::getenv("DOUBLE_CAPTURING") != nullptr;
+  const bool capturing = resolve(stream)->capture != nullptr;
   *status = capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   enter_context();
-  *mode = cudaStreamCaptureModeGlobal;
+  const bool ignored = std::exchange(ignores_captures, *mode == cudaStreamCaptureModeRelaxed);
+  *mode = ignored ? cudaStreamCaptureModeRelaxed : cudaStreamCaptureModeGlobal;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  rule(stream != nullptr && mode == cudaStreamCaptureModeGlobal && !has_capture.exchange(true), "a capture that the double lacks");
+  stream->capture = new CUgraph_st{{}, {{stream, false}}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = stream->capture;
+  for (const auto& [reached, is_open] : (*graph)->streams) {
+    rule(reached == stream || !is_open, "a capture ended with work that does not lead back to its stream");
+    reached->capture = nullptr;
+  }
+  has_capture = false;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long) {
+  *ready = new CUgraphExec_st{graph->jobs};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+  for (const auto& job : ready->jobs) resolve(stream)->add(job);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
+  delete ready;
   return cudaSuccess;
 }
 
@@ -255,10 +318,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   rule(resolve(stream)->device == event->device, "an event was recorded on another device's stream");
   event->reached = resolve(stream)->add([] {});
+  event->captured_on = resolve(stream)->capture != nullptr ? stream : nullptr;
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+  require_no_capture();
+  rule(event->captured_on == nullptr, "a query of an event that was captured");
   enter_context();
   const std::lock_guard driver(machine().driver_lock);
   const bool reached =
@@ -267,6 +333,12 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  if (CUgraph_st* graph = event->captured_on != nullptr ? event->captured_on->capture.load() : nullptr) {
+    resolve(stream)->capture = graph;
+    graph->streams[event->captured_on] = false;
+    graph->streams[stream] = true;
+  }
+  rule(!event->reached.valid() || resolve(stream)->capture == nullptr, "a capture waits for an event from outside it");
   if (event->reached.valid()) resolve(stream)->add([reached = event->reached] { reached.wait(); });
   return cudaSuccess;
 }

@@ -8,6 +8,8 @@
 //   DOUBLE_NCCL_VERSION=CODE        what ncclGetVersion says
 //   DOUBLE_NCCL_SEES_DEAD_PEERS=1   a dead peer gives an asynchronous error; otherwise the kernel just hangs
 //   DOUBLE_NCCL_FAILS_AT=N          the Nth operation gives an asynchronous error; 0 is the start-up
+//   DOUBLE_NCCL_STALLS_AT=N         the call that queues the Nth operation blocks until the abort
+//   DOUBLE_NCCL_COUNTS_CALLS=1      at a communicator's end, report how many calls the main thread made
 //   DOUBLE_NCCL_CORRUPTS=1          the last element of each collective's result is wrong
 //   DOUBLE_TRACE=1                  report contexts and the ends of communicators on stderr
 

@@ -1,5 +1,6 @@
-// NCCL's double. A call stays in progress for two polls and reaches its stream only then. Its "kernel" blocks that
-// stream until the peers have done their part or the communicator is aborted, and then looks finished either way.
+// NCCL's double. A call stays in progress for two polls and reaches its stream only then. A blocking communicator polls
+// by itself, and its first collective waits for all peers, as if to connect. A "kernel" blocks its stream until the
+// peers have done their part or the communicator is aborted, and then looks finished either way.
 
 #include <nccl.h>
 
@@ -25,6 +26,7 @@ namespace {
 struct Kernel {
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
+  /// 0 in a graph, which may run it any number of times.
   int number = 0;
   std::vector<std::function<void()>> collectives;
   std::vector<Transfer> messages;
@@ -37,7 +39,18 @@ thread_local Kernel open_group;
 
 struct ncclComm {
   ncclComm(const std::string& id, int own_rank, int ranks)
-      : rank(own_rank), size(ranks), network(id, own_rank, ranks), message_network(id + "/messages", own_rank, ranks) {}
+      : rank(own_rank), size(ranks), network(id, own_rank, ranks), message_network(id + "/messages", own_rank, ranks), setup_network(id + "/setup", own_rank, ranks) {}
+
+  /// False after an abort.
+  bool connect() {
+    std::vector<std::byte> tokens(2 * size);
+    std::vector<Transfer> transfers;
+    for (int token = 0; token < 2 * size; ++token) {
+      if (token / 2 != rank) transfers.push_back({token / 2, token % 2 == 0, &tokens[token], 1});
+    }
+    connected = exchange(setup_network, transfers);
+    return connected;
+  }
 
   /// False once the kernel must give up. Without an abort, a failed kernel never ends.
   bool exchange(Network& over, std::vector<Transfer> transfers) {
@@ -68,6 +81,7 @@ struct ncclComm {
   void start_up(const std::array<char, 128>& gpu) {
     network.connect();
     message_network.connect();
+    setup_network.connect();
     const auto gpus = all_gather(gpu.data(), gpu.size());
     const int version = setting("DOUBLE_NCCL_VERSION", NCCL_VERSION_CODE);
     const auto versions = all_gather(&version, sizeof(version));
@@ -85,6 +99,11 @@ struct ncclComm {
   int device = 0;
   Network network;
   Network message_network;  // As in NCCL, a receive never takes a collective's bytes.
+  Network setup_network;
+  std::vector<std::unique_ptr<Kernel>> captured;
+  bool connected = false;
+  int calls = 0;
+  int calls_on_main_thread = 0;
   std::thread starter;
   std::mutex caller;
   std::atomic<bool> started{false};
@@ -138,14 +157,15 @@ void run_messages(ncclComm_t comm, std::vector<Transfer> messages) {
 }
 
 void run_kernel(void* data) {
-  const std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(data));
+  auto* kernel = static_cast<Kernel*>(data);
+  const std::unique_ptr<Kernel> owned(kernel->number > 0 ? kernel : nullptr);
   auto* comm = kernel->comm;
   // A communicator's kernels run in the order of their launch, even on different streams.
   while (comm->kernels_finished + 1 < kernel->number && !comm->network.aborted()) ::poll(nullptr, 0, 1);
-  if (kernel->number == setting("DOUBLE_NCCL_FAILS_AT", -1)) comm->hang(ncclSystemError);
+  if (owned && kernel->number == setting("DOUBLE_NCCL_FAILS_AT", -1)) comm->hang(ncclSystemError);
   for (const auto& collective : kernel->collectives) collective();
   run_messages(comm, kernel->messages);
-  ++comm->kernels_finished;
+  if (owned) ++comm->kernels_finished;
 }
 
 void require_on_device(ncclComm_t comm, const void* buffer, std::size_t bytes) {
@@ -163,6 +183,7 @@ ncclResult_t add_to_group(ncclComm_t comm, cudaStream_t stream, const auto& add)
     const auto lock = enter(comm);
     require_ready(comm);
     rule(!comm->finalized, "an operation after ncclCommFinalize");
+    rule(open_group.comm == nullptr || open_group.stream == stream, "the double has one stream to a group");
     open_group.comm = comm;
     open_group.stream = stream;
     add(open_group);
@@ -221,6 +242,9 @@ ncclResult_t add_message(ncclComm_t comm, cudaStream_t stream, Transfer message)
 ncclResult_t release(ncclComm_t comm, const char* how) {
   comm->network.abort();
   comm->message_network.abort();
+  comm->setup_network.abort();
+  if (setting("DOUBLE_NCCL_COUNTS_CALLS", 0) != 0)
+    std::fprintf(stderr, "double: %d of %d calls on the main thread\n", comm->calls_on_main_thread, comm->calls);
   comm->starter.join();
   comm->released = true;
   doubles::trace(std::string("communicator ") + how);
@@ -250,8 +274,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* out, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
-  rule(config->magic == 0xcafebeef && config->blocking == 0, "a dead peer would hang a blocking communicator");
+ncclResult_t ncclCommInitRank(ncclComm_t* out, int size, ncclUniqueId id, int rank) {
   rule(std::string_view(id.internal + 8).starts_with("nccl-double"), "the id is not from ncclGetUniqueId");
   auto* comm = *out = all_communicators().emplace_back(new ncclComm(id.internal + 8, rank, size));
   cudaGetDevice(&comm->device);
@@ -259,25 +282,23 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* out, int size, ncclUniqueId id, 
   cudaDeviceGetPCIBusId(gpu.data(), 16, comm->device);
   if (const char* host = std::getenv("NCCL_HOSTID")) std::string_view(host).copy(&gpu[16], gpu.size() - 16);
   comm->starter = std::thread([comm, gpu] { comm->start_up(gpu); });
-  return ncclInProgress;
-}
-
-/// For ddp-bench's bare calls alone.
-ncclResult_t ncclCommInitRank(ncclComm_t* out, int size, ncclUniqueId id, int rank) {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  ncclCommInitRankConfig(out, size, id, rank, &config);
-  (*out)->blocking = true;
-  return await(*out);
+  comm->blocking = setting("NCCL_COMM_BLOCKING", 1) != 0;
+  return comm->blocking ? await(comm) : ncclInProgress;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const auto lock = enter(comm);
   if (comm->polls_left > 0) --comm->polls_left;
   if (comm->polls_left == 0 && comm->unlaunched) {
-    comm->unlaunched->number = ++comm->kernels_launched;
-    const auto stream = comm->unlaunched->stream;
-    cudaLaunchHostFunc(stream, run_kernel, comm->unlaunched.release());
+    Kernel* kernel = comm->unlaunched.release();
+    auto capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(kernel->stream, &capture);
+    if (capture == cudaStreamCaptureStatusNone) {
+      kernel->number = ++comm->kernels_launched;
+    } else {
+      comm->captured.emplace_back(kernel);
+    }
+    cudaLaunchHostFunc(kernel->stream, run_kernel, kernel);
   }
   const bool busy = !comm->started || comm->polls_left > 0;
   *state = comm->reported = comm->error != ncclSuccess ? comm->error.load() : busy ? ncclInProgress : ncclSuccess;
@@ -294,8 +315,15 @@ ncclResult_t ncclGroupEnd() {
   --group_depth;
   if (group_depth > 0 || open_group.comm == nullptr) return ncclSuccess;
   auto* comm = open_group.comm;
+  auto kernel = std::make_unique<Kernel>(std::exchange(open_group, {}));
+  ++comm->calls;
+  if (::gettid() == ::getpid()) ++comm->calls_on_main_thread;
+  // Only an abort from another thread ends these two waits.
+  if (comm->calls == setting("DOUBLE_NCCL_STALLS_AT", -1)) comm->hang(ncclSuccess);
+  if (comm->blocking && !comm->connected && !kernel->collectives.empty()) comm->connect();
+  if (comm->network.aborted() || comm->setup_network.aborted()) return ncclSystemError;
   auto lock = enter(comm);
-  comm->unlaunched = std::make_unique<Kernel>(std::exchange(open_group, {}));
+  comm->unlaunched = std::move(kernel);
   comm->polls_left = 3;
   comm->reported = ncclInProgress;
   lock.unlock();

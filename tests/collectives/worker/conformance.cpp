@@ -4,13 +4,15 @@
 #include <cstdlib>
 #include <random>
 
+#include "base/environment.hpp"
+#include "collectives/c/binding.hpp"
 #include "reference.hpp"
 #include "worker.hpp"
 
 namespace ddp::test {
 namespace {
 
-enum Operation { kAllReduce, kReduce, kReduceScatter, kBroadcast, kAllGather, kGather, kScatter, kAllToAll, kRing };
+enum Operation { kAllReduce, kAllReduceInto, kReduce, kReduceScatter, kBroadcast, kAllGather, kGather, kScatter, kAllToAll, kRing };
 
 /// All ranks draw the same cases, and can work out each other's inputs.
 struct Case {
@@ -22,6 +24,7 @@ struct Case {
   bool asynchronous;
   bool in_place;
   std::uint64_t seed;
+  bool through_c;
 
   bool reduces() const { return operation <= kReduceScatter; }
   std::size_t bytes() const { return count * size_of(type); }
@@ -36,7 +39,8 @@ Case draw_case(std::mt19937_64& random, int round, int ranks, Memory memory) {
              .root = static_cast<int>(random() % static_cast<unsigned>(ranks)),
              .asynchronous = random() % 2 == 0,
              .in_place = random() % 3 == 0,
-             .seed = random()};
+             .seed = random(),
+             .through_c = random() % 3 == 0};
   const std::size_t scale = kScales[random() % std::size(kScales)];
   drawn.count = scale == 0 ? 0 : 1 + random() % scale;
   // Only recent GPUs reduce 8-bit floats.
@@ -80,7 +84,8 @@ std::optional<Bytes> expected_output(const Case& test, int rank, int ranks) {
     return reference_reduce(inputs, test.type, test.op);
   };
   switch (test.operation) {
-    case kAllReduce: return reduced(0);
+    case kAllReduce:
+    case kAllReduceInto: return reduced(0);
     case kReduce: return rank == test.root ? reduced(0) : input_of(test, rank, 0);
     case kReduceScatter: return reduced(rank);
     case kBroadcast: return input_of(test, test.root, 0);
@@ -123,6 +128,7 @@ void call(Group& group, const Case& test, Buffer in, Buffer out, Stream stream) 
   const int previous = (group.rank() + group.size() - 1) % group.size();
   switch (test.operation) {
     case kAllReduce: RETURN_EITHER_FORM(all_reduce, in, test.op, stream);
+    case kAllReduceInto: RETURN_EITHER_FORM(all_reduce_into, in, out, test.op, stream);
     case kReduce: RETURN_EITHER_FORM(reduce, in, test.op, test.root, stream);
     case kReduceScatter: RETURN_EITHER_FORM(reduce_scatter, in, out, test.op, stream);
     case kBroadcast: RETURN_EITHER_FORM(broadcast, in, test.root, stream);
@@ -132,6 +138,34 @@ void call(Group& group, const Case& test, Buffer in, Buffer out, Stream stream) 
     case kAllToAll: RETURN_EITHER_FORM(all_to_all, in, out, stream);
     case kRing: RETURN_EITHER_FORM(send_recv, in, next, out, previous, stream);
   }
+}
+
+void call_through_c(Group& group, const Case& test, void* in, void* out, Stream stream) {
+  ddp_group handle{group};
+  ddp_work* work = nullptr;
+  ddp_work** end = test.asynchronous ? &work : DDP_WAIT;
+  const std::size_t count = test.count;
+  const auto type = static_cast<ddp_type>(test.type);
+  const auto op = static_cast<ddp_op>(test.op);
+  const int next = (group.rank() + 1) % group.size();
+  const int previous = (group.rank() + group.size() - 1) % group.size();
+  const bool is_root = group.rank() == test.root;
+  const auto start = [&] {
+    switch (test.operation) {
+      case kAllReduce:
+      case kAllReduceInto: return ddp_all_reduce(&handle, in, out, count, type, op, stream, end);
+      case kReduce: return ddp_reduce(&handle, in, count, type, op, test.root, stream, end);
+      case kReduceScatter: return ddp_reduce_scatter(&handle, in, out, count, type, op, stream, end);
+      case kBroadcast: return ddp_broadcast(&handle, in, count, type, test.root, stream, end);
+      case kAllGather: return ddp_all_gather(&handle, in, out, count, type, stream, end);
+      case kGather: return ddp_gather(&handle, in, is_root ? out : nullptr, count, type, test.root, stream, end);
+      case kScatter: return ddp_scatter(&handle, is_root ? in : nullptr, out, count, type, test.root, stream, end);
+      case kAllToAll: return ddp_all_to_all(&handle, in, out, count, type, stream, end);
+      default: return ddp_send_recv(&handle, in, count, next, out, count, previous, type, stream, end);
+    }
+  };
+  expect_ok(start());
+  if (test.asynchronous) expect_ok(ddp_wait(work));
 }
 
 void run_case(const Setup& setup, Group& group, const Case& test, Stream stream) {
@@ -154,8 +188,12 @@ void run_case(const Setup& setup, Group& group, const Case& test, Stream stream)
 
   cuda::Array<std::byte> block(setup.place(), before.size());
   block.upload(before, stream);
-  call(group, test, {block.data() + input_at, input.size() / size_of(test.type), test.type},
+  if (test.through_c) {
+call_through_c(group, test, block.data() + input_at, block.data() + output_at, stream);
+} else {
+call(group, test, {block.data() + input_at, input.size() / size_of(test.type), test.type},
        {block.data() + output_at, output_bytes / size_of(test.type), test.type}, stream);
+}
   // On another stream than the call's: the call has promised that the result is there.
   Bytes after = block.download();
 
@@ -167,7 +205,7 @@ void run_case(const Setup& setup, Group& group, const Case& test, Stream stream)
     std::copy(actual.begin(), actual.end(), before.data() + output_at);
   }
   expect(after == before, "memory outside the output, after " + name);
-  if (is(kAllReduce)) {
+  if (is(kAllReduce, kAllReduceInto)) {
     const std::string_view bits(reinterpret_cast<const char*>(actual.data()), actual.size());
     const auto hashes = group.all_gather_bytes(std::to_string(std::hash<std::string_view>()(bits)));
     expect(std::count(hashes.begin(), hashes.end(), hashes[0]) == group.size(), "equal bits after " + name);
@@ -187,7 +225,7 @@ void random_cases(const Setup& setup, Group& group, std::mt19937_64& random, int
 void long_reductions(Setup& setup) {
   for (const auto operation : {kAllReduce, kReduce, kReduceScatter}) {
     const std::size_t count = 530'003 / (operation == kReduceScatter ? setup.world.size() : 1);
-    run_case(setup, setup.world, {operation, DataType::int64, Op::sum, count, setup.world.size() - 1}, nullptr);
+    run_case(setup, setup.world, {operation, DataType::int64, Op::sum, count, setup.world.size() / 2}, nullptr);
   }
 }
 
@@ -259,6 +297,22 @@ void barrier_waits_for_everyone(Group& world) {
   barrier.wait();
 }
 
+void scalars(Group& world) {
+  expect(world.all_reduce_value(world.rank() + 1, Op::sum) == world.size() * (world.size() + 1) / 2, "a sum of scalars");
+  expect(world.all_reduce_value(0.5 * world.rank(), Op::max) == 0.5 * (world.size() - 1), "a maximum of scalars");
+}
+
+/// The tests tell nodes apart by GROUP_RANK.
+void nodes(Group& world) {
+  const auto node = Environment::of_this_process().get("GROUP_RANK").value_or("");
+  const auto all = world.all_gather_bytes(node);
+  expect(world.local_rank() == std::count(all.begin(), all.begin() + world.rank(), node), "local_rank");
+  expect(world.local_size() == std::ranges::count(all, node), "local_size");
+  auto local = world.split_by_node();
+  expect(local.rank() == world.local_rank(), "the order of a node's ranks");
+  expect(local.all_gather_bytes(node) == std::vector(static_cast<std::size_t>(world.local_size()), node), "a node's ranks");
+}
+
 void subgroups(Setup& setup, std::mt19937_64& random) {
   auto& world = setup.world;
   auto half = world.split(world.rank() % 2, -world.rank());
@@ -267,10 +321,12 @@ void subgroups(Setup& setup, std::mt19937_64& random) {
     if (rank % 2 == world.rank() % 2) members.push_back(std::to_string(rank));
   }
   expect(half.all_gather_bytes(std::to_string(world.rank())) == members, "the members of a subgroup, by key");
-  random_cases(setup, half, random, 18);
+  random_cases(setup, half, random, 20);
+  varying_cases(setup, half, random, 6);
   auto quarter = half.split(half.rank() / 2);
   expect(quarter.rank() == half.rank() % 2, "equal keys keep the order");
-  random_cases(setup, quarter, random, 9);
+  random_cases(setup, quarter, random, 10);
+  nodes(world);
   world.barrier();
 }
 
@@ -279,7 +335,10 @@ void subgroups(Setup& setup, std::mt19937_64& random) {
 void conformance(Setup& setup) {
   std::mt19937_64 random(static_cast<unsigned>(setup.number(0)));
   random_cases(setup, setup.world, random, setup.number(1));
+  varying_cases(setup, setup.world, random, setup.number(1) / 3);
   long_reductions(setup);
+  scalars(setup.world);
+  batches(setup);
   operations_in_flight_keep_their_order(setup);
   messages_arrive_in_order(setup);
   host_sends_do_not_hold_up_receives(setup.world);

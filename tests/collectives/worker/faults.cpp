@@ -16,10 +16,6 @@ namespace {
 
 void show(const std::exception& error) { std::printf("%s\n", error.what()); }
 
-bool mentions(const std::exception& error, const std::string& text) {
-  return std::string_view(error.what()).find(text) != std::string_view::npos;
-}
-
 template <class Expected>
 void expect_blame(Group& world, int victim, const auto& action) {
   const auto error = expect_error<Expected>(action);
@@ -90,7 +86,6 @@ void disagree(Setup& setup) {
   const bool odd = world.rank() == world.size() - 1;
   cuda::Array<float> floats(setup.place(), std::vector<float>(100));
   cuda::Array<int> integers(setup.place(), std::vector<int>(100));
-  if (setup.arguments.size() > 1) world.set_timeout(kShortTimeout);
   const auto error = expect_error<MismatchError>([&] {
     if (what == "message") {
       if (world.rank() == 0) world.send(floats.span(), world.size() - 1);
@@ -109,6 +104,39 @@ void disagree(Setup& setup) {
   });
   show(error);
   expect(error.ranks().size() == 2 && error.ranks()[1] == world.size() - 1, "the odd rank is one of the two");
+}
+
+void miscount(Setup& setup) {
+  auto& world = setup.world;
+  const std::string& what = setup.arguments.at(0);
+  const bool odd = world.rank() == world.size() - 1;
+  const Group::Counts even(static_cast<std::size_t>(world.size()), 2);
+  Group::Counts shifted = even;
+  shifted[0] = 1;
+  shifted[1] = 3;
+  const std::vector<int> input(2 * even.size());
+  std::vector<int> output(input.size());
+  show(expect_error<MismatchError>([&] {
+    if (what == "gather") world.gather_varying(std::span(input).first(odd ? 0 : 2), output, even, 0);
+    if (what == "all-gather") world.all_gather_varying(std::span(input).first(2), output, odd ? shifted : even);
+    if (what == "all-to-all") world.all_to_all_varying(input, odd ? shifted : even, output, even);
+    world.barrier();
+  }));
+}
+
+void hang_in_subgroup(Setup& setup) {
+  auto& world = setup.world;
+  const bool crossed = !setup.arguments.empty();
+  auto first = world.split(crossed ? 0 : world.rank() / 2);
+  auto second = world.split(crossed ? 0 : world.rank() % 2);
+  world.barrier();
+  if (!crossed && world.rank() == world.size() - 1) ::pause();
+  if (crossed && world.rank() == 1) std::swap(first, second);
+  // Rank 0 is the one that gives up, and the furthest from the cause.
+  if (!crossed && world.rank() != 0) first.set_timeout(3 * kShortTimeout);
+  if (!crossed && world.rank() == 0) second.set_timeout(5 * kShortTimeout / 2);
+  cuda::Array<float> data(setup.place(), std::vector<float>(8));
+  for (auto* group : {&first, &second}) group->all_reduce(data.span(), Op::sum);
 }
 
 void fail_elsewhere(Setup& setup) {
@@ -136,6 +164,7 @@ void fail_elsewhere(Setup& setup) {
 void unwind(Setup& setup) {
   auto& world = setup.world;
   cuda::Array<float> data(setup.place(), std::vector<float>(1 << 20));
+  world.all_reduce(data.span(), Op::sum);  // The first call waits for NCCL to connect.
   if (world.rank() != 0) return expect_blame<PeerLostError>(world, 0, [&] { world.recv(data.span(), 0); });
   expect_error<std::domain_error>([&] {
     const Work never_answered = world.all_reduce_async(data.span(), Op::sum);
@@ -149,6 +178,7 @@ void leave_early(Setup& setup) {
   auto other = world.split(world.rank() == 0 ? 0 : 1);
   cuda::Array<int> data(setup.place(), std::vector<int>(4, world.rank() == 0 ? 42 : 0));
   cuda::Array<int> unrelated(setup.place(), std::vector<int>(4));
+  other.all_reduce(unrelated.span(), Op::sum);  // The first call waits for NCCL to connect.
   if (world.rank() == 0) {
     world.send(data.span(), 1);
     if (!setup.arguments.empty()) std::exit(0);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ddp/data_parallel.hpp>
+#include <numeric>
 
 #include "worker.hpp"
 
@@ -58,6 +59,51 @@ void buckets_travel_before_finish(Setup& setup) {
   if (world.rank() != 0) world.send(token, 0);
 }
 
+void sharded_buckets(Setup& setup) {
+  auto& world = setup.world;
+  const auto ranks = static_cast<std::size_t>(world.size());
+  std::vector<cuda::Array<int>> gradients;
+  std::vector<Buffer> views;
+  for (const std::size_t count : {5 * ranks, 5 * ranks + 1, std::size_t{1}, 40'000 * ranks})
+    views.emplace_back(gradients.emplace_back(setup.place(), count).span());
+  auto buckets = GradientBuckets::sharded(world, views, 1000);
+  for (int step = 0; step < 2; ++step) {
+    for (std::size_t index = 0; index < gradients.size(); ++index) {
+      std::vector<int> values(views[index].count());
+      std::iota(values.begin(), values.end(), 2 * world.rank() + step);
+      gradients[index].upload(values);
+      buckets.ready(index);
+    }
+    if (step == 0) buckets.finish();
+    if (step == 1) buckets.finish_on(nullptr);
+    for (auto& gradient : gradients) {
+      const auto values = gradient.download();
+      const auto [offset, count] = shard(values.size(), world.rank(), world.size());
+      expect(world.all_reduce_value(count, Op::sum) == values.size(), "the shards cover a gradient");
+      for (std::size_t i = offset; i < offset + count; ++i) expect(values[i] == static_cast<int>(i) + world.size() - 1 + step, "a shard");
+    }
+  }
+}
+
+/// The others do not start the second step until rank 0 has come to its end. The first lets NCCL connect.
+void buckets_need_not_block_the_host(Setup& setup) {
+  auto& world = setup.world;
+  const cuda::Stream stream;
+  cuda::Array<int> first(setup.place(), 10);
+  cuda::Array<int> second(setup.place(), 10);
+  GradientBuckets buckets(world, {first.span().first(5), second.span()});
+  for (int step = 0; step < 2; ++step) {
+    first.upload(std::vector<int>(10, 2 * world.rank()), stream.get());
+    second.upload(std::vector<int>(10, 2 * world.rank() + step), stream.get());
+    if (step == 1 && world.rank() != 0) world.barrier();
+    buckets.ready(1, stream.get());
+    buckets.ready(0, stream.get());
+    buckets.finish_on(stream.get());
+    if (step == 1 && world.rank() == 0) world.barrier();
+    expect(second.download(stream.get()) == std::vector<int>(10, world.size() - 1 + step), "a stream after finish_on");
+  }
+}
+
 void metrics_merge(Group& world) {
   const double ranks = world.size();
   Metrics metrics;
@@ -72,31 +118,16 @@ void metrics_merge(Group& world) {
   expect(metrics.merge(world).empty(), "metrics start afresh");
 }
 
-void checkpoints_are_rank_0s(Setup& setup) {
-  auto& world = setup.world;
-  // Only rank 0's path is real.
-  const std::filesystem::path folder = world.rank() == 0 ? setup.arguments.at(0) : "/nonexistent";
-  expect(!Checkpoint::load(world, folder / "new" / "state"), "no checkpoint yet");
-  cuda::Array<float> weights(setup.place(), Floats(1000, static_cast<float>(world.rank() + 1)));
-  Checkpoint checkpoint;
-  checkpoint.put("weights", weights.span());
-  checkpoint.save(world, folder / "new" / "state");
-
-  weights.upload(Floats(1000, 0));
-  Checkpoint::load(world, folder / "new" / "state").value().get("weights", weights.span());
-  expect(weights.download() == Floats(1000, 1), "restored weights");
-  expect_error<CheckpointError>([&] { checkpoint.save(world, folder / "new" / "state" / "below a file"); });
-  world.barrier();
-}
-
 }  // namespace
 
 void helpers(Setup& setup) {
   first_parameters(setup);
   buckets_average_in_any_order(setup);
   buckets_travel_before_finish(setup);
+  sharded_buckets(setup);
+  if (setup.memory == Memory::device) buckets_need_not_block_the_host(setup);
   metrics_merge(setup.world);
-  checkpoints_are_rank_0s(setup);
+  checkpoints(setup);
 }
 
 }  // namespace ddp::test

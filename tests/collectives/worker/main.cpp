@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <bit>
+#include <csignal>
 #include <cstdio>
 #include <future>
 #include <map>
 
+#include "base/files.hpp"
 #include "collectives/group/state.hpp"
 #include "collectives/shm/segment.hpp"
 #include "collectives/shm/shm.hpp"
@@ -23,7 +25,7 @@ void hello(Setup& setup) {
   init().all_reduce(ranks.span(), Op::sum);
   const auto nccl = nccl_info().value_or(NcclInfo{"none", "none"});
   const auto line =
-      fmt::format("rank={} size={} sum={} host={} device={} gpu={} nccl={} path={}", world.rank(), world.size(),
+      fmt::format("rank={} size={} local={} sum={} host={} device={} gpu={} nccl={} path={}", world.rank(), world.size(), world.local_rank(),
                   ranks.download()[0], to_string(world.backend(Memory::host)), to_string(world.backend(Memory::device)),
                   world.device().value_or(-1), nccl.version, nccl.path);
   std::puts(line.c_str());
@@ -34,14 +36,6 @@ void hello_after_restart(Setup& setup) {
   hello(setup);
   setup.world.barrier();
   if (std::string_view(std::getenv("TORCHELASTIC_RESTART_COUNT")) == "0") std::exit(3);
-}
-
-void split_and_reduce(Setup& setup) {
-  Setup half{setup.world.split(setup.world.rank() % 2), setup.memory};
-  cuda::Array<int> ranks(setup.place(), std::vector{setup.world.rank()});
-  half.world.all_reduce(ranks.span(), Op::sum);
-  std::printf("sum=%d\n", ranks.download()[0]);
-  std::printf("%s\n", expect_error<UnavailableError>([&] { setup.world.barrier(); }).what());
 }
 
 /// A new thread starts on GPU 0, where the library must not make a context.
@@ -70,13 +64,51 @@ void average_small_floats(Setup& setup) {
   expect(static_cast<float>(copy.download()[0]) == 1.5F, "the average over one rank");
 }
 
-/// The double takes any stream but the default for one that is being captured.
-void use_odd_streams(Setup& setup) {
+void use_per_thread_stream(Setup& setup) {
   cuda::Array<int> data(setup.place(), std::vector{1});
-  const cuda::Stream captured;
   const auto per_thread = std::bit_cast<Stream>(std::uintptr_t{2});
-  for (const Stream stream : {captured.get(), per_thread})
-    std::puts(expect_error<UsageError>([&] { setup.world.all_reduce(data.span(), Op::sum, stream); }).what());
+  std::puts(expect_error<UsageError>([&] { setup.world.all_reduce(data.span(), Op::sum, per_thread); }).what());
+}
+
+/// A hundred equal all-reduces.
+void repeat(Setup& setup) {
+  cuda::Array<int> data(setup.place(), std::vector{0});
+  setup.world.all_reduce(data.span(), Op::sum);
+  if (!setup.arguments.empty()) setup.world.set_timeout(kShortTimeout);
+  for (int call = 1; call < 100; ++call) setup.world.all_reduce(data.span(), Op::sum);
+}
+
+/// kill|stop: rank 1 does that before the first operation, for which NCCL has yet to connect.
+void fail_before_first_call(Setup& setup) {
+  if (setup.world.rank() == 1) ::raise(setup.arguments.at(0) == "kill" ? SIGKILL : SIGSTOP);
+  setup.world.set_timeout(kShortTimeout);
+  const auto error = expect_error<CommunicationError>([&] { hello(setup); });
+  expect(error.ranks() == std::vector{1}, error.what());
+  std::puts(error.what());
+}
+
+/// Prints how many more sockets a subgroup's collectives leave open.
+void count_sockets(Setup& setup) {
+  const auto sockets = [] {
+    return std::ranges::count_if(numbered_entries("/proc/self/fd"), [](int fd) { return read_link(fmt::format("/proc/self/fd/{}", fd)).starts_with("socket:"); });
+  };
+  const auto before = sockets();
+  auto group = setup.world.split(0);
+  std::vector<float> data(1 << 20);
+  group.all_reduce(data, Op::sum);
+  group.broadcast(data, 1);
+  group.all_gather_bytes("text");
+  std::printf("%td\n", sockets() - before);
+}
+
+/// BYTES: rank 1 sends that much and exits, and rank 0 receives it only then.
+void send_and_exit(Setup& setup) {
+  auto& world = setup.world;
+  std::vector<char> data(static_cast<std::size_t>(setup.number(0)), static_cast<char>(world.rank()));
+  if (world.rank() == 1) return world.send(data, 0);
+  std::getchar();
+  world.recv(data, 1);
+  expect(std::ranges::count(data, 1) == std::ssize(data), "the message of a rank that has exited");
 }
 
 /// A child's exit() runs the library's exit handler, which must not take the parent out of the group.
@@ -144,7 +176,7 @@ void run(const std::string& scenario, const std::string& memory, const std::vect
   }
   const std::map<std::string, void (*)(Setup&)> scenarios{{"hello", hello},
                                                           {"hello-after-restart", hello_after_restart},
-                                                          {"split-and-reduce", split_and_reduce},
+                                                          {"repeat", repeat}, {"fail-before-first-call", fail_before_first_call}, {"count-sockets", count_sockets}, {"send-and-exit", send_and_exit}, {"graphs", graphs}, {"own-communicator", own_communicator}, {"checkpoint-memory", checkpoint_memory}, {"miscount", miscount}, {"hang-in-subgroup", hang_in_subgroup},
                                                           {"call-from-thread", call_from_thread},
                                                           {"misuse-device", misuse_device},
                                                           {"average-fp8", average_small_floats},
@@ -163,7 +195,7 @@ void run(const std::string& scenario, const std::string& memory, const std::vect
                                                           {"fail-elsewhere", fail_elsewhere},
                                                           {"die-mid-message", die_mid_message},
                                                           {"pause-store", pause_store},
-                                                          {"odd-streams", use_odd_streams},
+                                                          {"per-thread-stream", use_per_thread_stream},
                                                           {"leave-early", leave_early},
                                                           {"block-in-cuda", block_in_cuda}};
   Setup setup{init(), memory == "device" ? Memory::device : Memory::host, arguments};

@@ -1,14 +1,14 @@
-#include "launcher/scheduler/host_list.hpp"
+#include "base/scheduler/host_list.hpp"
 
+#include "base/scheduler/step.hpp"
 #include "base/text.hpp"
-#include "rendezvous/protocol/job.hpp"
 
-namespace ddp::launcher {
+namespace ddp {
 namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr auto kMostNames = static_cast<std::size_t>(protocol::kMaxNodes);
+constexpr auto kMostNames = static_cast<std::size_t>(kMaxTasks);
 constexpr std::size_t kLongestName = 255;
 
 /// "08-10,3" gives 08, 09, 10 and 3.
@@ -82,4 +82,4 @@ std::optional<std::vector<int>> expand_task_counts(std::string_view list) {
   return counts.empty() ? std::nullopt : std::optional(counts);
 }
 
-}  // namespace ddp::launcher
+}  // namespace ddp

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "launcher/scheduler/ancestors.hpp"
-#include "launcher/scheduler/step.hpp"
+#include "base/scheduler/ancestors.hpp"
+#include "base/scheduler/step.hpp"
 
-namespace ddp::launcher {
+namespace ddp {
 
 /// The step of a program that numbers its tasks but does not name their hosts: the mpirun of Open MPI, MPICH or Intel
 /// MPI, PALS's mpiexec, jsrun or `flux run`. Variables that the SLURM task already had are another job's, and do not
-/// count. Throws LaunchError if the variables are damaged.
+/// count. Throws StepError if the variables are damaged.
 std::optional<Step> detect_mpi_step(const Environment& environment, const SlurmTask& slurm_task);
 
-}  // namespace ddp::launcher
+}  // namespace ddp

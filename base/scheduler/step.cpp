@@ -1,10 +1,11 @@
-#include "launcher/scheduler/step.hpp"
+#include "base/scheduler/step.hpp"
 
 #include <algorithm>
+#include <set>
 
-#include "launcher/spec/launch_error.hpp"
+#include "base/text.hpp"
 
-namespace ddp::launcher {
+namespace ddp {
 namespace {
 
 constexpr std::uint64_t kLowestPort = 20000;
@@ -41,9 +42,9 @@ int Step::index_below(const Environment& environment, std::string_view variable,
 
 void Step::reject(const Environment& environment, std::string_view variable) const {
   const auto value = environment.get(variable);
-  throw LaunchError("this looks like a task of {}, but {}{}. Pass all {}_ variables through, or use --standalone.",
-                    starter, variable, value ? fmt::format(" is '{}'", *value) : " is not set",
-                    variable.substr(0, variable.find('_')));
+  throw StepError(fmt::format("this looks like a task of {}, but {}{}. Pass all {}_ variables through", starter, variable,
+                              value ? fmt::format(" is '{}'", *value) : " is not set",
+                              variable.substr(0, variable.find('_'))));
 }
 
 std::vector<std::string> distinct(const std::vector<std::string>& hosts) {
@@ -55,4 +56,4 @@ std::vector<std::string> distinct(const std::vector<std::string>& hosts) {
   return found;
 }
 
-}  // namespace ddp::launcher
+}  // namespace ddp

@@ -1,11 +1,11 @@
-#include "launcher/scheduler/ancestors.hpp"
+#include "base/scheduler/ancestors.hpp"
 
 #include <unistd.h>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
 
-namespace ddp::launcher {
+namespace ddp {
 namespace {
 
 constexpr int kMostAncestors = 64;
@@ -41,7 +41,7 @@ SlurmTask read_slurm_task(const Environment& environment) {
   if (command.empty()) return {.has_pty_streams = has_pty_streams("self")};
   // The title of slurmstepd outlasts an exec, but hidepid hides it.
   const auto title = proc_file(parent_of(task), "cmdline");
-  return {.is_launcher = pid == ::getpid(),
+  return {.is_this_process = pid == ::getpid(),
           .is_batch_script = contains(command, "/slurm_script") || contains(title, ".batch]"),
           .has_pty_streams = has_pty_streams(task),
           .environment = environment_of(task)};
@@ -57,4 +57,4 @@ std::string read_hydra_address() {
   return {};
 }
 
-}  // namespace ddp::launcher
+}  // namespace ddp

@@ -1,11 +1,11 @@
-#include "launcher/scheduler/mpi.hpp"
+#include "base/scheduler/mpi.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "base/text.hpp"
 
-namespace ddp::launcher {
+namespace ddp {
 namespace {
 
 /// The names of one program's variables. An empty name is one that it lacks.
@@ -40,7 +40,7 @@ int count_up_to(const Step& step, const Environment& environment, std::string_vi
 
 Step read_step(const Starter& starter, const Environment& environment) {
   Step step{.starter = std::string(starter.name)};
-  step.task_count = count_up_to(step, environment, starter.size, protocol::kMaxNodes);
+  step.task_count = count_up_to(step, environment, starter.size, kMaxTasks);
   step.task = step.index_below(environment, starter.rank, step.task_count);
   const auto count = [&](std::string_view variable) {
     return count_up_to(step, environment, variable, step.task_count);
@@ -76,4 +76,4 @@ std::optional<Step> detect_mpi_step(const Environment& environment, const SlurmT
   return std::nullopt;
 }
 
-}  // namespace ddp::launcher
+}  // namespace ddp

@@ -1,0 +1,12 @@
+include(CheckLanguage)
+check_language(C)
+if(NOT CMAKE_C_COMPILER)
+  message(STATUS "ddp: building without the example sharded-adam, as there is no C compiler")
+  return()
+endif()
+enable_language(C)
+
+add_executable(sharded-adam sharded_adam.c)
+set_target_properties(sharded-adam PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(sharded-adam PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${DDP_WARNINGS_AS_ERRORS}>:-Werror>)
+target_link_libraries(sharded-adam PRIVATE ddp::c m)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <bit>
+#include <unordered_set>
+
+#include "collectives/core/request.hpp"
+
+namespace ddp::detail {
+
+/// NCCL connects to a peer when a call first needs that, and the call then waits for the peer. Which connections a call
+/// needs depends on its kind and its sizes. So only a call that has been made before is sure not to wait.
+class KnownCalls {
+ public:
+  /// Returns whether these calls were known already.
+  bool add(std::span<const Request> requests) {
+    std::uint64_t hash = 0;
+    const auto mix = [&](std::uint64_t value) { hash = std::rotl((hash ^ value) * 0x9e3779b97f4a7c15U, 29) + 1; };
+    for (const auto& request : requests) {
+      for (const auto word : std::bit_cast<std::array<std::uint64_t, 2>>(request.signature)) mix(word);
+      if (!request.varying) continue;
+      for (const auto& piece : request.varying->to) mix(piece.bytes);
+      for (const auto& piece : request.varying->from) mix(piece.bytes);
+    }
+    if (hashes_.size() >= kMost) hashes_.clear();
+    return !hashes_.insert(hash).second;
+  }
+
+ private:
+  static constexpr std::size_t kMost = 1 << 16;
+
+  std::unordered_set<std::uint64_t> hashes_;
+};
+
+}  // namespace ddp::detail
