@@ -35,8 +35,8 @@ std::optional<PostedCall> CallPage::read(std::string_view bytes) {
   if (bytes.size() < sizeof page - sizeof group_) return std::nullopt;  // Workers of 0.1.0 name no group.
   bytes.copy(reinterpret_cast<char*>(&page), sizeof page);
   if (page.calls_ == 0) return std::nullopt;
-  return PostedCall{page.calls_,    page.waiting_ != 0, page.operation_.load(),
-                    page.sequence_, page.file_.load(),  page.line_, page.group_.load()};
+  return PostedCall{page.calls_,       page.waiting_ != 0, page.operation_.load(), page.sequence_,
+                    page.file_.load(), page.line_,         page.group_.load()};
 }
 
 void CallPage::post(std::string_view operation, std::uint64_t sequence, const char* file, std::uint32_t line) {

@@ -42,8 +42,8 @@ int Step::index_below(const Environment& environment, std::string_view variable,
 
 void Step::reject(const Environment& environment, std::string_view variable) const {
   const auto value = environment.get(variable);
-  throw StepError(fmt::format("this looks like a task of {}, but {}{}. Pass all {}_ variables through", starter, variable,
-                              value ? fmt::format(" is '{}'", *value) : " is not set",
+  throw StepError(fmt::format("this looks like a task of {}, but {}{}. Pass all {}_ variables through", starter,
+                              variable, value ? fmt::format(" is '{}'", *value) : " is not set",
                               variable.substr(0, variable.find('_'))));
 }
 

@@ -5,8 +5,13 @@
 namespace ddp::detail {
 
 Bootstrap::Bootstrap(Session* session, std::string path, GroupContext& context, const Request& request,
-                     std::function<bool(int)> is_gone)
-    : session_(session), path_(std::move(path)), context_(context), request_(request), is_gone_(std::move(is_gone)) {}
+                     HostBackend* host, std::vector<int> ranks_in_host)
+    : session_(session),
+      path_(std::move(path)),
+      context_(context),
+      request_(request),
+      host_(host),
+      ranks_in_host_(std::move(ranks_in_host)) {}
 
 std::vector<std::string> Bootstrap::all_gather(const std::string& topic, const std::string& value) {
   return collect(topic, value, 0, context_.rank_table.size());
@@ -17,7 +22,10 @@ std::string Bootstrap::broadcast(const std::string& topic, const std::string& va
 }
 
 void Bootstrap::check(const WaitDeadline& wait_deadline, const std::vector<int>& awaited) const {
-  for (const int rank : awaited) check_alive(rank);
+  for (const int rank : awaited) {
+    if (host_ != nullptr) host_->watch(ranks_in_host_[static_cast<std::size_t>(rank)]);
+    check_alive(rank);
+  }
   wait_deadline.check_with_peers(awaited);
 }
 
@@ -26,8 +34,13 @@ void Bootstrap::check_all(const WaitDeadline& wait_deadline) const {
   wait_deadline.check_with_peers({});
 }
 
+bool Bootstrap::is_gone(int rank) const {
+  return host_ != nullptr && rank != context_.rank_table.rank &&
+         host_->is_gone(ranks_in_host_[static_cast<std::size_t>(rank)]);
+}
+
 void Bootstrap::check_alive(int rank) const {
-  if (rank != context_.rank_table.rank && is_gone_(rank)) throw Failure::lost(context_.rank_table, rank, "its process has ended");
+  if (is_gone(rank)) throw Failure::lost(context_.rank_table, rank, "its process has ended");
 }
 
 std::vector<std::string> Bootstrap::collect(const std::string& topic, const std::string& value, int first, int end) {
@@ -45,7 +58,7 @@ std::vector<std::string> Bootstrap::collect(const std::string& topic, const std:
     const bool due = alarm || wait_deadline.due();
     std::vector<int> missing;
     for (int rank = first; rank < end; ++rank) {
-      if ((due || is_gone_(rank)) && !session_->has(key_of(rank))) missing.push_back(rank);
+      if ((due || is_gone(rank)) && !session_->has(key_of(rank))) missing.push_back(rank);
     }
     if (!missing.empty()) check(wait_deadline, missing);
     if (alarm) throw Failure::timeout(context_.rank_table, missing, request_.timeout);

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <functional>
-
 #include "collectives/bootstrap/session.hpp"
+#include "collectives/core/backend.hpp"
 
 namespace ddp::detail {
 
@@ -10,9 +9,10 @@ namespace ddp::detail {
 /// Each topic serves once. Throws Failure and StoreError.
 class Bootstrap {
  public:
-  /// `session` is null for a group of one. `is_gone` tells of ranks that are known to have ended.
+  /// `session` is null for a group of one. `host`, if not null, can tell of ranks that have ended, and
+  /// `ranks_in_host` gives its numbers for the group's ranks.
   Bootstrap(Session* session, std::string path, GroupContext& context, const Request& request,
-            std::function<bool(int)> is_gone);
+            HostBackend* host = nullptr, std::vector<int> ranks_in_host = {});
 
   std::vector<std::string> all_gather(const std::string& topic, const std::string& value);
 
@@ -29,6 +29,7 @@ class Bootstrap {
   const Request& request() const { return request_; }
 
  private:
+  bool is_gone(int rank) const;
   void check_alive(int rank) const;
   /// The values of the ranks from `first` up to `end`.
   std::vector<std::string> collect(const std::string& topic, const std::string& value, int first, int end);
@@ -37,7 +38,8 @@ class Bootstrap {
   std::string path_;
   GroupContext& context_;
   const Request& request_;
-  std::function<bool(int)> is_gone_;
+  HostBackend* host_;
+  std::vector<int> ranks_in_host_;
 };
 
 }  // namespace ddp::detail

@@ -18,6 +18,7 @@ constexpr auto kLinger = 2s;
 constexpr auto kLongestSlice = 250ms;
 
 std::string hello_key(int rank) { return fmt::format("ddp/hello/{}", rank); }
+std::string step_key(const std::string& step) { return "ddp/step/" + step; }
 std::string welcome_key(const std::string& nonce) { return "ddp/welcome/" + nonce; }
 
 /// Only a loopback address is sure to mean that no other machine will come: a host's own name may resolve to one.
@@ -86,16 +87,39 @@ class Session::SessionNotes final : public NoteStore {
   std::string path_;
 };
 
-Session::Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline)
-    : rendezvous_(rendezvous), rank_(rendezvous.rank), size_(rendezvous.size) {
-  if (rendezvous.rank == 0 && rendezvous.rank_0_hosts) {
+Session::Session(const Rendezvous& rendezvous, std::optional<PortChoice> choice, const WaitDeadline& wait_deadline)
+    : rendezvous_(rendezvous), choice_(std::move(choice)), rank_(rendezvous.rank), size_(rendezvous.size) {
+  if (rendezvous.rank == 0 && rendezvous.rank_0_hosts) serve();
+  connect(wait_deadline);
+  if (server_ && choice_) store_->set(step_key(choice_->step), "");
+}
+
+void Session::serve() {
+  std::string problem;
+  for (const auto port : choice_ ? choice_->ports : std::vector{rendezvous_.port}) {
     try {
-      server_ = std::make_unique<StoreServer>(address_to_serve(rendezvous.host), rendezvous.port);
+      server_ = std::make_unique<StoreServer>(address_to_serve(rendezvous_.host), port);
+      rendezvous_.port = port;
+      return;
     } catch (const StoreError& error) {
-      throw Failure::own(fmt::format("{}; choose another port (MASTER_PORT)", error.what()));
+      problem = error.what();
     }
   }
-  connect(wait_deadline);
+  throw Failure::own(fmt::format("{}; choose another port (MASTER_PORT)", problem));
+}
+
+std::uint16_t Session::find_port(std::chrono::milliseconds patience) const {
+  std::vector<std::string> tried;
+  for (const auto port : choice_->ports) {
+    tried.push_back(std::to_string(port));
+    try {
+      if (Store(rendezvous_.host, port, {.timeout = patience}).check({step_key(choice_->step)})) return port;
+    } catch (const StoreError&) {
+      continue;
+    }
+  }
+  throw StoreError(
+      fmt::format("this step has no store on {} at any of the ports {}", rendezvous_.host, join(tried, ", ")));
 }
 
 void Session::agree_on_prefix(const std::string& attempt, bool may_meet_old_store, const WaitDeadline& wait_deadline) {
@@ -124,8 +148,10 @@ void Session::leave() {
 }
 
 void Session::connect(const WaitDeadline& wait_deadline) {
-  while (!side_store_) {
+  for (auto patience = 20ms; !side_store_;
+       patience = std::min<std::chrono::milliseconds>(patience * 3 / 2, kSideTimeout)) {
     try {
+      if (choice_ && !server_) rendezvous_.port = find_port(patience);
       side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});
     } catch (const StoreError& error) {
       try {

@@ -9,11 +9,18 @@
 
 namespace ddp::detail {
 
+/// The ports that a scheduler's step may use, where the user has named none. Another step may hold any of them, so rank
+/// 0 takes the first that is free, and the others look for the store that has the step's name.
+struct PortChoice {
+  std::string step;
+  std::vector<std::uint16_t> ports;
+};
+
 /// Thread-safe. Throws Failure, StoreError, and UsageError if the ranks disagree about the job.
 class Session {
  public:
   /// Connects, after starting the store if this rank is its host.
-  Session(const Rendezvous& rendezvous, const WaitDeadline& wait_deadline);
+  Session(const Rendezvous& rendezvous, std::optional<PortChoice> choice, const WaitDeadline& wait_deadline);
 
   ~Session() { leave(); }
 
@@ -41,6 +48,8 @@ class Session {
  private:
   class SessionNotes;
 
+  void serve();
+  std::uint16_t find_port(std::chrono::milliseconds patience) const;
   void connect(const WaitDeadline& wait_deadline);
   void welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline);
   void await_welcome(const WaitDeadline& wait_deadline);
@@ -51,6 +60,7 @@ class Session {
   void use_side_connection(const auto& use);
 
   Rendezvous rendezvous_;
+  std::optional<PortChoice> choice_;
   int rank_;
   int size_;
   std::unique_ptr<StoreServer> server_;

@@ -45,6 +45,8 @@ Enum enum_of(unsigned value) {
 }
 
 inline Buffer view(void* data, std::size_t count, ddp_type type) { return {data, count, enum_of<DataType>(type)}; }
-inline ConstBuffer view(const void* data, std::size_t count, ddp_type type) { return {data, count, enum_of<DataType>(type)}; }
+inline ConstBuffer view(const void* data, std::size_t count, ddp_type type) {
+  return {data, count, enum_of<DataType>(type)};
+}
 
 }  // namespace ddp::detail

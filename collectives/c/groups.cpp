@@ -12,7 +12,8 @@
 namespace ddp::detail {
 namespace {
 
-static_assert(DDP_FLOAT8_E5M2 == static_cast<int>(DataType::float8_e5m2) && DDP_AVERAGE == static_cast<int>(Op::average));
+static_assert(DDP_FLOAT8_E5M2 == static_cast<int>(DataType::float8_e5m2) &&
+              DDP_AVERAGE == static_cast<int>(Op::average));
 
 thread_local std::string last_error;
 
@@ -81,7 +82,8 @@ void ddp_check(ddp_status status) {
 }
 
 ddp_status ddp_init_at(DDP_PLACE, const ddp_options* options, ddp_group** world) {
-  return guarded(file, line, [&] { make_group(world, [&] { return join(options != nullptr ? *options : ddp_options{}); }); });
+  return guarded(file, line,
+                 [&] { make_group(world, [&] { return join(options != nullptr ? *options : ddp_options{}); }); });
 }
 
 ddp_status ddp_split_at(DDP_PLACE, ddp_group* group, int color, int key, ddp_group** part) {

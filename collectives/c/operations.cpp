@@ -51,91 +51,114 @@ ddp_status ddp_wait(ddp_work* work) {
 int ddp_done(const ddp_work* work) { return work->work.done() ? 1 : 0; }
 void ddp_work_free(ddp_work* work) { delete work; }
 
-ddp_status ddp_all_reduce_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_all_reduce_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_op op, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::all_reduce_into, &Group::all_reduce_into_async, view(input, count, type), view(output, count, type), op_of(op), stream);
+    call(group, work, &Group::all_reduce_into, &Group::all_reduce_into_async, view(input, count, type),
+         view(output, count, type), op_of(op), stream);
   });
 }
 
-ddp_status ddp_reduce_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, ddp_op op, int root, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_reduce_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, ddp_op op, int root,
+                         ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
     call(group, work, &Group::reduce, &Group::reduce_async, view(data, count, type), op_of(op), root, stream);
   });
 }
 
-ddp_status ddp_broadcast_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_broadcast_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int root,
+                            ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
     call(group, work, &Group::broadcast, &Group::broadcast_async, view(data, count, type), root, stream);
   });
 }
 
-ddp_status ddp_all_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_all_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::all_gather, &Group::all_gather_async, view(input, count, type), view(output, count * ranks(group), type), stream);
+    call(group, work, &Group::all_gather, &Group::all_gather_async, view(input, count, type),
+         view(output, count * ranks(group), type), stream);
   });
 }
 
-ddp_status ddp_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                         int root, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::gather, &Group::gather_async, view(input, count, type), view(output, count * ranks(group), type), root, stream);
+    call(group, work, &Group::gather, &Group::gather_async, view(input, count, type),
+         view(output, count * ranks(group), type), root, stream);
   });
 }
 
-ddp_status ddp_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                          int root, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::scatter, &Group::scatter_async, view(input, count * ranks(group), type), view(output, count, type), root, stream);
+    call(group, work, &Group::scatter, &Group::scatter_async, view(input, count * ranks(group), type),
+         view(output, count, type), root, stream);
   });
 }
 
-ddp_status ddp_reduce_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_reduce_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count,
+                                 ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::reduce_scatter, &Group::reduce_scatter_async, view(input, count * ranks(group), type), view(output, count, type), op_of(op), stream);
+    call(group, work, &Group::reduce_scatter, &Group::reduce_scatter_async, view(input, count * ranks(group), type),
+         view(output, count, type), op_of(op), stream);
   });
 }
 
-ddp_status ddp_all_to_all_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_all_to_all_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::all_to_all, &Group::all_to_all_async, view(input, count * ranks(group), type), view(output, count * ranks(group), type), stream);
+    call(group, work, &Group::all_to_all, &Group::all_to_all_async, view(input, count * ranks(group), type),
+         view(output, count * ranks(group), type), stream);
   });
 }
 
-ddp_status ddp_all_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, void* output, const size_t* counts, ddp_type type, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_all_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, void* output, const size_t* counts,
+                                     ddp_type type, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
     const auto all = counts_of(group, counts);
-call(group, work, &Group::all_gather_varying, &Group::all_gather_varying_async, view(input, all[own_index(group)], type), view(output, total(all), type), all, stream);
+    call(group, work, &Group::all_gather_varying, &Group::all_gather_varying_async,
+         view(input, all[own_index(group)], type), view(output, total(all), type), all, stream);
   });
 }
 
-ddp_status ddp_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, size_t count, void* output, const size_t* counts, ddp_type type, int root, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, size_t count, void* output,
+                                 const size_t* counts, ddp_type type, int root, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
     const auto all = group_of(group).rank() == root ? counts_of(group, counts) : Counts();
-call(group, work, &Group::gather_varying, &Group::gather_varying_async, view(input, count, type), view(output, total(all), type), all, root, stream);
+    call(group, work, &Group::gather_varying, &Group::gather_varying_async, view(input, count, type),
+         view(output, total(all), type), all, root, stream);
   });
 }
 
-ddp_status ddp_all_to_all_varying_at(DDP_PLACE, ddp_group* group, const void* input, const size_t* input_counts, void* output, const size_t* output_counts, ddp_type type, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_all_to_all_varying_at(DDP_PLACE, ddp_group* group, const void* input, const size_t* input_counts,
+                                     void* output, const size_t* output_counts, ddp_type type, ddp_stream stream,
+                                     ddp_work** work) {
   return guarded(file, line, [&] {
     const auto sent = counts_of(group, input_counts);
-const auto received = counts_of(group, output_counts);
-call(group, work, &Group::all_to_all_varying, &Group::all_to_all_varying_async, view(input, total(sent), type), sent, view(output, total(received), type), received, stream);
+    const auto received = counts_of(group, output_counts);
+    call(group, work, &Group::all_to_all_varying, &Group::all_to_all_varying_async, view(input, total(sent), type),
+         sent, view(output, total(received), type), received, stream);
   });
 }
 
-ddp_status ddp_send_at(DDP_PLACE, ddp_group* group, const void* data, size_t count, ddp_type type, int to, ddp_stream stream, ddp_work** work) {
-  return guarded(file, line, [&] {
-    call(group, work, &Group::send, &Group::send_async, view(data, count, type), to, stream);
-  });
+ddp_status ddp_send_at(DDP_PLACE, ddp_group* group, const void* data, size_t count, ddp_type type, int to,
+                       ddp_stream stream, ddp_work** work) {
+  return guarded(file, line,
+                 [&] { call(group, work, &Group::send, &Group::send_async, view(data, count, type), to, stream); });
 }
 
-ddp_status ddp_recv_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int from, ddp_stream stream, ddp_work** work) {
-  return guarded(file, line, [&] {
-    call(group, work, &Group::recv, &Group::recv_async, view(data, count, type), from, stream);
-  });
+ddp_status ddp_recv_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int from,
+                       ddp_stream stream, ddp_work** work) {
+  return guarded(file, line,
+                 [&] { call(group, work, &Group::recv, &Group::recv_async, view(data, count, type), from, stream); });
 }
 
-ddp_status ddp_send_recv_at(DDP_PLACE, ddp_group* group, const void* input, size_t input_count, int to, void* output, size_t output_count, int from, ddp_type type, ddp_stream stream, ddp_work** work) {
+ddp_status ddp_send_recv_at(DDP_PLACE, ddp_group* group, const void* input, size_t input_count, int to, void* output,
+                            size_t output_count, int from, ddp_type type, ddp_stream stream, ddp_work** work) {
   return guarded(file, line, [&] {
-    call(group, work, &Group::send_recv, &Group::send_recv_async, view(input, input_count, type), to, view(output, output_count, type), from, stream);
+    call(group, work, &Group::send_recv, &Group::send_recv_async, view(input, input_count, type), to,
+         view(output, output_count, type), from, stream);
   });
 }
 

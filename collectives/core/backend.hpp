@@ -27,7 +27,7 @@ class HostBackend {
   virtual bool is_gone(int rank) = 0;
   virtual void watch(int /*rank*/) {}
 
-  /// For a back end whose ranks share failures in a place of their own, not on the NoteStore. The device's back end
+  /// The ranks of a node share failures in a place of their own, which needs no store. The device's back end
   /// reads and writes there too, so that a rank learns the first cause whichever of the two it waits on.
   virtual std::optional<Failure> shared_failure() { return std::nullopt; }
   virtual void share(const Failure&) {}
@@ -41,12 +41,6 @@ class Completion {
 
   /// Throws the operation's public error.
   virtual void wait() = 0;
-};
-
-class Finished final : public Completion {
- public:
-  bool done() override { return true; }
-  void wait() override {}
 };
 
 class DeviceBackend {

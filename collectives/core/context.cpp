@@ -70,7 +70,8 @@ void GroupContext::note_wait(const Request& request, const std::vector<int>& awa
     note.value(kNoRank).text("its peers");
   } else {
     const RankInfo& first = rank_table.member(awaited.front());
-    note.value(first.world_rank).text(fmt::format("world rank {} ({}, pid {})", first.world_rank, first.host, first.pid));
+    note.value(first.world_rank)
+        .text(fmt::format("world rank {} ({}, pid {})", first.world_rank, first.host, first.pid));
   }
   note_store->set_wait(note.bytes());
 }

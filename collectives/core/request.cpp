@@ -29,12 +29,21 @@ std::string_view to_string(Backend backend) {
 namespace detail {
 
 std::string_view to_string(Kind kind) {
-  return name_among({"all_reduce", "reduce", "broadcast", "all_gather", "gather", "scatter", "reduce_scatter",
-                     "all_to_all", "barrier", "send", "recv", "all_gather_varying", "gather_varying", "all_to_all_varying", "watch", "init", "split", "all_gather_bytes", "gather_bytes", "make_nccl_comm"},
+  return name_among({"all_reduce",     "reduce",
+                     "broadcast",      "all_gather",
+                     "gather",         "scatter",
+                     "reduce_scatter", "all_to_all",
+                     "barrier",        "send",
+                     "recv",           "all_gather_varying",
+                     "gather_varying", "all_to_all_varying",
+                     "watch",          "init",
+                     "split",          "all_gather_bytes",
+                     "gather_bytes",   "make_nccl_comm"},
                     kind);
 }
 
-Place::Place(const std::source_location& where) : Place(foreign_caller.value_or(Place(where.file_name(), where.line()))) {}
+Place::Place(const std::source_location& where)
+    : Place(foreign_caller.value_or(Place(where.file_name(), where.line()))) {}
 
 ForeignCaller::ForeignCaller(Place place) { foreign_caller = place; }
 ForeignCaller::~ForeignCaller() { foreign_caller.reset(); }
@@ -44,12 +53,15 @@ Pieces pieces_of(const Request& request, int rank, int size) {
   const Kind kind = request.signature.kind;
   const int root = request.signature.peer;
   const bool divides_input = kind == Kind::scatter || kind == Kind::all_to_all;
-  const auto moves = [&](int from, int to) { return (kind != Kind::gather || to == root) && (kind != Kind::scatter || from == root); };
+  const auto moves = [&](int from, int to) {
+    return (kind != Kind::gather || to == root) && (kind != Kind::scatter || from == root);
+  };
   Pieces pieces;
   for (int peer = 0; peer < size; ++peer) {
     const std::size_t offset = static_cast<std::size_t>(peer) * request.bytes();
     pieces.to.push_back(moves(rank, peer) ? Piece{divides_input ? offset : 0, request.bytes(), true} : Piece{});
-    pieces.from.push_back(moves(peer, rank) ? Piece{kind == Kind::scatter ? 0 : offset, request.bytes(), true} : Piece{});
+    pieces.from.push_back(moves(peer, rank) ? Piece{kind == Kind::scatter ? 0 : offset, request.bytes(), true}
+                                            : Piece{});
   }
   return pieces;
 }

@@ -22,7 +22,8 @@ class FileReplacement {
   void commit();
 
  private:
-  std::string handle() const;
+  void open_named_draft();
+  void name_draft();
 
   std::filesystem::path file_;
   std::filesystem::path folder_;

@@ -15,7 +15,8 @@ using detail::StoredArray;
 /// Rank 0's use of the file. After an error it skips the rest, while the ranks go on with their calls, until share().
 class FileAccess {
  public:
-  FileAccess(Group& group, std::string failure, Group::Where where) : group_(group), failure_(std::move(failure)), where_(where) {}
+  FileAccess(Group& group, std::string failure, Group::Where where)
+      : group_(group), failure_(std::move(failure)), where_(where) {}
 
   void operator()(const auto& access) {
     if (group_.rank() != 0 || !error_.empty()) return;
@@ -123,9 +124,11 @@ void Checkpoint::save(Group& group, const std::filesystem::path& file, Group::Wh
   detail::Manifest own{file};
   for (const auto& [name, unchecked] : arrays_) {
     const Array& array = find(name);
+    if (array.is_loaded && !array.is_per_rank && rank != 0) continue;  // Rank 0 may be the one that keeps it up.
     const bool is_compared = !array.is_per_rank && group.size() > 1;
     if (cuda::device_of(array.view().data())) cuda::synchronize(array.stream);
-    own.entries.push_back({shape_of(name, array.view(), array.is_per_rank ? rank : kEveryRank), is_compared ? digest_of(array.view(), array.stream) : 0});
+    own.entries.push_back({shape_of(name, array.view(), array.is_per_rank ? rank : kEveryRank),
+                           is_compared ? digest_of(array.view(), array.stream) : 0});
   }
   // An aborted operation leaves its buffer half reduced, which must not replace the last good checkpoint.
   group.barrier(where);
@@ -187,7 +190,9 @@ bool Checkpoint::restore(Group& group, const std::filesystem::path& file, Group:
       continue;
     }
     Array* array = !is_per_rank || stored.rank == rank ? &arrays_[stored.name] : nullptr;
-    if (array != nullptr && !array->attached) *array = {stored.type, is_per_rank, std::string(stored.bytes, '\0')};
+    if (array != nullptr && !array->attached)
+      *array = {
+          .type = stored.type, .is_per_rank = is_per_rank, .bytes = std::string(stored.bytes, '\0'), .is_loaded = true};
     for_each_chunk(stored.bytes, [&](std::uint64_t offset, std::string& chunk) {
       access([&] { input->read(stored.offset + offset, chunk); });
       if (stored.rank != 0) group.broadcast(chunk, 0, {}, where);

@@ -23,7 +23,8 @@ constexpr std::uint64_t kChecksumBytes = sizeof(std::uint32_t);
 /// Reads fields in order, up to the checksum.
 class FieldReader {
  public:
-  FieldReader(const ByteSource& file, std::uint64_t end, const std::string& origin) : file_(file), end_(end), origin_(origin) {}
+  FieldReader(const ByteSource& file, std::uint64_t end, const std::string& origin)
+      : file_(file), end_(end), origin_(origin) {}
 
   /// Returns where those bytes start.
   std::uint64_t skip(std::uint64_t bytes) {
@@ -93,8 +94,9 @@ CheckpointIndex read_checkpoint(const ByteSource& file, std::uint64_t size, cons
   if (reader.text(kMagic.size()) != kMagic) refuse_damaged(origin, "it does not start like a checkpoint of ddp");
   const auto version = reader.value<std::uint32_t>();
   if (version < 1 || version > kNewestVersion) {
-    throw CheckpointError(fmt::format("{} has format version {}, and this ddp reads up to version {}; it is from a newer release, or damaged",
-                    origin, version, kNewestVersion));
+    throw CheckpointError(fmt::format(
+        "{} has format version {}, and this ddp reads up to version {}; it is from a newer release, or damaged", origin,
+        version, kNewestVersion));
   }
   verify_checksum(file, size, origin);
 
@@ -108,10 +110,12 @@ CheckpointIndex read_checkpoint(const ByteSource& file, std::uint64_t size, cons
     if (version > 1) array.rank = reader.value<std::uint32_t>();
     array.bytes = reader.value<std::uint64_t>();
     array.offset = reader.skip(array.bytes);
-    if (array.type > DataType::float8_e5m2 || array.bytes % size_of(array.type) != 0) refuse_damaged(origin, "an array does not fit its type");
+    if (array.type > DataType::float8_e5m2 || array.bytes % size_of(array.type) != 0)
+      refuse_damaged(origin, "an array does not fit its type");
     if (array.rank != kEveryRank && array.rank >= index.ranks) refuse_damaged(origin, "an array belongs to no rank");
     auto& ranks = owners[array.name];
-    if (!ranks.insert(array.rank).second || (ranks.size() > 1 && ranks.contains(kEveryRank))) refuse_damaged(origin, "it has an array twice");
+    if (!ranks.insert(array.rank).second || (ranks.size() > 1 && ranks.contains(kEveryRank)))
+      refuse_damaged(origin, "it has an array twice");
     index.arrays.push_back(std::move(array));
   }
   if (!reader.at_end()) refuse_damaged(origin, "bytes follow the last array");

@@ -11,14 +11,16 @@
 namespace ddp::detail {
 namespace {
 
-constexpr std::string_view kPerRankRemedy = "use put_per_rank() or attach_per_rank() for arrays that differ between the ranks";
+constexpr std::string_view kPerRankRemedy =
+    "use put_per_rank() or attach_per_rank() for arrays that differ between the ranks";
 
 void write_array(Writer& writer, const StoredArray& array) {
   writer.text(array.name).value(array.type).value(array.rank).value(array.bytes).value(array.offset);
 }
 
 StoredArray read_array(Reader& reader) {
-  return {reader.text(), reader.value<DataType>(), reader.value<std::uint32_t>(), reader.value<std::uint64_t>(), reader.value<std::uint64_t>()};
+  return {reader.text(), reader.value<DataType>(), reader.value<std::uint32_t>(), reader.value<std::uint64_t>(),
+          reader.value<std::uint64_t>()};
 }
 
 }  // namespace
@@ -69,8 +71,10 @@ void require_one_file(const std::vector<Manifest>& manifests) {
   for (std::size_t rank = 1; rank < manifests.size(); ++rank) {
     const auto& file = manifests[rank].file;
     if (file.empty() || normal(file) == normal(manifests[0].file)) continue;
-    throw CheckpointError(fmt::format("rank 0 names the checkpoint {} and rank {} names {}, but a checkpoint is one file for all ranks; give them the same path, and {}",
-        manifests[0].file, rank, file, kPerRankRemedy));
+    throw CheckpointError(
+        fmt::format("rank 0 names the checkpoint {} and rank {} names {}, but a checkpoint is one file for all ranks; "
+                    "give them the same path, and {}",
+                    manifests[0].file, rank, file, kPerRankRemedy));
   }
 }
 
@@ -81,16 +85,20 @@ CheckpointIndex plan_save(const std::vector<Manifest>& manifests) {
   for (std::size_t rank = 0; rank < manifests.size(); ++rank) {
     for (const auto& [array, digest] : manifests[rank].entries) {
       const auto refuse = [&, &name = array.name](std::string_view why, std::string_view remedy) {
-        throw CheckpointError(fmt::format("cannot save the checkpoint {}: '{}' on rank {} {}; {}", manifests[0].file, name, rank, why, remedy));
+        throw CheckpointError(fmt::format("cannot save the checkpoint {}: '{}' on rank {} {}; {}", manifests[0].file,
+                                          name, rank, why, remedy));
       };
       const auto found = of_rank_0.find(array.name);
       const auto* first = found == of_rank_0.end() ? nullptr : found->second;
       const bool is_per_rank = array.rank != kEveryRank;
       if (first != nullptr && is_per_rank != (first->array.rank != kEveryRank))
-        refuse(is_per_rank ? "is per rank, but on rank 0 it is not" : "is not per rank, but on rank 0 it is", "put it in the same way on all ranks");
+        refuse(is_per_rank ? "is per rank, but on rank 0 it is not" : "is not per rank, but on rank 0 it is",
+               "put it in the same way on all ranks");
       if (!is_per_rank && first == nullptr) refuse("would be lost, as rank 0 does not have it", kPerRankRemedy);
-      if (!is_per_rank && (array.type != first->array.type || array.bytes != first->array.bytes || digest != first->digest))
-        refuse("differs from rank 0's, and would be lost", fmt::format("{}, or put it on rank 0 alone", kPerRankRemedy));
+      if (!is_per_rank &&
+          (array.type != first->array.type || array.bytes != first->array.bytes || digest != first->digest))
+        refuse("differs from rank 0's, and would be lost",
+               fmt::format("{}, or put it on rank 0 alone", kPerRankRemedy));
       if (is_per_rank) index.ranks = static_cast<std::uint32_t>(manifests.size());
       if (is_per_rank || rank == 0) index.arrays.push_back(array);
     }
@@ -107,11 +115,13 @@ void require_arrays(const std::vector<Manifest>& manifests, const CheckpointInde
       const bool is_per_rank = !by_rank.contains(kEveryRank);
       if (by_rank.empty()) refuse_absent(origin, wanted.name);
       if (is_per_rank != (wanted.rank != kEveryRank)) {
-        throw CheckpointError(fmt::format("{} has {} '{}' for {}; attach it with {}()", origin, is_per_rank ? "an array" : "one array",
-                                          wanted.name, is_per_rank ? "each rank" : "all ranks", is_per_rank ? "attach_per_rank" : "attach"));
+        throw CheckpointError(fmt::format(
+            "{} has {} '{}' for {}; attach it with {}()", origin, is_per_rank ? "an array" : "one array", wanted.name,
+            is_per_rank ? "each rank" : "all ranks", is_per_rank ? "attach_per_rank" : "attach"));
       }
       if (is_per_rank && index.ranks != manifests.size()) refuse_other_ranks(origin, wanted.name, index.ranks);
-      if (!by_rank.contains(wanted.rank)) refuse_absent(fmt::format("rank {}'s part of {}", wanted.rank, origin), wanted.name);
+      if (!by_rank.contains(wanted.rank))
+        refuse_absent(fmt::format("rank {}'s part of {}", wanted.rank, origin), wanted.name);
       require_same_shape(origin, *by_rank.at(wanted.rank), wanted);
     }
   }
@@ -122,13 +132,15 @@ void refuse_absent(const std::string& origin, const std::string& name) {
 }
 
 void refuse_other_ranks(const std::string& origin, const std::string& name, std::uint32_t ranks) {
-  throw CheckpointError(fmt::format("{} has '{}' for each of {}; resume with that many", origin, name, count_of(ranks, "rank")));
+  throw CheckpointError(
+      fmt::format("{} has '{}' for each of {}; resume with that many", origin, name, count_of(ranks, "rank")));
 }
 
 void require_same_shape(const std::string& origin, const StoredArray& stored, const StoredArray& wanted) {
   if (stored.type == wanted.type && stored.bytes == wanted.bytes) return;
-  throw CheckpointError(fmt::format("{} has '{}' as {} x {}, but the program wants {} x {}; it may be of another model", origin, stored.name,
-                    stored.bytes / size_of(stored.type), to_string(stored.type), wanted.bytes / size_of(wanted.type), to_string(wanted.type)));
+  throw CheckpointError(fmt::format("{} has '{}' as {} x {}, but the program wants {} x {}; it may be of another model",
+                                    origin, stored.name, stored.bytes / size_of(stored.type), to_string(stored.type),
+                                    wanted.bytes / size_of(wanted.type), to_string(wanted.type)));
 }
 
 }  // namespace ddp::detail

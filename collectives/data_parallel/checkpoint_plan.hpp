@@ -1,7 +1,7 @@
 #pragma once
 
-// Whether the ranks' arrays make one checkpoint, and whether a file fits them. No I/O. All ranks decide alike, and throw
-// the same CheckpointError.
+// Whether the ranks' arrays make one checkpoint, and whether a file fits them. No I/O. All ranks decide alike, and
+// throw the same CheckpointError.
 
 #include "collectives/data_parallel/checkpoint_format.hpp"
 

@@ -43,7 +43,8 @@ void broadcast_parameters(Group& group, const std::vector<Buffer>& parameters, S
 }
 
 Shard shard(std::size_t count, int rank, int size) {
-  if (rank < 0 || rank >= size) throw UsageError(fmt::format("shard: there is no rank {} in a group of {}", rank, size));
+  if (rank < 0 || rank >= size)
+    throw UsageError(fmt::format("shard: there is no rank {} in a group of {}", rank, size));
   const auto before = static_cast<std::size_t>(rank);
   const std::size_t each = count / static_cast<std::size_t>(size);
   const std::size_t longer = count % static_cast<std::size_t>(size);
@@ -93,6 +94,11 @@ class GradientBuckets::Impl {
     if (is_ready_[index]) {
       throw UsageError(
           fmt::format("GradientBuckets::ready: gradient {} is ready twice; call finish() each step", index));
+    }
+    const bool is_on_host = bucket_of_[index] && !buckets_[*bucket_of_[index]].is_on_device;
+    if (is_on_host && stream != nullptr && cuda::selected_device() && cuda::is_capturing(stream)) {
+      throw UsageError(fmt::format(
+          "GradientBuckets::ready: gradient {} is in host memory, so a CUDA graph cannot average it", index));
     }
     is_ready_[index] = true;
     if (!bucket_of_[index]) return;

@@ -75,15 +75,17 @@ class Validator {
   bool has_output() const { return shape_.output > 0 && call_.output.count() > 0; }
 
   bool hints_at_device() const {
-    return (call_.stream != nullptr && cuda::selected_device()) || cuda::device_of(request_.input) ||
-           cuda::device_of(request_.output);
+    if (request_.input == nullptr && request_.output == nullptr)
+      return call_.stream != nullptr && cuda::selected_device();
+    return cuda::device_of(request_.input) || cuda::device_of(request_.output);
   }
 
   void set_type(DataType type) {
     if (type > DataType::float8_e5m2) refuse("the type is none of ddp::DataType's values");
     request_.signature.type = type;
     if (has_input() && has_output() && call_.input.type() != call_.output.type()) {
-      refuse(fmt::format("the input is {} but the output {}", to_string(call_.input.type()), to_string(call_.output.type())));
+      refuse(fmt::format("the input is {} but the output {}", to_string(call_.input.type()),
+                         to_string(call_.output.type())));
     }
   }
 
@@ -92,7 +94,8 @@ class Validator {
     const std::size_t ranks = rank_table_.members.size();
     const auto self = static_cast<std::size_t>(rank_table_.rank);
     const Piece whole{0, call_.input.count() * size_of(request_.signature.type), true};
-    Pieces pieces{std::vector<Piece>(ranks, call_.kind == Kind::all_gather_varying ? whole : Piece{}), std::vector<Piece>(ranks)};
+    Pieces pieces{std::vector<Piece>(ranks, call_.kind == Kind::all_gather_varying ? whole : Piece{}),
+                  std::vector<Piece>(ranks)};
     if (call_.kind == Kind::gather_varying) pieces.to[static_cast<std::size_t>(call_.peer)] = whole;
     if (call_.kind == Kind::all_to_all_varying) pieces.to = divide("input", call_.input.count(), call_.input_counts);
     if (shape_.output > 0) pieces.from = divide("output", call_.output.count(), call_.output_counts);
@@ -103,23 +106,27 @@ class Validator {
     if (call_.kind == Kind::all_gather_varying) {
       const auto counts = std::as_bytes(call_.output_counts);
       request_.signature.count = call_.output.count();
-      request_.signature.peer = static_cast<std::int32_t>(stable_hash({reinterpret_cast<const char*>(counts.data()), counts.size()}) >> 33);
+      request_.signature.peer =
+          static_cast<std::int32_t>(stable_hash({reinterpret_cast<const char*>(counts.data()), counts.size()}) >> 33);
     }
     request_.varying = std::make_shared<const Pieces>(std::move(pieces));
   }
 
   std::vector<Piece> divide(std::string_view buffer, std::size_t elements, std::span<const std::size_t> counts) const {
     if (counts.size() != rank_table_.members.size())
-      refuse(fmt::format("the {} has {} counts, but needs one for each of {} ranks", buffer, counts.size(), rank_table_.size()));
+      refuse(fmt::format("the {} has {} counts, but needs one for each of {} ranks", buffer, counts.size(),
+                         rank_table_.size()));
     const std::size_t element = size_of(request_.signature.type);
     std::vector<Piece> pieces;
     std::size_t used = 0;
     for (const std::size_t count : counts) {
-      if (count > elements - used) refuse(fmt::format("the {} has {} elements, but its counts add up to more", buffer, elements));
+      if (count > elements - used)
+        refuse(fmt::format("the {} has {} elements, but its counts add up to more", buffer, elements));
       pieces.push_back({used * element, count * element, true});
       used += count;
     }
-    if (used != elements) refuse(fmt::format("the {} has {} elements, but its counts add up to {}", buffer, elements, used));
+    if (used != elements)
+      refuse(fmt::format("the {} has {} elements, but its counts add up to {}", buffer, elements, used));
     return pieces;
   }
 
@@ -133,7 +140,8 @@ class Validator {
     }
     const std::size_t count = pieces > 1 ? measured.count() / pieces : measured.count();
     request_.signature.count = count;
-    if (shape_.input > 0 && shape_.output > 0 && (call_.input.count() != count * shape_.input || call_.output.count() != count * shape_.output)) {
+    if (shape_.input > 0 && shape_.output > 0 &&
+        (call_.input.count() != count * shape_.input || call_.output.count() != count * shape_.output)) {
       refuse(fmt::format("the input has {} elements and the output {}, but in a group of {} the {} must have {}",
                          call_.input.count(), call_.output.count(), rank_table_.size(), by_input ? "output" : "input",
                          count * (by_input ? shape_.output : shape_.input)));
@@ -163,7 +171,8 @@ class Validator {
     const auto input = reinterpret_cast<std::uintptr_t>(request_.input);
     const auto output = reinterpret_cast<std::uintptr_t>(request_.output);
     if (input + call_.input.size_bytes() <= output || output + call_.output.size_bytes() <= input) return;
-    if (!has_pieces || kind == Kind::all_to_all || kind == Kind::all_to_all_varying) refuse("the input and the output overlap");
+    if (!has_pieces || kind == Kind::all_to_all || kind == Kind::all_to_all_varying)
+      refuse("the input and the output overlap");
     const auto self = static_cast<std::size_t>(rank_table_.rank);
     const std::size_t own_piece = request_.varying ? request_.varying->from[self].offset : self * request_.bytes();
     if (shape_.input == 1 ? input == output + own_piece : output == input + own_piece) return;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/call_page.hpp"
 #include "base/text.hpp"
@@ -19,7 +20,8 @@ void set_up(GroupContext& context, const Request& request, const std::function<v
   const CallPage::Wait shown;
   Failure seen;
   try {
-    return steps();
+    steps();
+    return context.end_wait();
   } catch (const Error&) {
     throw;
   } catch (const Failure& failure) {
@@ -49,12 +51,12 @@ Group GroupFactory::join(const Settings& settings, const RankInfo& self, Place w
     RankInfo own = self;
     if (rank_table.size() > 1) {
       const WaitDeadline wait_deadline(world->context_, request);
-      world->session_ = std::make_shared<Session>(settings.rendezvous, wait_deadline);
+      world->session_ = std::make_shared<Session>(settings.rendezvous, settings.port_choice, wait_deadline);
       world->context_.note_store = world->session_->note_store(world->path_);
       world->session_->agree_on_prefix(settings.attempt, settings.is_task, wait_deadline);
       own.address = world->session_->address();
     }
-    Bootstrap bootstrap(world->session_.get(), world->path_, world->context_, request, [](int) { return false; });
+    Bootstrap bootstrap(world->session_.get(), world->path_, world->context_, request);
     const auto records = bootstrap.all_gather("member", encode(own));
     std::transform(records.begin(), records.end(), rank_table.members.begin(), decode_rank_info);
     open_backends(*world, bootstrap);
@@ -84,14 +86,14 @@ Group GroupFactory::split(GroupState& parent, int color, int key, Place where) {
   part->timeout_ = parent.timeout_;
   auto& members = part->context_.rank_table;
   members.group = fmt::format("group {} (split at {})", part->number_, place_of(CallRecord(request)));
+  std::vector<int> ranks_in_parent;
   for (const auto& [its_key, rank] : keys_and_ranks) {
+    ranks_in_parent.push_back(rank);
     if (rank == parent.rank_table().rank) members.rank = members.size();
     members.members.push_back(parent.rank_table().member(rank));
   }
   if (members.size() > 1) part->context_.note_store = parent.session_->note_store(part->path_);
-  Bootstrap bootstrap(parent.session_.get(), part->path_, part->context_, request, [&](int rank) {
-    return parent.host_->is_gone(keys_and_ranks[static_cast<std::size_t>(rank)].second);
-  });
+  Bootstrap bootstrap(parent.session_.get(), part->path_, part->context_, request, parent.host_.get(), ranks_in_parent);
   set_up(part->context_, request, [&] { open_backends(*part, bootstrap); });
   std::erase_if(parent.parts_, [](const auto& known) { return known.expired(); });
   parent.parts_.push_back(part);
@@ -105,7 +107,9 @@ ncclComm* GroupFactory::make_communicator(GroupState& group, Place where) {
   group.run({.kind = Kind::make_nccl_comm, .where = where});
   ++group.own_communicators_;
   const auto path = fmt::format("{}communicator_{}/", group.path_, group.own_communicators_);
-  Bootstrap bootstrap(group.session_.get(), path, group.context_, request, [&](int rank) { return group.host_->is_gone(rank); });
+  std::vector<int> ranks(group.rank_table().members.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  Bootstrap bootstrap(group.session_.get(), path, group.context_, request, group.host_.get(), ranks);
   ncclComm* communicator = nullptr;
   set_up(group.context_, request, [&] { communicator = connect_nccl(group.context_, bootstrap); });
   // Until all have theirs, a rank that exits would look lost to the others.

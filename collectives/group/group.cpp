@@ -48,7 +48,7 @@ std::vector<std::string> collect_bytes(detail::GroupState& group, Kind kind, std
 }  // namespace
 
 Work::~Work() {
-  if (std::uncaught_exceptions() <= exceptions_at_start_ || done()) return;
+  if (parts_.empty() || std::uncaught_exceptions() <= exceptions_at_start_ || done()) return;
   group_->cancel("an exception ended the scope of an unfinished operation");
   try {
     wait();
@@ -143,22 +143,28 @@ Work Group::all_to_all_async(ConstBuffer input, Buffer output, Stream stream, Wh
 void Group::all_gather_varying(ConstBuffer input, Buffer output, const Counts& counts, Stream stream, Where where) {
   state_->run({Kind::all_gather_varying, input, output, {}, kNoRank, stream, where, {}, counts});
 }
-Work Group::all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream, Where where) {
+Work Group::all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream,
+                                     Where where) {
   return state_->start({Kind::all_gather_varying, input, output, {}, kNoRank, stream, where, {}, counts});
 }
 
-void Group::gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream, Where where) {
+void Group::gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream,
+                           Where where) {
   state_->run({Kind::gather_varying, input, output, {}, root, stream, where, {}, counts});
 }
-Work Group::gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream, Where where) {
+Work Group::gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream,
+                                 Where where) {
   return state_->start({Kind::gather_varying, input, output, {}, root, stream, where, {}, counts});
 }
 
-void Group::all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream, Where where) {
+void Group::all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output,
+                               const Counts& output_counts, Stream stream, Where where) {
   state_->run({Kind::all_to_all_varying, input, output, {}, kNoRank, stream, where, input_counts, output_counts});
 }
-Work Group::all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream, Where where) {
-  return state_->start({Kind::all_to_all_varying, input, output, {}, kNoRank, stream, where, input_counts, output_counts});
+Work Group::all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output,
+                                     const Counts& output_counts, Stream stream, Where where) {
+  return state_->start(
+      {Kind::all_to_all_varying, input, output, {}, kNoRank, stream, where, input_counts, output_counts});
 }
 
 void Group::send(ConstBuffer data, int to, Stream stream, Where where) {
@@ -196,7 +202,9 @@ Work Group::batch_async(const std::function<void()>& calls) {
   return state_->end_batch();
 }
 
-Work Group::watch(Stream stream, Where where) { return state_->start({.kind = Kind::watch, .stream = stream, .where = where}); }
+Work Group::watch(Stream stream, Where where) {
+  return state_->start({.kind = Kind::watch, .stream = stream, .where = where});
+}
 
 void Group::barrier(Where where) { state_->run({.kind = Kind::barrier, .where = where}); }
 Work Group::barrier_async(Where where) { return state_->start({.kind = Kind::barrier, .where = where}); }

@@ -112,7 +112,8 @@ Group join(const std::optional<Rendezvous>& rendezvous, const Options& options, 
     if (!rendezvous || *rendezvous == known) return world;
   }
   const auto environment = Environment::of_this_process();
-  const auto settings = detail::read_settings(environment, rendezvous, options, rendezvous ? std::nullopt : find_step(environment));
+  const auto settings =
+      detail::read_settings(environment, rendezvous, options, rendezvous ? std::nullopt : find_step(environment));
   auto world = detail::GroupFactory::join(settings, describe_self(settings), where);
   worlds().joined.emplace_back(settings.rendezvous, world);
   worlds().owner = ::getpid();

@@ -28,25 +28,35 @@ std::optional<int> read_number(const Environment& environment, const char* name,
   return number;
 }
 
-bool asks_to_be_alone(const Environment& environment) { return !environment.non_empty("RANK") && environment.integer("WORLD_SIZE") == 1; }
+bool asks_to_be_alone(const Environment& environment) {
+  return !environment.non_empty("RANK") && environment.integer("WORLD_SIZE") == 1;
+}
 
 /// A job script may have set the address, as it would for PyTorch.
 Rendezvous rendezvous_of(const Step& step, const Environment& environment) {
+  if (step.task_count == 1 && !environment.non_empty("WORLD_SIZE")) return {};
   const auto started = fmt::format("init: {} has started {} tasks", step.starter, step.task_count);
   if (const auto size = read_number(environment, "WORLD_SIZE", 1); size && *size != step.task_count) {
-    throw UsageError(fmt::format("{}, but WORLD_SIZE is {} and RANK is not set; unset WORLD_SIZE, or start the program with ddplaunch", started, *size));
+    throw UsageError(fmt::format(
+        "{}, but WORLD_SIZE is {} and RANK is not set; unset WORLD_SIZE, or start the program with ddplaunch", started,
+        *size));
   }
   auto host = std::string(trim(value_of(environment, "MASTER_ADDR")));
   if (host.empty() && step.placement.node_count == 1) host = "127.0.0.1";
-  if (host.empty() && !step.nodes.empty() && (step.task > 0 || step.placement.node_index == 0)) host = step.nodes.front();
-  if (host.empty()) {
+  if (host.empty() && !step.nodes.empty() && (step.task > 0 || step.placement.node_index == 0))
+    host = step.nodes.front();
+  // The name of mpirun's step, and so its port, may differ between nodes.
+  const bool knows_port = step.placement.node_count == 1 || step.is_slurm() || environment.non_empty("MASTER_PORT");
+  if (host.empty() || !knows_port) {
     throw UsageError(fmt::format(
         "{0} on several nodes, and does not say where rank 0 is. Start one ddplaunch on each node (`{1} ddplaunch "
-        "PROGRAM`), or give every task MASTER_ADDR with the name of rank 0's host. To run each task alone, set WORLD_SIZE=1",
+        "PROGRAM`), or give every task MASTER_ADDR and MASTER_PORT, with rank 0's host and a free port there. To run "
+        "each task alone, set WORLD_SIZE=1",
         started, step.starter));
   }
   return {.host = host,
-          .port = static_cast<std::uint16_t>(read_number(environment, "MASTER_PORT", 1, 65535).value_or(step.ports().front())),
+          .port = static_cast<std::uint16_t>(
+              read_number(environment, "MASTER_PORT", 1, 65535).value_or(step.ports().front())),
           .rank = step.task,
           .size = step.task_count};
 }
@@ -105,7 +115,8 @@ std::optional<Backend> read_backend(const Environment& environment, const char* 
   for (const auto backend : choices) {
     if (to_lower(trim(text)) == ddp::to_string(backend)) return backend;
   }
-  refuse(option ? option_name : variable, text, fmt::format("{} or {}", ddp::to_string(choices[0]), ddp::to_string(choices[1])));
+  refuse(option ? option_name : variable, text,
+         fmt::format("{} or {}", ddp::to_string(choices[0]), ddp::to_string(choices[1])));
 }
 
 std::vector<int> ranks_where(const RankTable& rank_table, const auto& holds) {
@@ -165,27 +176,38 @@ Duration valid_timeout(std::chrono::milliseconds timeout) {
   return std::min(timeout, kLongestTimeout);
 }
 
-bool may_join_step(const Environment& environment) { return !environment.non_empty("RANK") && !asks_to_be_alone(environment); }
+bool may_join_step(const Environment& environment) {
+  return !environment.non_empty("RANK") && !asks_to_be_alone(environment);
+}
 
 Settings read_settings(const Environment& environment, const std::optional<Rendezvous>& rendezvous,
                        const Options& options, const std::optional<Step>& step) {
-  Settings settings{.is_task = !rendezvous && step && step->task_count > 1 && may_join_step(environment)};
-  settings.rendezvous = rendezvous ? valid(*rendezvous) : settings.is_task ? rendezvous_of(*step, environment) : read_rendezvous(environment);
+  Settings settings{.is_task = !rendezvous && step && may_join_step(environment)};
+  settings.rendezvous = rendezvous         ? valid(*rendezvous)
+                        : settings.is_task ? rendezvous_of(*step, environment)
+                                           : read_rendezvous(environment);
+  if (settings.is_task && !environment.non_empty("MASTER_PORT")) settings.port_choice = {step->name, step->ports()};
   if (const auto timeout = options.timeout ? options.timeout : read_timeout(environment)) {
     settings.timeout = valid_timeout(*timeout);
   }
-  settings.host_backend = read_backend(environment, "DDP_HOST_BACKEND", options.host_backend, "Options::host_backend", {Backend::shared_memory, Backend::gloo}).value_or(Backend::none);
-  settings.wants_communicator = read_backend(environment, "DDP_DEVICE_BACKEND", options.device_backend, "Options::device_backend", {Backend::nccl, Backend::none}) != Backend::none;
+  settings.host_backend = read_backend(environment, "DDP_HOST_BACKEND", options.host_backend, "Options::host_backend",
+                                       {Backend::shared_memory, Backend::gloo})
+                              .value_or(Backend::none);
+  settings.wants_communicator =
+      read_backend(environment, "DDP_DEVICE_BACKEND", options.device_backend, "Options::device_backend",
+                   {Backend::nccl, Backend::none}) != Backend::none;
   settings.check_calls =
       options.check_calls ? *options.check_calls : read_number(environment, "DDP_CHECK_CALLS", 0, 1) == 1;
   settings.device = read_number(environment, "DDP_DEVICE", 0);
-  settings.local_rank = read_number(environment, "LOCAL_RANK", 0).value_or(settings.is_task ? step->placement.task_on_node : settings.rendezvous.rank);
+  settings.local_rank = read_number(environment, "LOCAL_RANK", 0)
+                            .value_or(settings.is_task ? step->placement.task_on_node : settings.rendezvous.rank);
   settings.node = value_of(environment, "GROUP_RANK");
   settings.attempt = value_of(environment, "DDP_ATTEMPT");
   if (settings.attempt.empty()) settings.attempt = value_of(environment, "TORCHELASTIC_RESTART_COUNT");
   if (settings.attempt.empty()) settings.attempt = "0";
   settings.nccl_host_id = value_of(environment, "NCCL_HOSTID");
-  settings.nccl_shares_gpus = parse_integer<int>(trim(value_of(environment, "NCCL_MULTI_RANK_GPU_ENABLE"))).value_or(0) != 0;
+  settings.nccl_shares_gpus =
+      parse_integer<int>(trim(value_of(environment, "NCCL_MULTI_RANK_GPU_ENABLE"))).value_or(0) != 0;
   return settings;
 }
 
@@ -217,8 +239,10 @@ std::string find_nccl_problem(const RankTable& rank_table) {
 }
 
 Choice choose_device_backend(const RankTable& rank_table) {
-  if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.wants_communicator; }); !ranks.empty()) {
-    return {.problem = fmt::format("{} asked for none; leave DDP_DEVICE_BACKEND and Options::device_backend unset", name_ranks(ranks))};
+  if (const auto ranks = ranks_where(rank_table, [](const RankInfo& m) { return !m.wants_communicator; });
+      !ranks.empty()) {
+    return {.problem = fmt::format("{} asked for none; leave DDP_DEVICE_BACKEND and Options::device_backend unset",
+                                   name_ranks(ranks))};
   }
   auto problem = find_nccl_problem(rank_table);
   return {problem.empty() ? Backend::nccl : Backend::none, std::move(problem)};

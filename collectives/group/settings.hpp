@@ -4,7 +4,7 @@
 
 #include "base/scheduler/step.hpp"
 #include "base/time.hpp"
-#include "collectives/core/rank_table.hpp"
+#include "collectives/bootstrap/session.hpp"
 
 namespace ddp::detail {
 
@@ -17,6 +17,7 @@ struct Settings {
   bool wants_communicator = true;
   /// The rendezvous is that of a scheduler's step, whose programs all use one port.
   bool is_task = false;
+  std::optional<PortChoice> port_choice;
   /// The launcher's binding.
   std::optional<int> device;
   int local_rank = 0;

@@ -38,7 +38,7 @@ void GroupState::leave_store() {
 void GroupState::run(const Call& call) {
   Request request = admit_now(call);
   const CallPage::Wait shown;
-  if (on_device(request)) return wait_for_all(launch({&request, 1}));
+  if (on_device(request)) return launch({&request, 1}).wait();
   number(request);
   run_on_host({&request, 1});
 }
@@ -49,7 +49,7 @@ void GroupState::run(const Call& send, const Call& recv) {
   HostBackend& backend = backend_of(requests[0]);
   if (on_device(requests[0]) || on_device(requests[1]) || &backend != &backend_of(requests[1]) ||
       !backend.can_pair(send.peer, recv.peer) || queue_of(requests[0]).busy() || queue_of(requests[1]).busy()) {
-    return wait_for_all(launch(requests));
+    return launch(requests).wait();
   }
   for (auto& request : requests) number(request);
   run_on_host(requests);
@@ -66,7 +66,7 @@ Work GroupState::start(const Call& send, const Call& recv) {
 }
 
 Work GroupState::start(std::span<Request> requests) {
-  if (!batch_) return make_work(launch(requests));
+  if (!batch_) return launch(requests);
   if (requests[0].signature.kind == Kind::watch) refuse(requests[0], "it cannot be part of a batch");
   batch_->requests.insert(batch_->requests.end(), requests.begin(), requests.end());
   return make_work({batch_});
@@ -80,26 +80,25 @@ void GroupState::begin_batch() {
 Work GroupState::end_batch() {
   if (!batch_) throw UsageError("no batch has begun on this group");
   const auto batch = std::exchange(batch_, nullptr);
-  batch->parts = launch(batch->requests);
+  batch->parts = launch(batch->requests).parts_;
   return make_work({batch});
 }
 
-Completions GroupState::launch(std::span<Request> requests) {
+Work GroupState::launch(std::span<Request> requests) {
   std::vector<Request> for_device;
   std::ranges::copy_if(requests, std::back_inserter(for_device), on_device);
-  check_device_calls(for_device);
-  // The host's go first, because starting the device's may have to wait for a peer.
-  Completions parts;
+  if (!for_device.empty()) check_device_calls(for_device);
+  // If a later part cannot start, this stops the earlier ones. The host's go first, because starting the device's may
+  // have to wait for a peer.
+  Work work = make_work({});
   for (auto& request : requests) {
     if (on_device(request)) continue;
     number(request);
-    parts.push_back(start_on_host(request));
+    start_on_host(request, work.parts_);
   }
-  if (for_device.empty()) return parts;
   for (auto& request : for_device) number(request);
-  const Work stopped_if_that_throws = make_work(parts);
-  parts.push_back(start_on_device(for_device));
-  return parts;
+  if (!for_device.empty()) work.parts_.push_back(start_on_device(for_device));
+  return work;
 }
 
 Request GroupState::admit(const Call& call) {
@@ -113,7 +112,13 @@ Request GroupState::admit(const Call& call) {
       throw UnavailableError(fmt::format("{}there is no back end for device memory: {}",
                                          error_prefix(request, rank_table()), device_choice_.problem));
     }
-    if (on_device(request)) check_stream(request);
+    if (on_device(request)) {
+      check_stream(request);
+    } else if (call.stream != nullptr && moves_data && !warned_of_capture_ && cuda::is_capturing(call.stream)) {
+      warned_of_capture_ = true;
+      warn(error_prefix(request, rank_table()) +
+           "the buffer is in host memory, so this runs now and is no part of the CUDA graph");
+    }
     request.timeout = timeout_;
     return request;
   } catch (const cuda::Error& error) {
@@ -130,7 +135,8 @@ Request GroupState::admit_now(const Call& call) {
 
 void GroupState::check_stream(const Request& request) const {
   if (cuda::is_per_thread(request.stream))
-    refuse(request, "a call may be queued by another thread, to which cudaStreamPerThread is another stream; create one");
+    refuse(request,
+           "a call may be queued by another thread, to which cudaStreamPerThread is another stream; create one");
   if (request.signature.kind == Kind::watch && cuda::is_capturing(request.stream))
     refuse(request, "the stream is being captured; watch it after the graph's launch");
 }
@@ -186,30 +192,34 @@ void GroupState::execute_on_host(std::span<const Request> requests) {
   context_.end_wait();
 }
 
-std::shared_ptr<Completion> GroupState::start_on_host(const Request& request) {
+void GroupState::start_on_host(const Request& request, Completions& unfinished) {
   WorkQueue& queue = queue_of(request);
   const bool is_small_message = request.signature.is_message() && request.bytes() <= kSmallMessage;
   if (is_small_message && !queue.busy()) {
     try {
       bool moved = false;
       guard_host(request, [&] { moved = backend_of(request).try_transfer(request); });
-      if (moved) return std::make_shared<Finished>();
+      if (moved) return;
     } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch): the job below throws it again, in wait()
     }
   }
   const bool can_wait = is_small_message && request.signature.kind == Kind::recv;
-  return queue.submit([this, request] { execute_on_host({&request, 1}); }, can_wait ? WorkQueue::Start::soon : WorkQueue::Start::now);
+  unfinished.push_back(queue.submit([this, request] { execute_on_host({&request, 1}); },
+                                    can_wait ? WorkQueue::Start::soon : WorkQueue::Start::now));
 }
 
 void GroupState::check_device_calls(std::span<const Request> requests) const {
   std::array<std::vector<Signature>, 2> own_messages;
   for (const auto& request : requests) {
     const auto& signature = request.signature;
-    if (request.stream != requests.front().stream) refuse(request, "the calls of a batch on device memory must share one stream");
-    if (signature.is_message() && signature.peer == rank_table().rank) own_messages[signature.kind == Kind::send ? 0 : 1].push_back(signature);
+    if (request.stream != requests.front().stream)
+      refuse(request, "the calls of a batch on device memory must share one stream");
+    if (signature.is_message() && signature.peer == rank_table().rank)
+      own_messages[signature.kind == Kind::send ? 0 : 1].push_back(signature);
   }
   if (!std::ranges::equal(own_messages[0], own_messages[1], same_message)) {
-    refuse(requests.back(), "on the GPU, a message to this same rank needs one send_recv, or one batch, with equal buffers");
+    refuse(requests.back(),
+           "on the GPU, a message to this same rank needs one send_recv, or one batch, with equal buffers");
   }
 }
 
@@ -220,7 +230,7 @@ std::shared_ptr<Completion> GroupState::start_on_device(std::span<const Request>
       if (&backend_of(comparison) == local_.get() || comparison.signature.kind == Kind::watch) continue;
       comparison.compare_only = true;
       comparison.varying.reset();
-      comparisons.push_back(start_on_host(comparison));
+      start_on_host(comparison, comparisons);
     }
     wait_for_all(comparisons);
   }

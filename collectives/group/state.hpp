@@ -58,7 +58,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   [[noreturn]] void refuse(const Request& request, const std::string& why) const;
 
   Work start(std::span<Request> requests);
-  Completions launch(std::span<Request> requests);
+  Work launch(std::span<Request> requests);
 
   WorkQueue& queue_of(const Request& request);
   HostBackend& backend_of(const Request& request);
@@ -66,7 +66,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void run_on_host(std::span<const Request> requests);
   void execute_on_host(std::span<const Request> requests);
   void guard_host(const Request& request, const auto& steps);
-  std::shared_ptr<Completion> start_on_host(const Request& request);
+  void start_on_host(const Request& request, Completions& unfinished);
 
   /// Throws UsageError unless they can be one NCCL group.
   void check_device_calls(std::span<const Request> requests) const;
@@ -86,6 +86,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   Choice device_choice_;
   Duration timeout_ = Settings().timeout;
   std::array<std::uint64_t, 2> collectives_by_memory_{};
+  bool warned_of_capture_ = false;
   int splits_ = 0;
   int own_communicators_ = 0;
   std::shared_ptr<Batch> batch_;

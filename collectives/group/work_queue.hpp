@@ -9,9 +9,9 @@
 
 namespace ddp::detail {
 
-/// Runs jobs in order, on a thread that starts with the first. Whoever waits for a job that has not begun runs it, which
-/// is far quicker than a trip to the thread and back. For one submitting thread at a time. The jobs bring their own
-/// deadlines.
+/// Runs jobs in order, on a thread that starts with the first. Whoever waits for a job that has not begun runs it,
+/// which is far quicker than a trip to the thread and back. For one submitting thread at a time. The jobs bring their
+/// own deadlines.
 class WorkQueue {
  public:
   enum class Start {

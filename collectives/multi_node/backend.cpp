@@ -45,6 +45,13 @@ class MultiNodeBackend final : public HostBackend {
     if (!block().holds(rank)) connections_.watch(rank);
   }
 
+  std::optional<Failure> shared_failure() override { return member_.segment->failure(); }
+
+  void share(const Failure& failure) override {
+    member_.share(failure);
+    connections_.hang_up();
+  }
+
  private:
   const shm::Block& block() const { return blocks_.at(blocks_.own); }
 
@@ -55,8 +62,7 @@ class MultiNodeBackend final : public HostBackend {
       operation();
     } catch (const Failure& seen) {
       auto cause = context_.settle(seen, request);
-      member_.share(cause);
-      connections_.hang_up();
+      share(cause);
       throw std::move(cause);
     }
   }

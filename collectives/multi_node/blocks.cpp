@@ -12,7 +12,8 @@ Blocks::Blocks(const RankTable& rank_table) {
     }
   }
   own = index_of(rank_table.rank);
-  for (const auto& block : all) slot_bytes = std::min(slot_bytes, shm::Layout(static_cast<std::size_t>(block.size)).slot_bytes);
+  for (const auto& block : all)
+    slot_bytes = std::min(slot_bytes, shm::Layout(static_cast<std::size_t>(block.size)).slot_bytes);
 }
 
 int Blocks::index_of(int rank) const {

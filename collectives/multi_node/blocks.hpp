@@ -4,8 +4,8 @@
 
 namespace ddp::detail {
 
-/// A group cut into blocks. Only ranks that follow each other can share a block, or a reduction could not keep the order
-/// of the ranks. So a node whose ranks are not consecutive has several.
+/// A group cut into blocks. Only ranks that follow each other can share a block, or a reduction could not keep the
+/// order of the ranks. So a node whose ranks are not consecutive has several.
 struct Blocks {
   /// If a rank asks for Backend::gloo although all are on one node, each rank is a block.
   explicit Blocks(const RankTable& rank_table);

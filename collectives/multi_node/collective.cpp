@@ -8,7 +8,7 @@ namespace {
 /// About what a network carries in the time of one hop. Up to this much for each block, it pays to give each leader
 /// all the inputs, which takes the fewest hops.
 constexpr std::size_t kHopBytes = std::size_t{8} << 10;
-constexpr std::size_t kSmallestChunk = std::size_t{16} << 10;
+constexpr std::size_t kSmallestSlice = std::size_t{16} << 10;
 
 /// The chunks that may be on their way to the next leader and back.
 constexpr std::size_t kWindow = 4;
@@ -32,12 +32,17 @@ class SendBuffers {
 
   std::byte* next() {
     turn_ = (turn_ + 1) % kCount;
+    sent_ = 0;
     if (flow_ != nullptr) exchange_.wait(*flow_, ends_[turn_]);
     return current();
   }
 
+  /// The next bytes of the current buffer.
   void send(std::size_t bytes) {
-    if (flow_ != nullptr) ends_[turn_] = flow_->add(current(), bytes);
+    if (flow_ == nullptr) return;
+    ends_[turn_] = flow_->add(current() + sent_, bytes);
+    sent_ += bytes;
+    exchange_.advance();
   }
 
  private:
@@ -49,6 +54,7 @@ class SendBuffers {
   std::size_t bytes_each_;
   std::array<std::size_t, kCount> ends_{};
   std::size_t turn_ = kCount - 1;
+  std::size_t sent_ = 0;
 };
 
 }  // namespace
@@ -94,7 +100,7 @@ void MultiNodeCollective::all_gather_blocks(std::byte* buffer, const auto& offse
 void MultiNodeCollective::run() {
   const bool is_reduction = kind_ == Kind::all_reduce || kind_ == Kind::reduce || kind_ == Kind::reduce_scatter;
   const std::size_t all_inputs = bytes_ * static_cast<std::size_t>(is_reduction ? size_ : 1);
-  const bool is_small = bytes_ <= kSmallestChunk && all_inputs <= kHopBytes * blocks_.all.size();
+  const bool is_small = bytes_ <= kSmallestSlice && all_inputs <= kHopBytes * blocks_.all.size();
   if ((bytes_ == 0 && !request_.varying) || (is_small && (is_reduction || kind_ == Kind::broadcast))) {
     gather_and_compute();
   } else if (is_reduction) {
@@ -159,19 +165,22 @@ void MultiNodeCollective::all_gather() {
 // For small reductions and broadcasts, and for all calls that move nothing.
 void MultiNodeCollective::gather_and_compute() {
   const bool is_broadcast = kind_ == Kind::broadcast;
-  const auto offset_of = [&](int rank) { return bytes_ * static_cast<std::size_t>(is_broadcast ? rank > root_ : rank); };
+  const auto offset_of = [&](int rank) {
+    return bytes_ * static_cast<std::size_t>(is_broadcast ? rank > root_ : rank);
+  };
   const auto bytes_of = [&](int rank) { return offset_of(rank + 1) - offset_of(rank); };
   const std::byte* result = step({request_.input, bytes_of(rank_)}, [&] {
-    std::byte* inputs = scratch(offset_of(size_));
-    for (int rank = block_.first; rank < block_.end(); ++rank) copy_bytes(inputs + offset_of(rank), given(rank), bytes_of(rank));
+    std::byte* inputs = scratch(offset_of(size_) + bytes_);
+    for (int rank = block_.first; rank < block_.end(); ++rank)
+      copy_bytes(inputs + offset_of(rank), given(rank), bytes_of(rank));
     all_gather_blocks(inputs, offset_of);
-    if (!is_broadcast && bytes_ > 0) {
-      std::vector<const std::byte*> sources(static_cast<std::size_t>(size_));
-      for (int rank = 0; rank < size_; ++rank) sources[static_cast<std::size_t>(rank)] = inputs + offset_of(rank);
-      const auto& signature = request_.signature;
-      reduce(inputs, sources, bytes_ / size_of(signature.type), signature.type, signature.op);
-    }
-    return Bytes(inputs, bytes_);
+    if (is_broadcast || bytes_ == 0) return Bytes(inputs, bytes_);
+    std::vector<const std::byte*> sources(static_cast<std::size_t>(size_));
+    for (int rank = 0; rank < size_; ++rank) sources[static_cast<std::size_t>(rank)] = inputs + offset_of(rank);
+    std::byte* output = inputs + offset_of(size_);  // The inputs may not all have been sent yet.
+    const auto& signature = request_.signature;
+    reduce(output, sources, bytes_ / size_of(signature.type), signature.type, signature.op);
+    return Bytes(output, bytes_);
   });
   keep({0, bytes_}, result);
 }
@@ -180,7 +189,7 @@ void MultiNodeCollective::broadcast_in_ring() {
   compare_calls();
   const int first = blocks_.index_of(root_);
   const bool is_last = (blocks_.own + 1) % blocks_.count() == first;
-  const std::size_t chunk = chunk_bytes();
+  const std::size_t chunk = slice_bytes();
   for (std::size_t at = 0; at < bytes_; at += chunk) {
     const Bytes part(request_.output + at, std::min(chunk, bytes_ - at));
     const std::byte* bytes = step(rank_ == root_ ? part : Bytes(), [&] {
@@ -204,7 +213,7 @@ void MultiNodeCollective::reduce_in_chain() {
   compare_calls();
   const auto& signature = request_.signature;
   const std::size_t widening = size_of_total(signature.type) / size_of(signature.type);
-  const std::size_t chunk = chunk_bytes();
+  const std::size_t chunk = blocks_.slot_bytes;
   const std::size_t chunks = divide_up(bytes_, chunk);
   const bool is_leader = rank_ == block_.first;
   const bool is_first = blocks_.own == 0;
@@ -213,7 +222,9 @@ void MultiNodeCollective::reduce_in_chain() {
   const int next = blocks_.at(blocks_.own + 1).first;
 
   // The ranks before `end` want the results up to here.
-  const auto wanted_before = [&](int end) { return wanted_by(kind_ == Kind::reduce && root_ < end ? root_ : end - 1).end; };
+  const auto wanted_before = [&](int end) {
+    return wanted_by(kind_ == Kind::reduce && root_ < end ? root_ : end - 1).end;
+  };
   const auto part_of = [&](std::size_t index, std::size_t total) {
     return Range{std::min(total, index * chunk), std::min(total, (index + 1) * chunk)};
   };
@@ -223,11 +234,18 @@ void MultiNodeCollective::reduce_in_chain() {
   SendBuffers results(exchange_, is_leader && !is_first ? &exchange_.to(previous) : nullptr, memory, chunk);
   SendBuffers totals(exchange_, is_leader && !is_last ? &exchange_.to(next) : nullptr,
                      is_leader ? memory + SendBuffers::kCount * chunk : nullptr, chunk * widening);
+  if (is_leader && !is_last) exchange_.from(next);  // Even if no result comes back, its header does.
   const auto receive = [&](int peer, std::byte* room, std::size_t bytes) {
     tcp::Flow& incoming = exchange_.from(peer);
     exchange_.wait(incoming, incoming.add(room, bytes));
   };
   std::vector<const std::byte*> sources(static_cast<std::size_t>(block_.size));
+  const std::size_t slice = slice_bytes();
+
+  const auto pass_back = [&](std::size_t index, std::size_t at, std::size_t bytes) {
+    const std::size_t wanted = is_first ? 0 : size(part_of(index, wanted_before(block_.first)));
+    if (at < wanted) results.send(std::min(bytes, wanted - at));
+  };
 
   // A chunk's result is awaited this many steps after the chunk has left.
   const std::size_t lag = std::min(chunks - 1, kWindow * static_cast<std::size_t>(blocks_.count() - 1 - blocks_.own));
@@ -238,15 +256,24 @@ void MultiNodeCollective::reduce_in_chain() {
       std::byte* result = index < lag ? nullptr : results.next();
       if (!up.empty()) {
         std::byte* running = totals.next();
-        if (!is_first) receive(previous, running, up.size() * widening);
-        for (int rank = block_.first; rank < block_.end(); ++rank) sources[member_.endpoint.in_block(rank)] = given(rank);
-        reduce(is_last ? result : running, sources, up.size() / size_of(signature.type), signature.type, signature.op,
-               {is_first ? nullptr : running, static_cast<std::size_t>(is_last ? size_ : 0)});
-        totals.send(up.size() * widening);
+        for (std::size_t at = 0; at < up.size(); at += slice) {
+          const std::size_t part = std::min(slice, up.size() - at);
+          std::byte* part_totals = running + at * widening;
+          if (!is_first) receive(previous, part_totals, part * widening);
+          for (int rank = block_.first; rank < block_.end(); ++rank)
+            sources[member_.endpoint.in_block(rank)] = given(rank) + at;
+          reduce(is_last ? result + at : part_totals, sources, part / size_of(signature.type), signature.type,
+                 signature.op, {is_first ? nullptr : part_totals, static_cast<std::size_t>(is_last ? size_ : 0)});
+          totals.send(part * widening);
+          if (is_last) pass_back(index, at, part);
+        }
       }
       if (index < lag) return Bytes();
-      if (!is_last) receive(next, result, size(down));
-      if (!is_first) results.send(size(part_of(index - lag, wanted_before(block_.first))));
+      for (std::size_t at = 0; !is_last && at < size(down); at += slice) {
+        const std::size_t part = std::min(slice, size(down) - at);
+        receive(next, result + at, part);
+        pass_back(index - lag, at, part);
+      }
       return Bytes(result, size(down));
     });
     keep(down, bytes);
@@ -255,7 +282,8 @@ void MultiNodeCollective::reduce_in_chain() {
 
 MultiNodeCollective::Range MultiNodeCollective::wanted_by(int rank) const {
   const std::size_t piece = request_.bytes();
-  if (kind_ == Kind::reduce_scatter) return {static_cast<std::size_t>(rank) * piece, static_cast<std::size_t>(rank + 1) * piece};
+  if (kind_ == Kind::reduce_scatter)
+    return {static_cast<std::size_t>(rank) * piece, static_cast<std::size_t>(rank + 1) * piece};
   return kind_ == Kind::reduce && rank != root_ ? Range() : Range{0, bytes_};
 }
 
@@ -266,9 +294,9 @@ void MultiNodeCollective::keep(Range part, const std::byte* bytes) const {
   if (begin < end) copy_bytes(request_.output + (begin - wanted.begin), bytes + (begin - part.begin), end - begin);
 }
 
-/// Several chunks for each hop, so that all links are busy for most of the time.
-std::size_t MultiNodeCollective::chunk_bytes() const {
-  return std::clamp(bytes_ / (2 * blocks_.all.size()) / 64 * 64, kSmallestChunk, blocks_.slot_bytes);
+/// What a leader passes on at a time. There are several for each hop, so that all links are busy for most of the time.
+std::size_t MultiNodeCollective::slice_bytes() const {
+  return std::clamp(bytes_ / (2 * blocks_.all.size()) / 64 * 64, kSmallestSlice, blocks_.slot_bytes);
 }
 
 std::byte* MultiNodeCollective::scratch(std::size_t bytes) {

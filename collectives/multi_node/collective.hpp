@@ -19,7 +19,7 @@ class MultiNodeCollective {
       : request_(request),
         blocks_(blocks),
         member_(member),
-        exchange_(member.endpoint.context, connections, request),
+        exchange_(member.endpoint.context, connections, request, &member.segment->area(member.endpoint.rank).progress),
         scratch_(scratch) {}
 
   void run();
@@ -43,20 +43,20 @@ class MultiNodeCollective {
   /// algorithms that would never send each other a byte.
   void compare_calls();
 
-  /// One step in the block. Each rank gives `up`. The leader then runs `lead`, which finds those bytes with given(), and
-  /// returns the bytes for all ranks. Returns where this rank finds them.
+  /// One step in the block. Each rank gives `up`. The leader then runs `lead`, which finds those bytes with given(),
+  /// and returns the bytes for all ranks. Returns where this rank finds them.
   const std::byte* step(Bytes up, const auto& lead);
   const std::byte* given(int rank) const;
 
   /// Among the leaders, who each have their own block's part of `buffer`, and end with all of it.
-  /// `offset_of` takes a rank, or the group's size.
+  /// It may return before all is sent. `offset_of` takes a rank, or the group's size.
   void all_gather_blocks(std::byte* buffer, const auto& offset_of);
 
   /// What `rank` keeps of a reduction or a broadcast.
   Range wanted_by(int rank) const;
   /// Copies this rank's share of that part of the result to its output.
   void keep(Range part, const std::byte* bytes) const;
-  std::size_t chunk_bytes() const;
+  std::size_t slice_bytes() const;
   std::byte* scratch(std::size_t bytes);
 
   const Request& request_;

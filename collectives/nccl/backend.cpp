@@ -74,6 +74,12 @@ Operations find_finished(Operations operations) {
   return operations;
 }
 
+class Finished final : public Completion {
+ public:
+  bool done() override { return true; }
+  void wait() override {}
+};
+
 std::string share_id(const RankTable& rank_table, Bootstrap& bootstrap) {
   cuda::enter_device();
   return bootstrap.broadcast("nccl_id", rank_table.rank == 0 ? Communicator::make_id() : "");
@@ -119,8 +125,9 @@ class NcclBackend final : public DeviceBackend {
       context_.health.check();
       // A captured operation runs later, any number of times. And a query would ruin the capture.
       is_captured = is_capturing(operation->request.stream);
-      has_captured_ = has_captured_ || is_captured;
-      if (!is_captured) {
+      if (is_captured) {
+        communicator_.note_capture();
+      } else {
         retire_finished();
         operation->end = take_event();
       }
@@ -177,12 +184,7 @@ class NcclBackend final : public DeviceBackend {
       warn(error_prefix(last->request, context_.rank_table) + "aborted, as its group was dropped");
     if (!running_.empty() || context_.health.failed()) return abort();
     lost_peers_.say_farewell();
-    // NCCL keeps a communicator until its last graph is destroyed, which a program that exits need not have done.
-    if (leaving_ && has_captured_) {
-      communicator_.release();
-    } else {
-      communicator_.close();
-    }
+    communicator_.close();
   }
 
   void abort() {
@@ -270,7 +272,7 @@ class NcclBackend final : public DeviceBackend {
   Failure blame_peer(const Failure& seen, const Operation& operation) {
     if (!seen.ranks.empty() || seen.type == Failure::Type::timeout || context_.health.failed()) return seen;
     std::this_thread::sleep_for(2 * kTick);  // A dying process closes its sockets one after the other.
-    return lost_peers_.find(operation.numbers).value_or(seen);
+    return lost_peers_.find(operation.numbers, operation.request.signature.kind).value_or(seen);
   }
 
   void poll() {
@@ -319,7 +321,10 @@ class NcclBackend final : public DeviceBackend {
     const WaitDeadline& wait_deadline = *operation.wait_deadline;
     if (wait_deadline.waited() < kTick || Clock::now() < next_look_) return;
     next_look_ = Clock::now() + kTick;
-    if (auto lost = lost_peers_.find(operation.numbers)) throw std::move(*lost);
+    // Only the leader of this node may be able to tell that a rank of another has gone, and the store with it.
+    const bool spans_nodes = std::ssize(context_.rank_table.ranks_on_node()) < context_.rank_table.size();
+    if (auto shared = spans_nodes ? host_->shared_failure() : std::nullopt) throw std::move(*shared);
+    if (auto lost = lost_peers_.find(operation.numbers, operation.request.signature.kind)) throw std::move(*lost);
     wait_deadline.check_with_peers(lost_peers_.partners(operation.numbers));
   }
 
@@ -378,7 +383,6 @@ class NcclBackend final : public DeviceBackend {
   bool told_ = false;
   bool stopping_ = false;
   bool leaving_ = false;
-  bool has_captured_ = false;
   std::thread watchdog_;
   std::thread backstop_;
 };

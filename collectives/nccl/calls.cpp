@@ -37,8 +37,11 @@ void enqueue_pieces(const NcclTarget& target, const Request& request) {
   for (int rank = 0; rank < target.size; ++rank) {
     const Piece& to = pieces.to[static_cast<std::size_t>(rank)];
     const Piece& from = pieces.from[static_cast<std::size_t>(rank)];
-    if (to.bytes > 0) check_nccl(ncclSend(request.input + to.offset, to.bytes, ncclUint8, rank, target.handle, request.stream), "send");
-    if (from.bytes > 0) check_nccl(ncclRecv(request.output + from.offset, from.bytes, ncclUint8, rank, target.handle, request.stream), "recv");
+    if (to.bytes > 0)
+      check_nccl(ncclSend(request.input + to.offset, to.bytes, ncclUint8, rank, target.handle, request.stream), "send");
+    if (from.bytes > 0)
+      check_nccl(ncclRecv(request.output + from.offset, from.bytes, ncclUint8, rank, target.handle, request.stream),
+                 "recv");
   }
 }
 
@@ -55,14 +58,16 @@ void enqueue_one(const NcclTarget& target, const Request& request) {
 
   switch (kind) {
     case Kind::all_reduce:
-      return check_nccl(ncclAllReduce(input, output, count, to_nccl(type), to_nccl(op), target.handle, request.stream), "call");
+      return check_nccl(ncclAllReduce(input, output, count, to_nccl(type), to_nccl(op), target.handle, request.stream),
+                        "call");
     case Kind::reduce:
       // Only the root's is written, but argument checking wants a device pointer.
       output = const_cast<std::byte*>(input);
-      return check_nccl(ncclReduce(input, output, count, to_nccl(type), to_nccl(op), peer, target.handle, request.stream), "call");
+      return check_nccl(
+          ncclReduce(input, output, count, to_nccl(type), to_nccl(op), peer, target.handle, request.stream), "call");
     case Kind::reduce_scatter:
-      return check_nccl(ncclReduceScatter(input, output, count, to_nccl(type), to_nccl(op), target.handle, request.stream),
-                   "call");
+      return check_nccl(
+          ncclReduceScatter(input, output, count, to_nccl(type), to_nccl(op), target.handle, request.stream), "call");
     case Kind::broadcast:
       return check_nccl(ncclBroadcast(input, output, bytes, ncclUint8, peer, target.handle, request.stream), "call");
     case Kind::all_gather:

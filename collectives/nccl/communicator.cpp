@@ -54,15 +54,16 @@ std::string Communicator::make_id() {
 void Communicator::connect(const std::string& id, const std::function<void()>& look) {
   ncclUniqueId unique_id{};
   id.copy(unique_id.internal, sizeof(unique_id.internal));
-  const auto made = std::make_shared<ncclComm_t>();
-  run_watched([made, unique_id, rank = rank_, size = size_] {
- try {
- check_nccl(ncclCommInitRank(made.get(), size, unique_id, rank), "start-up");
- } catch (const Failure&) {
-   if (*made != nullptr) ncclCommAbort(*made);
-   throw;
- } }, look);
-  handle_ = *made;
+  // If nobody takes it, because the start failed or came too late, it is aborted.
+  const auto made = std::make_shared<std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>>(nullptr, ncclCommAbort);
+  const auto start = [made, unique_id, rank = rank_, size = size_] {
+    ncclComm_t handle = nullptr;
+    const ncclResult_t result = ncclCommInitRank(&handle, size, unique_id, rank);
+    made->reset(handle);
+    check_nccl(result, "start-up");
+  };
+  run_watched(start, look);
+  handle_ = made->release();
   for (; in_progress(); std::this_thread::sleep_for(1ms)) look();
 }
 
@@ -96,15 +97,21 @@ void Communicator::close() {
       ncclCommAbort(handle);
     }
   };
-  teardown_.run(finalize, kTeardownLimit);
+  end(finalize);
 }
 
 // NCCL asks that no thread be in one of its calls during an abort. But a call that waits for a peer, or for room behind
 // a stuck kernel, ends only through the abort. PyTorch's watchdog relies on that too.
 void Communicator::abort() {
   if (handle_ == nullptr) return;
-  for (const auto deadline = Clock::now() + kCallLimit; is_in_call() && Clock::now() < deadline;) std::this_thread::sleep_for(1ms);
-  teardown_.run([handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); }, kTeardownLimit);
+  for (const auto deadline = Clock::now() + kCallLimit; is_in_call() && Clock::now() < deadline;)
+    std::this_thread::sleep_for(1ms);
+  end([handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); });
+}
+
+void Communicator::end(std::function<void()> steps) {
+  if (has_graphs_) return teardown_.start(std::move(steps));
+  teardown_.run(std::move(steps), kTeardownLimit);
 }
 
 }  // namespace detail

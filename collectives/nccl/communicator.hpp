@@ -7,8 +7,8 @@ struct ncclComm;
 
 namespace ddp::detail {
 
-/// Makes a call of NCCL that may wait for a peer on a thread of its own, and calls `look` meanwhile. If that throws, the
-/// thread is left behind.
+/// Makes a call of NCCL that may wait for a peer on a thread of its own, and calls `look` meanwhile. If that throws,
+/// the thread is left behind.
 void run_watched(std::function<void()> call, const std::function<void()>& look);
 
 /// The owner of an NCCL communicator. It is a blocking one, as the other kind starts a thread for every call. For one
@@ -35,6 +35,9 @@ class Communicator {
   std::function<void()> prepare(std::span<const Request> requests);
   bool is_in_call() const { return !call_in_progress_.expired(); }
 
+  /// NCCL does not release a communicator while a graph holds one of its operations.
+  void note_capture() { has_graphs_ = true; }
+
   /// The orderly end, when all operations have finished.
   void close();
 
@@ -42,7 +45,10 @@ class Communicator {
   void abort();
 
  private:
+  void end(std::function<void()> steps);
+
   ncclComm* handle_ = nullptr;
+  bool has_graphs_ = false;
   int rank_;
   int size_;
   std::weak_ptr<void> call_in_progress_;

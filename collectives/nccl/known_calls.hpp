@@ -7,8 +7,9 @@
 
 namespace ddp::detail {
 
-/// NCCL connects to a peer when a call first needs that, and the call then waits for the peer. Which connections a call
-/// needs depends on its kind and its sizes. So only a call that has been made before is sure not to wait.
+/// NCCL connects to a peer when a call first needs that, and the call then waits for the peer. Which connections a
+/// collective needs depends on its kind and its size, and for a message on its peer and direction. So only a call that
+/// has been made before is sure not to wait.
 class KnownCalls {
  public:
   /// Returns whether these calls were known already.
@@ -16,10 +17,13 @@ class KnownCalls {
     std::uint64_t hash = 0;
     const auto mix = [&](std::uint64_t value) { hash = std::rotl((hash ^ value) * 0x9e3779b97f4a7c15U, 29) + 1; };
     for (const auto& request : requests) {
-      for (const auto word : std::bit_cast<std::array<std::uint64_t, 2>>(request.signature)) mix(word);
+      Signature signature = request.signature;
+      if (signature.is_message()) signature.count = 0;
+      if (request.varying) signature = {.kind = signature.kind};
+      for (const auto word : std::bit_cast<std::array<std::uint64_t, 2>>(signature)) mix(word);
       if (!request.varying) continue;
-      for (const auto& piece : request.varying->to) mix(piece.bytes);
-      for (const auto& piece : request.varying->from) mix(piece.bytes);
+      for (const auto& piece : request.varying->to) mix(piece.bytes > 0 ? 1 : 0);
+      for (const auto& piece : request.varying->from) mix(piece.bytes > 0 ? 1 : 0);
     }
     if (hashes_.size() >= kMost) hashes_.clear();
     return !hashes_.insert(hash).second;

@@ -23,7 +23,9 @@ LostPeers::Numbers LostPeers::number(std::span<const Request> requests) {
   for (const auto& request : requests) {
     const Kind kind = request.signature.kind;
     const int peer = request.signature.peer;
-    const Series series = kind == Kind::send ? Series{self, peer} : kind == Kind::recv ? Series{peer, self} : kCollectives;
+    const Series series = kind == Kind::send   ? Series{self, peer}
+                          : kind == Kind::recv ? Series{peer, self}
+                                               : kCollectives;
     if (kind != Kind::watch) ++started_[series];  // The other ranks need not watch too.
     numbers[series] = started_[series];
   }
@@ -43,9 +45,9 @@ std::vector<int> LostPeers::peers_of(const Numbers& numbers) const {
   return peers;
 }
 
-std::optional<Failure> LostPeers::find(const Numbers& numbers) {
-  // In a collective, some other rank will notice the loss and tell all. In a message, no other need be waiting.
-  for (const int peer : partners(numbers)) host_->watch(peer);
+std::optional<Failure> LostPeers::find(const Numbers& numbers, Kind kind) {
+  // In a collective, some other rank will notice the loss and tell all. Otherwise, no other need be looking.
+  for (const int peer : kind == Kind::watch ? peers_of(numbers) : partners(numbers)) host_->watch(peer);
   for (const int peer : peers_of(numbers)) {
     if (!host_->is_gone(peer)) continue;
     if (!farewells_.contains(peer)) farewells_[peer] = context_.note_store->read(farewell_topic(peer));

@@ -27,7 +27,7 @@ class LostPeers {
   std::vector<int> partners(const Numbers& numbers) const;
 
   /// A peer that has gone without doing its part of the operation.
-  std::optional<Failure> find(const Numbers& numbers);
+  std::optional<Failure> find(const Numbers& numbers, Kind kind);
 
   /// When all this rank's operations have finished.
   void say_farewell();

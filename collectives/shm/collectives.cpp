@@ -72,7 +72,8 @@ std::size_t Collectives::compare_sizes(const Request& request, std::span<const P
   steps_.meet(request);
   for (std::size_t rank = 0; rank < self_.ranks; ++rank) {
     const auto* its_sizes = reinterpret_cast<const std::uint64_t*>(steps_.payload(rank));
-    if (rank != self_.rank && its_sizes[self_.rank] != from[rank].bytes) {
+    if (rank == self_.rank) continue;
+    if (its_sizes[self_.rank] != from[rank].bytes) {
       throw Failure::uneven(self_.context.rank_table, CallRecord(request), self_.in_group(rank), its_sizes[self_.rank],
                             from[rank].bytes);
     }
@@ -143,8 +144,8 @@ void Collectives::all_to_all(const Request& request, std::size_t offset, std::si
   offer_pieces(request, offset, bytes);
   for (std::size_t rank = 0; rank < self_.ranks; ++rank) {
     const std::size_t place = rank * request.bytes() + offset;
-    copy_bytes(request.output + place, rank == self_.rank ? request.input + place : steps_.payload(rank) + self_.rank * bytes,
-               bytes);
+    copy_bytes(request.output + place,
+               rank == self_.rank ? request.input + place : steps_.payload(rank) + self_.rank * bytes, bytes);
   }
 }
 

@@ -22,15 +22,20 @@ struct Endpoint {
   Block block;
   std::size_t rank = in_block(context.rank_table.rank);
   std::size_t ranks = static_cast<std::size_t>(block.size);
-  /// With this many ranks on a core, a yield mostly goes to another one that waits.
-  bool is_crowded = ranks >= 8 * static_cast<std::size_t>(::sysconf(_SC_NPROCESSORS_ONLN));
+  std::size_t cores = static_cast<std::size_t>(::sysconf(_SC_NPROCESSORS_ONLN));
 
   std::size_t in_block(int group_rank) const { return static_cast<std::size_t>(group_rank - block.first); }
   int in_group(std::size_t block_rank) const { return block.first + static_cast<int>(block_rank); }
 
   /// Waits on `event` until ready(). awaited() lists the ranks that hold the operation up at the moment.
   void wait(const Request& request, FutexEvent& event, const auto& ready, const auto& awaited) const {
-    if (is_crowded ? ready() : spin_until(ready)) return;
+    // With this many ranks on a core, a yield mostly goes to another one that waits.
+    if (ranks >= 8 * cores || !spin_until(ready)) sleep(request, event, ready, awaited);
+  }
+
+  /// The same without spinning first.
+  void sleep(const Request& request, FutexEvent& event, const auto& ready, const auto& awaited) const {
+    if (ready()) return;
     const WaitDeadline wait_deadline(context, request);
     for (auto next_look = kTick; !event.sleep(ready);) {
       if (wait_deadline.waited() < next_look) continue;  // The ring was for somebody else.

@@ -65,7 +65,8 @@ UniqueFd fetch(GroupContext& context, int leader, Bootstrap& bootstrap) {
   std::array<char, 1> byte{};
   std::vector<UniqueFd> descriptors;
   net::receive_with_descriptors(socket.get(), byte, descriptors);
-  if (descriptors.size() != 1) throw Failure::lost(context.rank_table, leader, "it did not hand over the shared memory");
+  if (descriptors.size() != 1)
+    throw Failure::lost(context.rank_table, leader, "it did not hand over the shared memory");
   return std::move(descriptors[0]);
 }
 

@@ -39,7 +39,7 @@ Layout::Layout(std::size_t ranks)
       ring_bytes(std::clamp(std::bit_floor(kBudget / (ranks * ranks)), kPage, kLargestRing)),
       slots_offset(whole_pages(sizeof(Segment::Header) + ranks * sizeof(RankArea))),
       counts_offset(slots_offset + 2 * ranks * slot_bytes),
-      rings_offset(counts_offset + whole_pages(ranks * ranks * sizeof(ChannelCounts))),
+      rings_offset(counts_offset + whole_pages(ranks * ranks * sizeof(ChannelState))),
       total_bytes(rings_offset + ranks * ranks * ring_bytes) {}
 
 Segment::Segment(int ranks, UniqueFd file)
@@ -58,7 +58,7 @@ Segment::~Segment() { ::munmap(base_, layout_.total_bytes); }
 
 Channel Segment::channel(std::size_t from, std::size_t to) const {
   const std::size_t index = from * ranks_ + to;
-  return {reinterpret_cast<ChannelCounts*>(base_ + layout_.counts_offset)[index],
+  return {reinterpret_cast<ChannelState*>(base_ + layout_.counts_offset)[index],
           {base_ + layout_.rings_offset + index * layout_.ring_bytes, layout_.ring_bytes}};
 }
 

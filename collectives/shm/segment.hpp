@@ -12,8 +12,8 @@
 
 namespace ddp::detail::shm {
 
-/// What a rank publishes for one step of a collective. A small payload rides in the same cache line, so that
-/// the step costs its readers one miss.
+/// What a rank publishes for one step of a collective, or as one tiny message. A small payload rides in the same cache
+/// line, so that it costs its readers one miss.
 struct alignas(kApart) Post {
   std::atomic<std::uint64_t> step;
   Signature signature;
@@ -30,20 +30,29 @@ struct RankArea {
   /// Rung by others when they have moved one of this rank's channels, or have all reported to it.
   FutexEvent traffic;
   std::atomic<Presence> presence;
+  /// Grows while this rank's part of a collective moves over the network.
+  std::atomic<std::uint64_t> progress;
 };
 
-/// The byte counts of a ring buffer with one writer and one reader.
-struct ChannelCounts {
+/// The messages from one rank to another. A tiny one goes through a post if that is free, and all others through a ring
+/// buffer. Messages are numbered from 1, which keeps the two ways in order.
+struct ChannelState {
+  // Of the ring's bytes.
   alignas(kApart) std::atomic<std::uint64_t> written;
   alignas(kApart) std::atomic<std::uint64_t> read;
+  std::atomic<std::uint64_t> messages_received;
+  // The sender's own.
+  alignas(kApart) std::uint64_t messages_sent;
+  std::uint64_t known_received;
+  std::array<Post, 4> posts;
 };
 
 struct Channel {
-  ChannelCounts& counts;
+  ChannelState& state;
   std::span<std::byte> ring;
 };
 
-/// Sizes shrink as the group grows, to keep the slots within 16 MiB and the channels within 16 MiB more.
+/// Sizes shrink as the group grows, to keep the slots within 16 MiB and the channels within 22 MiB more.
 /// Beyond 64 ranks the channels need more, but only the pages of those in use are ever allocated.
 struct Layout {
   explicit Layout(std::size_t ranks);

@@ -14,8 +14,9 @@ class Steps {
 
   /// Begins a step whose payloads have at most this size, which must be the same on all ranks. Returns this rank's.
   std::byte* begin(std::size_t payload_bytes);
+  /// A rank must not read its own once it has posted the step.
   std::byte* payload(std::size_t rank) const;
-  /// This rank's slot in the next step, which is free once all have posted this one.
+  /// This rank's slot in the next step, which is free once all have posted this one. For more than two ranks.
   std::byte* next_slot() const { return self_.segment.slot(self_.rank, (step_ + 1) % 2); }
 
   /// Posts the step and waits for all the others. As all see all signatures, everyone catches a mismatch.
@@ -30,7 +31,8 @@ class Steps {
  private:
   void publish(const Request& request);
   /// Waits for the posts of the ranks from `first` up to `end`, and compares their calls with this rank's.
-  void await(const Request& request, FutexEvent& event, std::size_t first, std::size_t end);
+  void await(const Request& request, FutexEvent& event, std::size_t first, std::size_t end, bool may_spin);
+  void compare_call(const Request& request, std::size_t rank) const;
   /// Wakes those who sleep on `event` if all ranks from `first` on have posted.
   void ring_if_complete(FutexEvent& event, std::size_t first) const;
   bool has_posted(std::size_t rank) const { return post(rank).step.load() == step_; }

@@ -27,7 +27,8 @@ bool means_gone(int error) { return error == ECONNREFUSED || error == ECONNRESET
 Connections::Connections(GroupContext& context, Bootstrap& bootstrap)
     : rank_table_(context.rank_table), token_(random_name(kTokenBytes)), listener_(open_listener(rank_table_)) {
   const auto own = net::local_address(listener_.get());
-  for (const auto& bytes : bootstrap.all_gather("tcp", Writer().text(own.host()).value(own.port()).text(token_).bytes())) {
+  for (const auto& bytes :
+       bootstrap.all_gather("tcp", Writer().text(own.host()).value(own.port()).text(token_).bytes())) {
     Reader reader(bytes);
     const auto host = reader.text();
     const auto address = net::Address::parse(host, reader.value<std::uint16_t>());
@@ -44,17 +45,23 @@ int Connections::find(Link link, const Request& request, pollfd& awaited) {
     awaited = {listener_.get(), POLLIN, 0};
     return connections_.contains(link) ? connections_[link].socket.get() : -1;
   }
-  const Connection& connection = dial(link);
+  Connection& connection = dial(link);
   if (connection.is_ready) return connection.socket.get();
-  // While a group forms, an error is a wrong address. Later it is a stall of the network, which may pass.
-  if (connection.error != 0 && request.signature.kind == Kind::init) {
-    throw Failure::lost(rank_table_, link.peer,
-                        fmt::format("cannot connect to {}: {}; if it is running, set GLOO_SOCKET_IFNAME to an "
-                                    "interface that all nodes share",
-                                    contacts_[static_cast<std::size_t>(link.peer)].address.text(),
-                                    error_text(connection.error)));
+  const auto trouble = [&] {
+    return fmt::format(
+        "cannot connect to {}: {}; if it is running, check the firewall, or set GLOO_SOCKET_IFNAME to an interface "
+        "that all nodes share",
+        contacts_[static_cast<std::size_t>(link.peer)].address.text(),
+        connection.error != 0 ? error_text(connection.error) : "no answer");
+  };
+  // While a group forms, any error is a wrong address. Later it may be a stall of the network.
+  if (means_gone(connection.error) || (connection.error != 0 && request.signature.kind == Kind::init))
+    throw Failure::lost(rank_table_, link.peer, trouble());
+  if (Clock::now() >= connection.warn_at) {
+    connection.warn_at = kNever;
+    warn(fmt::format("{}waiting for {}: {}", error_prefix(request, rank_table_), rank_table_.name({link.peer}),
+                     trouble()));
   }
-  if (means_gone(connection.error)) throw Failure::lost(rank_table_, link.peer, "it has ended or dropped the group");
   awaited = {connection.socket.get(), POLLOUT, 0};
   return -1;
 }
@@ -66,6 +73,7 @@ void Connections::watch(int rank) {
 
 bool Connections::is_gone(int rank) {
   const std::lock_guard lock(mutex_);
+  if (const Link watching{rank, Link::Use::sending}; connections_.contains(watching)) dial(watching);
   return has_closed(rank);
 }
 
@@ -95,7 +103,9 @@ Connections::Connection& Connections::dial(Link link) {
     connection.error = 0;
   } catch (const std::system_error& error) {
     if (is_out_of_descriptors(error.code().value())) refuse_more_sockets(error.code().value());
-    connection = {.error = error.code().value(), .retry_at = Clock::now() + kTick};
+    connection.socket.reset();
+    connection.error = error.code().value();
+    connection.retry_at = Clock::now() + kTick;
   }
   return connection;
 }
@@ -130,9 +140,11 @@ bool Connections::identify(Caller& caller) {
 }
 
 bool Connections::has_closed(int rank) {
-  for (auto entry = connections_.lower_bound({rank, {}}); entry != connections_.end() && entry->first.peer == rank; ++entry) {
+  for (auto entry = connections_.lower_bound({rank, {}}); entry != connections_.end() && entry->first.peer == rank;
+       ++entry) {
     const Connection& connection = entry->second;
-    if (means_gone(connection.error) || (connection.is_ready && has_event(connection.socket.get(), POLLRDHUP))) return true;
+    if (means_gone(connection.error) || (connection.is_ready && has_event(connection.socket.get(), POLLRDHUP)))
+      return true;
   }
   return false;
 }

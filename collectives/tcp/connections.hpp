@@ -66,6 +66,7 @@ class Connections {
     /// The errno of the last try, and when there may be another.
     int error = 0;
     TimePoint retry_at;
+    TimePoint warn_at = Clock::now() + 10s;
   };
 
   struct Caller {

@@ -9,6 +9,7 @@
 #include <climits>
 
 #include "base/net/socket.hpp"
+#include "base/text.hpp"
 
 namespace ddp::detail::tcp {
 namespace {
@@ -25,16 +26,20 @@ void set_unsent_limit(int socket, int bytes) {
   ::setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &bytes, sizeof bytes);
 }
 
-bool has_unsent_bytes(int socket) {
+int unsent_bytes(int socket) {
   int bytes = 0;
   ::ioctl(socket, SIOCOUTQNSD, &bytes);
-  return bytes > 0;
+  return bytes;
 }
 
 }  // namespace
 
 Flow::Flow(const Request& request, Link link, bool sending, std::uint64_t piece_bytes)
-    : request_(request), link_(link), sending_(sending), piece_bytes_(piece_bytes), header_{CallRecord(request), piece_bytes} {
+    : request_(request),
+      link_(link),
+      sending_(sending),
+      piece_bytes_(piece_bytes),
+      header_{CallRecord(request), piece_bytes} {
   add(reinterpret_cast<std::byte*>(&header_), sizeof header_);
 }
 
@@ -83,25 +88,31 @@ bool Exchange::advance() {
   polled_.clear();
   is_connecting_ = false;
   for (auto& [key, flow] : flows_) {
-    pollfd& polled = polled_.emplace_back(pollfd{-1, 0, 0});
-    if (flow.socket_ < 0) flow.socket_ = connections_.find(flow.link_, flow.request_, polled);
+    pollfd awaited{-1, 0, 0};
+    if (flow.socket_ < 0) flow.socket_ = connections_.find(flow.link_, flow.request_, awaited);
     is_connecting_ = is_connecting_ || flow.socket_ < 0;
-    if (flow.socket_ < 0 || flow.is_idle()) continue;
-    const std::size_t before = flow.moved_;
-    if (!flow.is_blocked_) flow.move(context_.rank_table);
-    moved = moved || flow.moved_ != before;
-    polled = {flow.is_idle() ? -1 : flow.socket_, static_cast<short>(flow.sending_ ? POLLOUT : POLLIN), 0};
+    if (flow.socket_ >= 0) {
+      const std::size_t before = flow.moved_;
+      if (!flow.is_idle() && !flow.is_blocked_) flow.move(context_.rank_table);
+      moved = moved || flow.moved_ != before;
+      if (flow.is_idle()) continue;
+      awaited = {flow.socket_, flow.event(), 0};
+    }
+    if (polled_.empty() || polled_.back().fd != awaited.fd) polled_.push_back(awaited);
+    polled_.back().events = static_cast<short>(polled_.back().events | awaited.events);
+    flow.polled_at_ = polled_.size() - 1;
   }
   return moved;
 }
 
 void Exchange::poll(Duration limit) {
   const auto milliseconds = static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count());
-  if (::poll(polled_.data(), polled_.size(), milliseconds) <= 0) return;
-  auto polled = polled_.begin();
+  if (::poll(polled_.data(), polled_.size(), milliseconds) < 0 && errno != EINTR)
+    throw Failure::own(
+        fmt::format("cannot wait for {} connections: {}; raise `ulimit -n`", polled_.size(), error_text(errno)));
   for (auto& [key, flow] : flows_) {
-    if (polled->revents != 0) flow.is_blocked_ = false;
-    ++polled;
+    if (flow.is_blocked_)
+      flow.is_blocked_ = (polled_[flow.polled_at_].revents & (flow.event() | POLLERR | POLLHUP)) == 0;
   }
 }
 
@@ -110,7 +121,11 @@ void Exchange::wait(const Flow& flow, std::size_t position) {
   advance();
   std::optional<TimePoint> gone;
   // Any progress starts the deadline anew.
-  while (flow.moved_ < position) {
+  for (auto shown_at = Clock::now(); flow.moved_ < position;) {
+    if (progress_ != nullptr && Clock::now() >= shown_at + kTick) {
+      shown_at = Clock::now();
+      ++*progress_;
+    }
     const WaitDeadline wait_deadline(context_, request_);
     Duration next_look = kTick;
     do {
@@ -127,14 +142,16 @@ void Exchange::wait(const Flow& flow, std::size_t position) {
 }
 
 // A peer that ends closes a connection, which move() notices. Without a connection, one is made to tell.
-void Exchange::look_for_trouble(const WaitDeadline& wait_deadline, const Flow& awaited, std::optional<TimePoint>& gone) {
+void Exchange::look_for_trouble(const WaitDeadline& wait_deadline, const Flow& awaited,
+                                std::optional<TimePoint>& gone) {
   const int peer = awaited.link_.peer;
   if (awaited.socket_ < 0) {
     connections_.watch(peer);
     if (!gone && connections_.is_gone(peer)) gone = Clock::now();
     // It may have connected and sent all just before it ended.
     if (gone && Clock::now() >= *gone + 4 * kTick)
-      throw Failure::lost(context_.rank_table, peer, "it has ended or dropped the group");
+      throw Failure::lost(context_.rank_table, peer,
+                          "it has ended or dropped the group, or a firewall refuses connections to it");
   }
   wait_deadline.check_with_peers({peer});
 }
@@ -142,18 +159,20 @@ void Exchange::look_for_trouble(const WaitDeadline& wait_deadline, const Flow& a
 void Exchange::finish() {
   for (const auto& [key, flow] : flows_) wait(flow, flow.added_);
   for (const auto& [key, flow] : flows_) {
-    if (flow.sending_ && has_unsent_bytes(flow.socket_)) await_departure(flow);
+    if (flow.sending_ && unsent_bytes(flow.socket_) > 0) await_departure(flow);
   }
 }
 
 void Exchange::await_departure(const Flow& flow) {
   set_unsent_limit(flow.socket_, 1);
-  for (const WaitDeadline wait_deadline(context_, request_);
-       !net::wait_until_ready(flow.socket_, POLLOUT, Clock::now() + kTick);) {
-    wait_deadline.check_with_peers({flow.link_.peer});
+  std::optional<WaitDeadline> wait_deadline;
+  for (int unsent = -1; !net::wait_until_ready(flow.socket_, POLLOUT, Clock::now() + kTick);) {
+    const int before = std::exchange(unsent, unsent_bytes(flow.socket_));
+    if (unsent != before) wait_deadline.emplace(context_, request_);
+    wait_deadline->check_with_peers({flow.link_.peer});
   }
   set_unsent_limit(flow.socket_, 0);
-  if (has_unsent_bytes(flow.socket_)) throw closed(context_.rank_table, flow.link_.peer);
+  if (unsent_bytes(flow.socket_) > 0) throw closed(context_.rank_table, flow.link_.peer);
 }
 
 }  // namespace ddp::detail::tcp

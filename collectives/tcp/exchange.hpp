@@ -28,6 +28,7 @@ class Flow {
   };
 
   bool is_idle() const { return moved_ == added_; }
+  short event() const { return sending_ ? POLLOUT : POLLIN; }
   /// One system call. Throws Failure.
   void move(const RankTable& rank_table);
   void check_header(const RankTable& rank_table) const;
@@ -41,6 +42,8 @@ class Flow {
   int socket_ = -1;
   /// It has found its socket full or empty.
   bool is_blocked_ = false;
+  /// Its socket's place among those polled.
+  std::size_t polled_at_ = 0;
   std::vector<iovec> buffers_;
   std::size_t added_ = 0;
   std::size_t moved_ = 0;
@@ -49,12 +52,18 @@ class Flow {
 /// For one thread. Throws Failure.
 class Exchange {
  public:
-  Exchange(GroupContext& context, Connections& connections, const Request& request)
-      : context_(context), connections_(connections), request_(request) {}
+  /// `progress`, if not null, grows while a long wait gets on.
+  Exchange(GroupContext& context, Connections& connections, const Request& request,
+           std::atomic<std::uint64_t>* progress = nullptr)
+      : context_(context), connections_(connections), request_(request), progress_(progress) {}
 
   /// A collective's flows. Each is opened at its first use, which the peer must match.
-  Flow& to(int peer, std::uint64_t piece_bytes = 0) { return open(request_, {peer, Link::Use::collectives}, true, piece_bytes); }
-  Flow& from(int peer, std::uint64_t piece_bytes = 0) { return open(request_, {peer, Link::Use::collectives}, false, piece_bytes); }
+  Flow& to(int peer, std::uint64_t piece_bytes = 0) {
+    return open(request_, {peer, Link::Use::collectives}, true, piece_bytes);
+  }
+  Flow& from(int peer, std::uint64_t piece_bytes = 0) {
+    return open(request_, {peer, Link::Use::collectives}, false, piece_bytes);
+  }
 
   /// A send or a recv.
   void add_message(const Request& message);
@@ -78,8 +87,9 @@ class Exchange {
   GroupContext& context_;
   Connections& connections_;
   const Request& request_;
+  std::atomic<std::uint64_t>* progress_;
   std::map<std::pair<Link, bool>, Flow> flows_;
-  /// One for each flow.
+  /// One for each link at most, as poll() takes no more entries than there may be descriptors.
   std::vector<pollfd> polled_;
   bool is_connecting_ = false;
 };

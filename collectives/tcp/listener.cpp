@@ -44,9 +44,9 @@ UniqueFd open_listener(const RankTable& rank_table) {
   try {
     return net::listen_on(net::Address::parse(host).value());
   } catch (const std::system_error& error) {
-    throw Failure::own(fmt::format(
-        "cannot listen on {}: {}; set GLOO_SOCKET_IFNAME to an interface that the other nodes can reach", host,
-        error.code().message()));
+    throw Failure::own(
+        fmt::format("cannot listen on {}: {}; set GLOO_SOCKET_IFNAME to an interface that the other nodes can reach",
+                    host, error.code().message()));
   }
 }
 

@@ -44,6 +44,7 @@ std::optional<CollectiveTimeout> parse_library_timeout(std::string_view error) {
                             .how_to_wait_longer = "raise DDP_TIMEOUT"};
   if (const auto group = text_after(line, " in group ", ",)"); !group.empty())
     timeout.call += fmt::format(" of group {})", group);
+  timeout.may_be_any_rank = !contains(line, " in group ") && !contains(cause, "waiting for each other");
   const auto last_wait = cause.substr(std::min(cause.rfind(" waiting for "), cause.size()));
   const auto whom = text_after(last_wait, " waiting for ", ";");
   timeout.awaited = parse_integer<int>(text_after(whom, contains(whom, "world rank ") ? "world rank " : "rank ", ", "));
@@ -74,7 +75,7 @@ Ranks find_latecomers(const JobView& job, int reporter, const CollectiveTimeout&
   const auto members = select(job, [&](const RankView& rank) {
     return is_suspect(rank) && !waits(rank) && (rank.rank == timeout.awaited || rank.positions.contains(timeout.group));
   });
-  return most_awaited(job, members.empty() ? select(job, is_suspect) : members);
+  return most_awaited(job, members.empty() && timeout.may_be_any_rank ? select(job, is_suspect) : members);
 }
 
 protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, const JobView& job) {
@@ -87,7 +88,8 @@ protocol::Finding explain_timeout(const CollectiveTimeout& timeout, int rank, co
                         timeout.call),
             fmt::format("{}, when {}", gave_up, places_of(late)),
             all_exited ? "make every rank take the same number of steps; look for uneven data or an early return"
-                       : fmt::format("see why it skips the call or is stuck there; if it is only slow, {}", timeout.how_to_wait_longer),
+                       : fmt::format("see why it skips the call or is stuck there; if it is only slow, {}",
+                                     timeout.how_to_wait_longer),
             true};
   }
   if (job.nodes.empty() || !job.missing_nodes().empty()) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// A collective that PyTorch or our library gave up. The rank that reports it is innocent, and the one that never came is still
-// running. Pure.
+// A collective that PyTorch or our library gave up. The rank that reports it is innocent, and the one that never came
+// is still running. Pure.
 
 #include "base/time.hpp"
 #include "launcher/diagnosis/view.hpp"
@@ -14,8 +14,9 @@ inline constexpr std::string_view kWatchdogTimeout = "Watchdog caught collective
 struct CollectiveTimeout {
   std::string call;  ///< "ALLREDUCE #199", or "a collective" if the error does not say.
   Duration limit{};
-  std::string group;  ///< A key of RankView::positions, or empty.
-  std::optional<int> awaited;  ///< The rank that the error names.
+  std::string group;            ///< A key of RankView::positions, or empty.
+  std::optional<int> awaited;   ///< The rank that the error names.
+  bool may_be_any_rank = true;  ///< If no member of the group is known to be missing.
   std::string_view how_to_wait_longer = "give init_process_group a longer timeout";
 };
 

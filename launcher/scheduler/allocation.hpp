@@ -7,7 +7,8 @@
 namespace ddp::launcher {
 
 /// A step of all the allocation's nodes, or nothing in a batch script. Tasks with another `command` get another name,
-/// since they may be separate jobs. Reads PBS's node file. Throws StepError or LaunchError if the variables are damaged.
+/// since they may be separate jobs. Reads PBS's node file. Throws StepError or LaunchError if the variables are
+/// damaged.
 std::optional<Step> detect_allocation_step(const Environment& environment, const std::vector<std::string>& command);
 
 /// For a launcher that is no task of a step: a warning if its PBS or LSF job has several nodes.

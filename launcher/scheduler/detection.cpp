@@ -1,7 +1,7 @@
 #include "launcher/scheduler/detection.hpp"
 
-#include "launcher/scheduler/allocation.hpp"
 #include "base/scheduler/mpi.hpp"
+#include "launcher/scheduler/allocation.hpp"
 #include "launcher/scheduler/slurm.hpp"
 #include "launcher/spec/launch_error.hpp"
 

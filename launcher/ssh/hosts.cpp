@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/net/address.hpp"
-#include "base/text.hpp"
 #include "base/scheduler/host_list.hpp"
+#include "base/text.hpp"
 #include "launcher/spec/launch_error.hpp"
 #include "rendezvous/protocol/job.hpp"
 

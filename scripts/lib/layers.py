@@ -18,7 +18,18 @@ ROWS = [
     (
         [
             f"collectives/{name}"
-            for name in ["include", "core", "bootstrap", "shm", "tcp", "multi_node", "nccl", "group", "data_parallel", "c"]
+            for name in [
+                "include",
+                "core",
+                "bootstrap",
+                "shm",
+                "tcp",
+                "multi_node",
+                "nccl",
+                "group",
+                "data_parallel",
+                "c",
+            ]
         ],
         ["base", "gpu/runtime", "rendezvous/include", "rendezvous/store"],
     ),

@@ -5,7 +5,11 @@ target_sources(collectives_tests PRIVATE ${PROJECT_SOURCE_DIR}/apps/train/no_ker
 
 add_library(collectives_scenarios OBJECT worker/batches.cpp worker/checkpoints.cpp worker/conformance.cpp
                                          worker/faults.cpp worker/helpers.cpp worker/main.cpp worker/varying.cpp)
-ddp_optional_source(collectives_scenarios DDP_HAS_NCCL worker/cuda_programs.cpp worker/no_cuda_programs.cpp NCCL::NCCL)
+set(has_graphs FALSE)
+if(DDP_HAS_NCCL AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 11.4)
+  set(has_graphs TRUE)
+endif()
+ddp_optional_source(collectives_scenarios has_graphs worker/cuda_programs.cpp worker/no_cuda_programs.cpp NCCL::NCCL)
 ddp_join_folders(collectives_scenarios)
 target_link_libraries(collectives_scenarios PUBLIC ddp_collectives ddp_gpu_runtime)
 # The reference works element by element, which takes minutes without the optimiser.

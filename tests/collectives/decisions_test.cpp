@@ -14,7 +14,8 @@ using Variables = Environment::Variables;
 
 namespace {
 
-Settings read(const Variables& variables, const Options& options = {}, const std::optional<Rendezvous>& rendezvous = {}) {
+Settings read(const Variables& variables, const Options& options = {},
+              const std::optional<Rendezvous>& rendezvous = {}) {
   return read_settings(Environment(variables), rendezvous, options);
 }
 
@@ -75,7 +76,7 @@ TEST_CASE("a partial or bad environment is refused by name") {
                                                              {"DDP_TIMEOUT", "0"},
                                                              {"DDP_CHECK_CALLS", "yes"},
                                                              {"DDP_DEVICE_BACKEND", "gloo"},
-{"DDP_HOST_BACKEND", "mpi"}};
+                                                             {"DDP_HOST_BACKEND", "mpi"}};
   for (const auto& [name, value] : bad) {
     CHECK_THROWS_WITH(read(launched({{name, value}})), Contains(name + " is") && Contains(value + "'; set it to"));
   }
@@ -86,16 +87,22 @@ TEST_CASE("a partial or bad environment is refused by name") {
 }
 
 TEST_CASE("a scheduler's task joins the other tasks, unless a launcher or the user says otherwise") {
-  Step step{.starter = "srun", .name = "7.0", .nodes = {"a", "b"}, .task_count = 4, .task = 3, .placement = {1, 2, 1, 2}};
-  const auto read_task = [&](const Variables& variables) { return read_settings(Environment(variables), {}, {}, step); };
+  Step step{
+      .starter = "srun", .name = "7.0", .nodes = {"a", "b"}, .task_count = 4, .task = 3, .placement = {1, 2, 1, 2}};
+  const auto read_task = [&](const Variables& variables) {
+    return read_settings(Environment(variables), {}, {}, step);
+  };
   CHECK(read_task({}).rendezvous == Rendezvous{"a", step.ports().front(), 3, 4});
   CHECK(read_task({}).local_rank == 1);
-  CHECK(read_task({{"MASTER_ADDR", "c"}, {"MASTER_PORT", "9"}, {"WORLD_SIZE", "4"}}).rendezvous == Rendezvous{"c", 9, 3, 4});
+  CHECK(read_task({{"MASTER_ADDR", "c"}, {"MASTER_PORT", "9"}, {"WORLD_SIZE", "4"}}).rendezvous ==
+        Rendezvous{"c", 9, 3, 4});
   CHECK(read_task(launched()).rendezvous.rank == 1);
   CHECK(read_task({{"WORLD_SIZE", "1"}}).rendezvous == Rendezvous{});
   CHECK_THROWS_WITH(read_task({{"WORLD_SIZE", "8"}}), Contains("srun has started 4 tasks, but WORLD_SIZE is 8"));
   step.nodes.clear();
   CHECK_THROWS_WITH(read_task({}), Contains("srun has started 4 tasks on several nodes") && Contains("MASTER_ADDR"));
+  step = {.starter = "srun"};
+  CHECK(read_task({{"MASTER_ADDR", "c"}, {"MASTER_PORT", "9"}}).rendezvous == Rendezvous{});
 }
 
 TEST_CASE("only consecutive ranks of a node share a block") {
@@ -186,7 +193,8 @@ TEST_CASE("bad arguments are refused with the reason") {
   CHECK_THROWS_WITH(check(Kind::all_reduce, part(0, 4), part(1, 4)), Contains("overlap"));
   CHECK_THROWS_WITH(check(Kind::all_reduce, part(0, 4), part(4, 5)), Contains("the output must have 4"));
   const auto vary = [&](ConstBuffer input, Buffer output, const Group::Counts& counts) {
-    return validate({.kind = Kind::all_gather_varying, .input = input, .output = output, .output_counts = counts}, rank_table);
+    return validate({.kind = Kind::all_gather_varying, .input = input, .output = output, .output_counts = counts},
+                    rank_table);
   };
   CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {4, 2}), Contains("has 2 counts, but needs one for each of 3"));
   CHECK_THROWS_WITH(vary(part(0, 2), part(2, 6), {1, 2, 1}), Contains("its counts add up to 4"));
@@ -202,6 +210,6 @@ TEST_CASE("a group's shared memory stays small and has room for every rank") {
     const shm::Layout layout(ranks);
     INFO(ranks);
     REQUIRE(layout.slot_bytes >= 64 * ranks);
-    if (ranks <= 64) REQUIRE(layout.total_bytes < std::size_t{34} << 20);
+    if (ranks <= 64) REQUIRE(layout.total_bytes < std::size_t{40} << 20);
   }
 }

@@ -30,15 +30,16 @@ std::string with_checksum(std::string bytes) {
 /// Version 1 of the format, byte by byte: the array "w" holds the int32 values 1 and 2.
 std::string first_format() {
   using namespace std::string_literals;
-  return with_checksum("ddp-ckpt\1\0\0\0"s + "\1\0\0\0\0\0\0\0"s + "\1\0\0\0\0\0\0\0w"s + "\2"s + "\x08\0\0\0\0\0\0\0"s +
-               "\1\0\0\0\2\0\0\0"s);
+  return with_checksum("ddp-ckpt\1\0\0\0"s + "\1\0\0\0\0\0\0\0"s + "\1\0\0\0\0\0\0\0w"s + "\2"s +
+                       "\x08\0\0\0\0\0\0\0"s + "\1\0\0\0\2\0\0\0"s);
 }
 
 /// Version 2, from one rank: its own "m" holds the uint8 value 7, and the common "w" the uint8 value 9.
 std::string second_format() {
   using namespace std::string_literals;
   const auto one = "\1\0\0\0\0\0\0\0"s;
-  return with_checksum("ddp-ckpt\2\0\0\0"s + "\2\0\0\0\0\0\0\0"s + "\1\0\0\0"s + one + "m\1\0\0\0\0"s + one + "\7" + one + "w\1\xff\xff\xff\xff" + one + "\x09");
+  return with_checksum("ddp-ckpt\2\0\0\0"s + "\2\0\0\0\0\0\0\0"s + "\1\0\0\0"s + one + "m\1\0\0\0\0"s + one + "\7" +
+                       one + "w\1\xff\xff\xff\xff" + one + "\x09");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ import socket
 import subprocess
 
 import pytest
-from collectives.ranks import BENCH, WORKER, on_nodes, rank_variables
+from collectives.ranks import BENCH, WORKER, Ranks, on_nodes, rank_variables
 
 from support.jobs import free_port
 
@@ -31,6 +31,25 @@ def test_every_survivor_names_the_rank_at_fault(ranks, memory, how, victim, oper
 def test_only_the_leaders_connect(ranks):
     # Each has a listener too.
     assert [int(job.out) for job in ranks.across_nodes("aaaabbbb", "count-sockets", "host")] == [2, 1, 1, 1] * 2
+
+
+def test_results_are_right_when_sockets_take_little_at_a_time(lab):
+    host = lab.add_host("narrow", networks=())
+    host.configure("ip link set lo mtu 1500; echo 4096 4096 4096 | tee /proc/sys/net/ipv4/tcp_[rw]mem")
+    Ranks(host).across_nodes("abcddddddd", "small-reductions", "host")
+
+
+def test_a_collective_that_gets_on_may_take_longer_than_the_timeout(lab):
+    hosts = lab.add_hosts("one", "two")
+    hosts[1].configure("tc qdisc add dev eth0 root tbf rate 8mbit burst 16kb limit 64kb")
+    meeting = {"WORLD_SIZE": 4, "MASTER_ADDR": "one", "MASTER_PORT": 29500}
+    command = [WORKER, "long-all-gather", "host"]
+    for job in [hosts[rank // 2].spawn(*command, env=meeting | {"RANK": rank}) for rank in range(4)]:
+        job.finish()
+
+
+def test_the_loss_of_the_stores_host_reaches_the_device_calls_of_another_node(ranks):
+    ranks.across_nodes("abb", "lose-peer", "device", "kill", 0, "all_reduce", victims=[0])
 
 
 def test_a_link_carries_each_byte_of_an_all_reduce_once(lab):

@@ -7,6 +7,7 @@ import pytest
 from collectives.ranks import WORKER
 
 from support.jobs import BUILD, SANITIZED
+from support.programs import skip_without
 
 SHARDED_ADAM = BUILD / "bin/sharded-adam"
 RESUMED = r"resumed after step (\d+)"
@@ -37,3 +38,11 @@ def test_the_sharded_optimizer_resumes_exactly_after_a_kill(shell):
 
     fewer = shell.run("--nproc-per-node=2", SHARDED_ADAM, "whole.ckpt", status=1)
     assert "for each of 3 ranks; resume with that many" in fewer.err
+
+
+def test_a_file_system_that_refuses_links_can_be_saved_to(shell):
+    skip_without("strace")
+    refusing = ["strace", "-o", "trace", "-e", "trace=linkat", "-e", "inject=linkat:error=EPERM"]
+    shell.spawn(*refusing, SHARDED_ADAM, "a.ckpt", 100, env={"ASAN_OPTIONS": "detect_leaks=0"}).finish()
+    assert "INJECTED" in (shell.folder / "trace").read_text()
+    assert shell.spawn(SHARDED_ADAM, "a.ckpt", 1).finish().expect(RESUMED) == ["100"]

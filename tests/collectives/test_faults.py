@@ -152,7 +152,9 @@ def test_a_disagreement_across_nodes_needs_no_timeout(ranks, what):
 @pytest.mark.parametrize("what", ["gather", "all-gather", "all-to-all"])
 @pytest.mark.parametrize("layout", ["aaa", "aab"])
 def test_counts_that_differ_are_named(ranks, layout, what):
-    said = "counts with the hash" if what == "all-gather" else r"rank 2 sends \d elements?, and rank \d expects 2 from it"
+    said = (
+        "counts with the hash" if what == "all-gather" else r"rank 2 sends \d elements?, and rank \d expects 2 from it"
+    )
     for job in ranks.across_nodes(layout, "miscount", "host", what):
         assert re.search(said, job.out)
 
@@ -161,7 +163,9 @@ def test_counts_that_differ_are_named(ranks, layout, what):
 def test_a_timeout_names_the_group_and_follows_the_wait_through_another(ranks, layout):
     first = ranks.start(4, [WORKER, "hang-in-subgroup", "host"], per_rank=on_nodes(layout))[0].finish(1)
     assert re.search(r"on rank 0 in group 2 \(split at faults.cpp:\d+\): .* for rank 1 \(world rank 2, ", first.err)
-    assert re.search(r"\n  world rank 2 was in all_reduce\(.* in group 1 \(.*\), waiting for world rank 3 \(", first.err)
+    assert re.search(
+        r"\n  world rank 2 was in all_reduce\(.* in group 1 \(.*\), waiting for world rank 3 \(", first.err
+    )
 
 
 def test_shared_memory_has_no_file_that_sigkill_could_leave(ranks):

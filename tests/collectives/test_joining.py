@@ -54,26 +54,38 @@ def test_the_tasks_of_mpirun_on_several_nodes_need_an_address(lab, mpi):
     slots = {"one": 2, "two": 1}
     refused = mpirun(mpi, hosts, slots, *HELLO).finish(None)
     assert refused.status != 0 and "has started 3 tasks on several nodes" in refused.err
-    said = map(fields, mpirun(mpi, hosts, slots, "MASTER_ADDR=one", *HELLO).finish().lines)
+    said = map(fields, mpirun(mpi, hosts, slots, "MASTER_ADDR=one", "MASTER_PORT=29500", *HELLO).finish().lines)
     assert [(each["local"], each["sum"]) for each in said] == [("0", "3"), ("1", "3"), ("0", "3")]
     assert mpirun(mpi, hosts, slots, "WORLD_SIZE=1", *HELLO).finish().out.count("size=1 ") == 3
 
 
+def start_task(shell, rank, **variables):
+    names = ("RANK", "LOCAL_RANK", "SIZE", "LOCAL_SIZE")
+    task = {f"OMPI_COMM_WORLD_{name}": value for name, value in zip(names, (rank, rank, 2, 2))}
+    return shell.spawn(*HELLO, env=task | variables)
+
+
+def start_other_store(shell, port):
+    job = shell.start("--master-port", port, "sh", "-c", "echo serving; exec sleep 1000")
+    job.expect("^serving")
+    return job
+
+
 def test_a_task_outlasts_the_store_of_the_program_before_it(shell):
     port = free_port()
-    names = ("RANK", "LOCAL_RANK", "SIZE", "LOCAL_SIZE")
-
-    def start(rank):
-        task = {f"OMPI_COMM_WORLD_{name}": value for name, value in zip(names, (rank, rank, 2, 2))}
-        return shell.spawn(*HELLO, env=task | {"MASTER_PORT": port})
-
-    old = shell.start("--master-port", port, "sh", "-c", "echo serving; exec sleep 1000")
-    old.expect("serving")
-    early = start(1)
+    old = start_other_store(shell, port)
+    early = start_task(shell, 1, MASTER_PORT=port)
     until(lambda: shell.spawn("ss", "-Htn", f"dport = :{port}").finish().out.count("ESTAB") == 2, "its connections")
     old.signal(signal.SIGTERM)
     old.finish(None)
-    assert [fields(job.finish().out)["sum"] for job in (start(0), early)] == ["1", "1"]
+    assert [fields(job.finish().out)["sum"] for job in (start_task(shell, 0, MASTER_PORT=port), early)] == ["1", "1"]
+
+
+def test_tasks_move_on_from_a_port_that_another_job_holds(lab):
+    host = lab.add_host("alone", networks=())
+    (first_port,) = start_task(host, 1, DDP_TIMEOUT=0.01).finish(1).expect(r"any of the ports (\d+), ")
+    start_other_store(host, first_port)
+    assert [fields(job.finish().out)["sum"] for job in [start_task(host, rank) for rank in (1, 0)]] == ["1", "1"]
 
 
 def test_a_rank_that_never_comes_is_named_to_all_who_came(shell):

@@ -6,11 +6,13 @@ from collectives.ranks import WORKER, variables_for
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_operations_and_buckets_run_in_a_graph(ranks, size):
-    ranks.scenario("nccl", size, "graphs")
+    for job in ranks.scenario("nccl", size, "graphs"):
+        assert "in host memory, so this runs now and is no part of the CUDA graph" in job.err
 
 
 def test_a_watched_graph_names_a_lost_rank(ranks):
-    ranks.scenario("nccl", 3, "graphs", "lose-peer", victims=[1])
+    for job in ranks.scenario("nccl", 3, "graphs", "lose-peer", victims=[1], DOUBLE_TRACE=1):
+        assert "communicator aborted" in job.err and "has not released" not in job.err
 
 
 def test_a_program_can_have_the_only_communicators(ranks):

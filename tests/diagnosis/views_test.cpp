@@ -71,10 +71,18 @@ TEST_CASE("a timeout in a subgroup is blamed on a member") {
   };
   CHECK(cause_after("[PG ID 1 PG GUID 3(undefined) Rank 0] ") == "rank 2 never arrived at ALLREDUCE #2");
   CHECK(cause_after("[Rank 0] ") == "one or more of ranks 0, 2-3 never arrived at ALLREDUCE #2");
-  const auto library_cause = [&](const std::string& error) { return explain_timeout(parse_timeout(error).value(), 1, job).cause; };
-  CHECK(library_cause("  what():  barrier at a.cpp:9 on rank 1: timed out after 4 s waiting for rank 3 (h, pid 7); if") == "rank 3 never arrived at barrier");
-  CHECK(library_cause("recv at a.cpp:9 on rank 1 in group 2 (split at a.cpp:3): timed out after 250 ms waiting for rank 0 (world rank 2, h, pid 7);") ==
+  const auto library_cause = [&](const std::string& error) {
+    return explain_timeout(parse_timeout(error).value(), 1, job).cause;
+  };
+  CHECK(
+      library_cause("  what():  barrier at a.cpp:9 on rank 1: timed out after 4 s waiting for rank 3 (h, pid 7); if") ==
+      "rank 3 never arrived at barrier");
+  CHECK(library_cause("recv at a.cpp:9 on rank 1 in group 2 (split at a.cpp:3): timed out after 250 ms waiting for "
+                      "rank 0 (world rank 2, h, pid 7);") ==
         "rank 2 never arrived at recv of group 2 (split at a.cpp:3)");
+  CHECK_THAT(library_cause(
+                 "recv at a.cpp:9 on rank 1 in group 2 (split at a.cpp:3): timed out after 4 s waiting for its peers"),
+             Contains("did not finish"));
   CHECK_FALSE(parse_timeout("download: timed out after 4 s waiting for the server"));
 }
 

@@ -24,10 +24,12 @@ void check_file(std::string_view file) {
     };
     const auto index = detail::read_checkpoint(read, file.size(), "the input");
     std::string written;
-    detail::write_checkpoint(index, [&](std::string_view bytes) { written += bytes; }, [&](const auto& array, const auto& write) {
-      expect(array.bytes % size_of(array.type) == 0, "elements are whole");
-      write(file.substr(array.offset, array.bytes));
-    });
+    detail::write_checkpoint(
+        index, [&](std::string_view bytes) { written += bytes; },
+        [&](const auto& array, const auto& write) {
+          expect(array.bytes % size_of(array.type) == 0, "elements are whole");
+          write(file.substr(array.offset, array.bytes));
+        });
     expect(written == file, "what was read is written the same");
   } catch (const CheckpointError& error) {
     expect(std::string_view(error.what()).starts_with("the input "), "a refusal names the file");
@@ -38,7 +40,8 @@ void check_file(std::string_view file) {
 
 void checkpoint(std::string_view input) {
   check_file(input);
-  for (const std::uint32_t version : {1U, 2U}) check_file(with_checksum("ddp-ckpt" + store::encode(version).append(input)));
+  for (const std::uint32_t version : {1U, 2U})
+    check_file(with_checksum("ddp-ckpt" + store::encode(version).append(input)));
 }
 
 }  // namespace ddp::fuzz

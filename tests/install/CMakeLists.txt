@@ -4,6 +4,7 @@ set(DDP_TEST_BUILD_WHEELS "" CACHE PATH "A folder with the wheels that pip needs
 
 ddp_scenarios(test_completion.py slow)
 ddp_scenarios(test_flag_pages.py slow)
+ddp_scenarios(test_languages.py slow)
 ddp_scenarios(test_packages.py slow)
 ddp_scenarios(test_pip.py slow)
 ddp_scenarios(test_toolchain.py slow)

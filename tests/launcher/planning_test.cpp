@@ -2,10 +2,10 @@
 
 #include <catch2/catch.hpp>
 
+#include "base/scheduler/host_list.hpp"
 #include "launcher/plan/interfaces.hpp"
 #include "launcher/plan/node_plan.hpp"
 #include "launcher/plan/resources.hpp"
-#include "base/scheduler/host_list.hpp"
 #include "launcher/scheduler/slurm.hpp"
 #include "tests/support/temporary_folder.hpp"
 

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from support.docs import PAGES, examples
+from support.docs import PAGES, command, examples
 from support.gpus import with_gpus
 from support.jobs import BUILD, ROOT, until
 
 # Their commands run in tests/install, tests/cluster/test_kubernetes.py and tests/cluster/test_ssh.py.
-TESTED_ELSEWHERE = ["install.md", "kubernetes.md", "ssh.md"]
+TESTED_ELSEWHERE = ["install.md", "c-api.md", "kubernetes.md", "ssh.md"]
 NO_COMMAND = re.compile(r"ddplaunch(: |  )|\$ |ok  |[{<]")  # Output, a diagram or a file's content.
 SYNOPSIS = re.compile(r"\[[A-Z-]")
 STARTS_A_JOB = re.compile(r"(ddplaunch|srun|sbatch|\(umask|hyperfine) ")
@@ -42,6 +42,7 @@ def workplace(tmp_path, script, torch_env):
     """Fills the folder with what the commands name, and returns the variables to run them with."""
     script("import os; print('trained among', os.environ['WORLD_SIZE'])", "train.py")
     (tmp_path / "train").symlink_to(BUILD / "bin/train")
+    (tmp_path / "sharded-adam").symlink_to(BUILD / "bin/sharded-adam")
     (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     path = f"{BUILD / 'bin'}:{os.environ['PATH']}"
     return torch_env | {"PATH": path, "PYTHONDONTWRITEBYTECODE": None}
@@ -57,6 +58,8 @@ def assert_did_its_work(line, output, nodes):
         expected = rf"ok +Rendezvous +{nodes} launchers met" if nodes > 1 else r"ok +PyTorch"
     elif "./train" in line:
         expected = r"test accuracy: 97"
+    elif "sharded-adam" in line:
+        expected = "hash of the weights"
     elif "ddp-bench" in line:
         expected = r"^all_reduce .* 0$"
     elif "hyperfine" in line:
@@ -102,5 +105,5 @@ def test_under_slurm(slurm, workplace, tmp_path, line):
 def test_every_other_command_is_a_program_of_the_repository():
     """They install or take minutes. CI is scripts/test itself, and scripts/ecosystem runs the Ray Tune example."""
     assert ON_ONE_NODE and ON_TWO_NODES and UNDER_SLURM
-    for line in set(OWN_LINES) - set(JOBS):
+    for line in set(OWN_LINES) - set(JOBS) - {command("from-mpi.md", "nvcc ")}:  # That one runs in tests/install.
         assert (ROOT / line.removeprefix("python ").split()[0]).is_file(), f"no test runs: {line}"

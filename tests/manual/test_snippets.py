@@ -15,6 +15,7 @@ int main() {
   auto world = ddp::init();
   std::vector<float> weights(4, 10 + world.rank()), biases(2);
   std::vector<float> gradient_0(3, world.rank()), gradient_1(5), gradient_2(7);
+  const ddp::Stream stream = nullptr;
   const auto backward = [](int) {};
   const int samples = 10, seed = 1, epoch = 0, step = 7, batch_size = 4;
   const double loss = 0.5, batch_loss = 0.5;

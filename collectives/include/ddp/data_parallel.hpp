@@ -38,9 +38,10 @@ class GradientBuckets {
 
   GradientBuckets(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes = kDefaultBytes);
 
-  /// For a sharded optimizer. Each rank gets the average of only its shard() of each gradient, in place, and the rest is
-  /// undefined afterwards. That halves the traffic of each gradient whose length the group's size divides.
-  static GradientBuckets sharded(Group group, const std::vector<Buffer>& gradients, std::size_t bucket_bytes = kDefaultBytes);
+  /// For a sharded optimizer. Each rank gets the average of only its shard() of each gradient, in place, and the rest
+  /// is undefined afterwards. That halves the traffic of each gradient whose length the group's size divides.
+  static GradientBuckets sharded(Group group, const std::vector<Buffer>& gradients,
+                                 std::size_t bucket_bytes = kDefaultBytes);
 
   GradientBuckets(GradientBuckets&&) noexcept;
   GradientBuckets& operator=(GradientBuckets&&) noexcept;
@@ -107,8 +108,9 @@ class Metrics {
 
 /// Named arrays in one file. Only rank 0 touches the file, and an error there is thrown on every rank.
 ///
-/// An array is either alike on all ranks that have it, as parameters are, or one for each rank, as a sharded optimizer's
-/// state is. The first kind can be loaded by any number of ranks, and the second by the number that saved it.
+/// An array is either alike on all ranks that have it, as parameters are, or one for each rank, as a sharded
+/// optimizer's state is. The first kind can be loaded by any number of ranks, and the second by the number that saved
+/// it.
 class Checkpoint {
  public:
   /// These copy. For device memory they wait for `stream` first. get() wants the length and type that put() had.
@@ -145,6 +147,8 @@ class Checkpoint {
     Stream stream = {};
     /// If not 0, it has no bytes, since it was saved for each of that other number of ranks.
     std::uint32_t other_ranks = 0;
+    /// It came from a file, and this rank has not put it since.
+    bool is_loaded = false;
 
     ConstBuffer view() const;
   };

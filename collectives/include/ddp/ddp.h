@@ -31,7 +31,18 @@ typedef enum {
 } ddp_status;
 
 typedef enum {
-  DDP_INT8, DDP_UINT8, DDP_INT32, DDP_UINT32, DDP_INT64, DDP_UINT64, DDP_FLOAT16, DDP_BFLOAT16, DDP_FLOAT32, DDP_FLOAT64, DDP_FLOAT8_E4M3, DDP_FLOAT8_E5M2,
+  DDP_INT8,
+  DDP_UINT8,
+  DDP_INT32,
+  DDP_UINT32,
+  DDP_INT64,
+  DDP_UINT64,
+  DDP_FLOAT16,
+  DDP_BFLOAT16,
+  DDP_FLOAT32,
+  DDP_FLOAT64,
+  DDP_FLOAT8_E4M3,
+  DDP_FLOAT8_E5M2,
 } ddp_type;
 
 typedef enum { DDP_SUM, DDP_PRODUCT, DDP_MIN, DDP_MAX, DDP_AVERAGE } ddp_op;
@@ -115,49 +126,64 @@ int ddp_done(const ddp_work* work);
 void ddp_work_free(ddp_work* work);
 
 /* `output` may be `input`. */
-ddp_status ddp_all_reduce_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work);
+ddp_status ddp_all_reduce_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_op op, ddp_stream stream, ddp_work** work);
 #define ddp_all_reduce(...) ddp_all_reduce_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_reduce_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, ddp_op op, int root, ddp_stream stream, ddp_work** work);
+ddp_status ddp_reduce_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, ddp_op op, int root,
+                         ddp_stream stream, ddp_work** work);
 #define ddp_reduce(...) ddp_reduce_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_broadcast_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work);
+ddp_status ddp_broadcast_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int root,
+                            ddp_stream stream, ddp_work** work);
 #define ddp_broadcast(...) ddp_broadcast_at(DDP_HERE, __VA_ARGS__)
 
 /* In the next five, `count` is that of one rank's piece. */
-ddp_status ddp_all_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_stream stream, ddp_work** work);
+ddp_status ddp_all_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_stream stream, ddp_work** work);
 #define ddp_all_gather(...) ddp_all_gather_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work);
+ddp_status ddp_gather_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                         int root, ddp_stream stream, ddp_work** work);
 #define ddp_gather(...) ddp_gather_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, int root, ddp_stream stream, ddp_work** work);
+ddp_status ddp_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                          int root, ddp_stream stream, ddp_work** work);
 #define ddp_scatter(...) ddp_scatter_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_reduce_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work);
+ddp_status ddp_reduce_scatter_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count,
+                                 ddp_type type, ddp_op op, ddp_stream stream, ddp_work** work);
 #define ddp_reduce_scatter(...) ddp_reduce_scatter_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_all_to_all_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type, ddp_stream stream, ddp_work** work);
+ddp_status ddp_all_to_all_at(DDP_PLACE, ddp_group* group, const void* input, void* output, size_t count, ddp_type type,
+                             ddp_stream stream, ddp_work** work);
 #define ddp_all_to_all(...) ddp_all_to_all_at(DDP_HERE, __VA_ARGS__)
 
 /* In the next three, each array of counts has one for each rank, and the pieces lie one after the other. */
-ddp_status ddp_all_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, void* output, const size_t* counts, ddp_type type, ddp_stream stream, ddp_work** work);
+ddp_status ddp_all_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, void* output, const size_t* counts,
+                                     ddp_type type, ddp_stream stream, ddp_work** work);
 #define ddp_all_gather_varying(...) ddp_all_gather_varying_at(DDP_HERE, __VA_ARGS__)
 
 /* Only the root needs `output` and `counts`. */
-ddp_status ddp_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, size_t count, void* output, const size_t* counts, ddp_type type, int root, ddp_stream stream, ddp_work** work);
+ddp_status ddp_gather_varying_at(DDP_PLACE, ddp_group* group, const void* input, size_t count, void* output,
+                                 const size_t* counts, ddp_type type, int root, ddp_stream stream, ddp_work** work);
 #define ddp_gather_varying(...) ddp_gather_varying_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_all_to_all_varying_at(DDP_PLACE, ddp_group* group, const void* input, const size_t* input_counts, void* output, const size_t* output_counts, ddp_type type, ddp_stream stream, ddp_work** work);
+ddp_status ddp_all_to_all_varying_at(DDP_PLACE, ddp_group* group, const void* input, const size_t* input_counts,
+                                     void* output, const size_t* output_counts, ddp_type type, ddp_stream stream,
+                                     ddp_work** work);
 #define ddp_all_to_all_varying(...) ddp_all_to_all_varying_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_send_at(DDP_PLACE, ddp_group* group, const void* data, size_t count, ddp_type type, int to, ddp_stream stream, ddp_work** work);
+ddp_status ddp_send_at(DDP_PLACE, ddp_group* group, const void* data, size_t count, ddp_type type, int to,
+                       ddp_stream stream, ddp_work** work);
 #define ddp_send(...) ddp_send_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_recv_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int from, ddp_stream stream, ddp_work** work);
+ddp_status ddp_recv_at(DDP_PLACE, ddp_group* group, void* data, size_t count, ddp_type type, int from,
+                       ddp_stream stream, ddp_work** work);
 #define ddp_recv(...) ddp_recv_at(DDP_HERE, __VA_ARGS__)
 
-ddp_status ddp_send_recv_at(DDP_PLACE, ddp_group* group, const void* input, size_t input_count, int to, void* output, size_t output_count, int from, ddp_type type, ddp_stream stream, ddp_work** work);
+ddp_status ddp_send_recv_at(DDP_PLACE, ddp_group* group, const void* input, size_t input_count, int to, void* output,
+                            size_t output_count, int from, ddp_type type, ddp_stream stream, ddp_work** work);
 #define ddp_send_recv(...) ddp_send_recv_at(DDP_HERE, __VA_ARGS__)
 
 ddp_status ddp_barrier_at(DDP_PLACE, ddp_group* group, ddp_work** work);
@@ -190,7 +216,8 @@ typedef struct {
 typedef enum { DDP_ALIKE, DDP_PER_RANK, DDP_SHARDED = DDP_PER_RANK } ddp_spread;
 
 /* `bucket_bytes` may be 0 for the default. */
-ddp_status ddp_buckets_create(ddp_group* group, const ddp_buffer* gradients, size_t count, size_t bucket_bytes, ddp_spread spread, ddp_buckets** buckets);
+ddp_status ddp_buckets_create(ddp_group* group, const ddp_buffer* gradients, size_t count, size_t bucket_bytes,
+                              ddp_spread spread, ddp_buckets** buckets);
 void ddp_buckets_free(ddp_buckets* buckets);
 
 ddp_status ddp_buckets_ready_at(DDP_PLACE, ddp_buckets* buckets, size_t index, ddp_stream stream);
@@ -201,13 +228,15 @@ ddp_status ddp_buckets_finish_on(ddp_buckets* buckets, ddp_stream stream);
 
 ddp_status ddp_checkpoint_create(ddp_checkpoint** checkpoint);
 void ddp_checkpoint_free(ddp_checkpoint* checkpoint);
-ddp_status ddp_checkpoint_attach(ddp_checkpoint* checkpoint, const char* name, void* data, size_t count, ddp_type type, ddp_spread spread, ddp_stream stream);
+ddp_status ddp_checkpoint_attach(ddp_checkpoint* checkpoint, const char* name, void* data, size_t count, ddp_type type,
+                                 ddp_spread spread, ddp_stream stream);
 
 ddp_status ddp_checkpoint_save_at(DDP_PLACE, const ddp_checkpoint* checkpoint, ddp_group* group, const char* path);
 #define ddp_checkpoint_save(...) ddp_checkpoint_save_at(DDP_HERE, __VA_ARGS__)
 
 /* `found` is set to whether there is such a file. It may be NULL. */
-ddp_status ddp_checkpoint_restore_at(DDP_PLACE, ddp_checkpoint* checkpoint, ddp_group* group, const char* path, int* found);
+ddp_status ddp_checkpoint_restore_at(DDP_PLACE, ddp_checkpoint* checkpoint, ddp_group* group, const char* path,
+                                     int* found);
 #define ddp_checkpoint_restore(...) ddp_checkpoint_restore_at(DDP_HERE, __VA_ARGS__)
 
 #ifdef __cplusplus

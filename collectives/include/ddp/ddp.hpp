@@ -77,7 +77,7 @@ class Work {
 /// All ranks make the same collective calls in the same order. Where a buffer lives picks the back end.
 /// A call returns when its result is in place. On host memory its _async form returns at once. On device memory it
 /// returns once the operation is queued on `stream`, which waits for peers while NCCL connects or calls are compared.
-/// While `stream` is captured into a CUDA graph, both forms only add the operation to the graph.
+/// While `stream` is captured into a CUDA graph, both forms only add an operation on device memory to the graph.
 ///
 /// A "piece" is one rank's share of a buffer that holds size() of them, in rank order. Input and output must
 /// not overlap, except that the small buffer may be this rank's own piece of the large one.
@@ -111,7 +111,8 @@ class Group {
 
   /// The same into `output`. `input` is left as it is, unless it is the same buffer.
   void all_reduce_into(ConstBuffer input, Buffer output, Op op, Stream stream = {}, Where where = Where::current());
-  Work all_reduce_into_async(ConstBuffer input, Buffer output, Op op, Stream stream = {}, Where where = Where::current());
+  Work all_reduce_into_async(ConstBuffer input, Buffer output, Op op, Stream stream = {},
+                             Where where = Where::current());
 
   /// The reduction of one number from each rank.
   template <class T>
@@ -149,19 +150,25 @@ class Group {
   Work all_to_all_async(ConstBuffer input, Buffer output, Stream stream = {}, Where where = Where::current());
 
   // In the next three, pieces lie one after the other, and `counts` has the elements of each rank's piece. An empty
-  // buffer still needs the right type. On device memory, a rank that has only empty ones passes a stream other than the
-  // default one, or a pointer into device memory.
+  // buffer still needs the right type. If a rank has only empty ones, their pointers say which memory is meant. If
+  // those are null, it is device memory if there is a stream.
 
-  void all_gather_varying(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {}, Where where = Where::current());
-  Work all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {}, Where where = Where::current());
+  void all_gather_varying(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {},
+                          Where where = Where::current());
+  Work all_gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, Stream stream = {},
+                                Where where = Where::current());
 
   /// The others' `output` and `counts` are ignored and may be {}.
-  void gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {}, Where where = Where::current());
-  Work gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {}, Where where = Where::current());
+  void gather_varying(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {},
+                      Where where = Where::current());
+  Work gather_varying_async(ConstBuffer input, Buffer output, const Counts& counts, int root, Stream stream = {},
+                            Where where = Where::current());
 
   /// input_counts[s] on rank r must equal output_counts[r] on rank s.
-  void all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream = {}, Where where = Where::current());
-  Work all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts, Stream stream = {}, Where where = Where::current());
+  void all_to_all_varying(ConstBuffer input, const Counts& input_counts, Buffer output, const Counts& output_counts,
+                          Stream stream = {}, Where where = Where::current());
+  Work all_to_all_varying_async(ConstBuffer input, const Counts& input_counts, Buffer output,
+                                const Counts& output_counts, Stream stream = {}, Where where = Where::current());
 
   /// Messages from one rank to another arrive in order, and must match in length and type. A send may
   /// wait for its recv.

@@ -108,6 +108,7 @@ thread_local cudaError_t last_error = cudaSuccess;
 
 thread_local bool ignores_captures = false;
 std::atomic<bool> has_capture{false};
+std::atomic<int> live_graphs{0};
 
 void require_no_capture() { rule(!has_capture || ignores_captures, "a call that ruins the capture of a graph"); }
 
@@ -158,6 +159,8 @@ bool launch_if_named(const std::string& name, const char* step_name, unsigned th
 }  // namespace
 
 extern "C" {
+
+int doubles_live_graphs() { return live_graphs; }
 
 const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorInvalidDevice ? "invalid device ordinal" : "an error of the double";
@@ -263,7 +266,8 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
-  rule(stream != nullptr && mode == cudaStreamCaptureModeGlobal && !has_capture.exchange(true), "a capture that the double lacks");
+  rule(stream != nullptr && mode == cudaStreamCaptureModeGlobal && !has_capture.exchange(true),
+       "a capture that the double lacks");
   stream->capture = new CUgraph_st{{}, {{stream, false}}};
   return cudaSuccess;
 }
@@ -280,6 +284,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long) {
   *ready = new CUgraphExec_st{graph->jobs};
+  ++live_graphs;
   return cudaSuccess;
 }
 
@@ -295,6 +300,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
   delete ready;
+  --live_graphs;
   return cudaSuccess;
 }
 

@@ -19,6 +19,8 @@
 #include <cstdlib>
 #include <string>
 
+extern "C" int doubles_live_graphs();
+
 namespace doubles {
 
 inline int setting(const char* name, int otherwise) {

@@ -39,7 +39,11 @@ thread_local Kernel open_group;
 
 struct ncclComm {
   ncclComm(const std::string& id, int own_rank, int ranks)
-      : rank(own_rank), size(ranks), network(id, own_rank, ranks), message_network(id + "/messages", own_rank, ranks), setup_network(id + "/setup", own_rank, ranks) {}
+      : rank(own_rank),
+        size(ranks),
+        network(id, own_rank, ranks),
+        message_network(id + "/messages", own_rank, ranks),
+        setup_network(id + "/setup", own_rank, ranks) {}
 
   /// False after an abort.
   bool connect() {
@@ -245,6 +249,7 @@ ncclResult_t release(ncclComm_t comm, const char* how) {
   comm->setup_network.abort();
   if (setting("DOUBLE_NCCL_COUNTS_CALLS", 0) != 0)
     std::fprintf(stderr, "double: %d of %d calls on the main thread\n", comm->calls_on_main_thread, comm->calls);
+  while (!comm->captured.empty() && doubles_live_graphs() > 0) ::poll(nullptr, 0, 1);
   comm->starter.join();
   comm->released = true;
   doubles::trace(std::string("communicator ") + how);

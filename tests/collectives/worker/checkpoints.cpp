@@ -9,7 +9,8 @@ namespace {
 
 using Values = std::vector<float>;
 
-void expect_refusal(std::string_view cause, const auto& action, std::source_location where = std::source_location::current()) {
+void expect_refusal(std::string_view cause, const auto& action,
+                    std::source_location where = std::source_location::current()) {
   const auto error = expect_error<CheckpointError>(action, where);
   expect(mentions(error, cause), error.what(), where);
 }
@@ -27,6 +28,12 @@ void only_rank_0_needs_the_file_and_the_arrays(Setup& setup, const std::filesyst
   Checkpoint::load(world, own_path).value().get("weights", weights.span());
   expect(weights.download() == Values(1000, 1), "restored weights");
   expect_refusal("cannot write", [&] { checkpoint.save(world, file / "below a file"); });
+
+  auto resumed = Checkpoint::load(world, file).value();
+  const Values later(3, 2);
+  if (world.rank() == 0) resumed.put("weights", later);
+  resumed.save(world, file);
+  expect(Checkpoint::load(world, file)->count("weights") == 3, "an array that rank 0 alone has changed");
 }
 
 void what_would_be_lost_is_refused(Group& world, const std::filesystem::path& file) {
@@ -77,7 +84,8 @@ void each_rank_gets_its_own_back(Setup& setup, const std::filesystem::path& file
   too_much.attach("moments", moments.span());
   expect_refusal("attach it with attach_per_rank()", [&] { too_much.restore(world, file); });
   expect(weights.download() == Values(50, -1), "attached arrays after a refusal");
-  expect(attached.restore(world, file) && moments.download() == own && weights.download() == common, "restored in place");
+  expect(attached.restore(world, file) && moments.download() == own && weights.download() == common,
+         "restored in place");
 
   if (world.size() == 1) return;
   auto alone = world.split(world.rank());

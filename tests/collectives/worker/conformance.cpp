@@ -12,7 +12,18 @@
 namespace ddp::test {
 namespace {
 
-enum Operation { kAllReduce, kAllReduceInto, kReduce, kReduceScatter, kBroadcast, kAllGather, kGather, kScatter, kAllToAll, kRing };
+enum Operation {
+  kAllReduce,
+  kAllReduceInto,
+  kReduce,
+  kReduceScatter,
+  kBroadcast,
+  kAllGather,
+  kGather,
+  kScatter,
+  kAllToAll,
+  kRing
+};
 
 /// All ranks draw the same cases, and can work out each other's inputs.
 struct Case {
@@ -189,11 +200,11 @@ void run_case(const Setup& setup, Group& group, const Case& test, Stream stream)
   cuda::Array<std::byte> block(setup.place(), before.size());
   block.upload(before, stream);
   if (test.through_c) {
-call_through_c(group, test, block.data() + input_at, block.data() + output_at, stream);
-} else {
-call(group, test, {block.data() + input_at, input.size() / size_of(test.type), test.type},
-       {block.data() + output_at, output_bytes / size_of(test.type), test.type}, stream);
-}
+    call_through_c(group, test, block.data() + input_at, block.data() + output_at, stream);
+  } else {
+    call(group, test, {block.data() + input_at, input.size() / size_of(test.type), test.type},
+         {block.data() + output_at, output_bytes / size_of(test.type), test.type}, stream);
+  }
   // On another stream than the call's: the call has promised that the result is there.
   Bytes after = block.download();
 
@@ -260,6 +271,24 @@ void messages_arrive_in_order(Setup& setup) {
   }
 }
 
+/// Tiny messages take another way than the rest, and there are more here than that way holds.
+void tiny_messages_keep_their_place(Group& world) {
+  const auto content = [](int message) { return std::vector<int>(message % 7 == 3 ? 50 : message % 3, message); };
+  const int next = (world.rank() + 1) % world.size();
+  const int previous = (world.rank() + world.size() - 1) % world.size();
+  for (const int burst : {1, 3, 12}) {
+    for (int message = 0; message < burst; ++message) {
+      const auto data = content(message);
+      world.send_async(data, next).wait();
+    }
+    for (int message = 0; message < burst; ++message) {
+      std::vector<int> data(content(message).size(), -1);
+      world.recv_async(data, previous).wait();
+      expect(data == content(message), fmt::format("tiny message {} of {}", message, burst));
+    }
+  }
+}
+
 /// Too large for any buffering. NCCL needs send_recv for this.
 void host_sends_do_not_hold_up_receives(Group& world) {
   const int previous = (world.rank() + world.size() - 1) % world.size();
@@ -298,7 +327,8 @@ void barrier_waits_for_everyone(Group& world) {
 }
 
 void scalars(Group& world) {
-  expect(world.all_reduce_value(world.rank() + 1, Op::sum) == world.size() * (world.size() + 1) / 2, "a sum of scalars");
+  expect(world.all_reduce_value(world.rank() + 1, Op::sum) == world.size() * (world.size() + 1) / 2,
+         "a sum of scalars");
   expect(world.all_reduce_value(0.5 * world.rank(), Op::max) == 0.5 * (world.size() - 1), "a maximum of scalars");
 }
 
@@ -310,7 +340,8 @@ void nodes(Group& world) {
   expect(world.local_size() == std::ranges::count(all, node), "local_size");
   auto local = world.split_by_node();
   expect(local.rank() == world.local_rank(), "the order of a node's ranks");
-  expect(local.all_gather_bytes(node) == std::vector(static_cast<std::size_t>(world.local_size()), node), "a node's ranks");
+  expect(local.all_gather_bytes(node) == std::vector(static_cast<std::size_t>(world.local_size()), node),
+         "a node's ranks");
 }
 
 void subgroups(Setup& setup, std::mt19937_64& random) {
@@ -341,6 +372,7 @@ void conformance(Setup& setup) {
   batches(setup);
   operations_in_flight_keep_their_order(setup);
   messages_arrive_in_order(setup);
+  tiny_messages_keep_their_place(setup.world);
   host_sends_do_not_hold_up_receives(setup.world);
   uneven_bytes(setup.world);
   barrier_waits_for_everyone(setup.world);

@@ -55,6 +55,9 @@ void graphs(Setup& setup) {
     buckets.finish_on(stream.get());
     world.all_gather_async(own, gradient.span(), stream.get()).wait();
     expect_error<UsageError>([&] { world.watch(stream.get()); });
+    std::array on_host{1};
+    expect_error<UsageError>([&] { GradientBuckets(world, {on_host}).ready(0, stream.get()); });
+    world.all_reduce(on_host, Op::sum, stream.get());
   });
   expect(count.download(stream.get())[0] == 1, "a capture runs nothing");
 
@@ -67,7 +70,8 @@ void graphs(Setup& setup) {
     if (world.rank() == 1) expect_ok(ddp_watch(&handle, stream.get(), DDP_WAIT));
     expected *= world.size();
     expect(count.download(stream.get())[0] == expected, "an all-reduce in a graph");
-    expect(gradient.download(stream.get()) == std::vector<int>(4 * ranks, world.size() - 1 + launch), "buckets in a graph");
+    expect(gradient.download(stream.get()) == std::vector<int>(4 * ranks, world.size() - 1 + launch),
+           "buckets in a graph");
   }
   world.barrier();
   if (setup.arguments.empty()) return;
@@ -90,7 +94,8 @@ void own_communicator(Setup& setup) {
   for (std::size_t index = 0; index < communicators.size(); ++index) {
     float* data = ones.data() + index;
     // Programs take any other result for an error.
-    expect(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, communicators[index], stream.get()) == ncclSuccess, "NCCL's call");
+    expect(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, communicators[index], stream.get()) == ncclSuccess,
+           "NCCL's call");
   }
   const std::vector sizes{static_cast<float>(world.size()), static_cast<float>(half.group.size())};
   expect(ones.download(stream.get()) == sizes, "the ranks of the program's communicators");

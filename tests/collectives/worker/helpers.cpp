@@ -80,7 +80,8 @@ void sharded_buckets(Setup& setup) {
       const auto values = gradient.download();
       const auto [offset, count] = shard(values.size(), world.rank(), world.size());
       expect(world.all_reduce_value(count, Op::sum) == values.size(), "the shards cover a gradient");
-      for (std::size_t i = offset; i < offset + count; ++i) expect(values[i] == static_cast<int>(i) + world.size() - 1 + step, "a shard");
+      for (std::size_t i = offset; i < offset + count; ++i)
+        expect(values[i] == static_cast<int>(i) + world.size() - 1 + step, "a shard");
     }
   }
 }

@@ -25,9 +25,9 @@ void hello(Setup& setup) {
   init().all_reduce(ranks.span(), Op::sum);
   const auto nccl = nccl_info().value_or(NcclInfo{"none", "none"});
   const auto line =
-      fmt::format("rank={} size={} local={} sum={} host={} device={} gpu={} nccl={} path={}", world.rank(), world.size(), world.local_rank(),
-                  ranks.download()[0], to_string(world.backend(Memory::host)), to_string(world.backend(Memory::device)),
-                  world.device().value_or(-1), nccl.version, nccl.path);
+      fmt::format("rank={} size={} local={} sum={} host={} device={} gpu={} nccl={} path={}", world.rank(),
+                  world.size(), world.local_rank(), ranks.download()[0], to_string(world.backend(Memory::host)),
+                  to_string(world.backend(Memory::device)), world.device().value_or(-1), nccl.version, nccl.path);
   std::puts(line.c_str());
 }
 
@@ -90,7 +90,9 @@ void fail_before_first_call(Setup& setup) {
 /// Prints how many more sockets a subgroup's collectives leave open.
 void count_sockets(Setup& setup) {
   const auto sockets = [] {
-    return std::ranges::count_if(numbered_entries("/proc/self/fd"), [](int fd) { return read_link(fmt::format("/proc/self/fd/{}", fd)).starts_with("socket:"); });
+    return std::ranges::count_if(numbered_entries("/proc/self/fd"), [](int fd) {
+      return read_link(fmt::format("/proc/self/fd/{}", fd)).starts_with("socket:");
+    });
   };
   const auto before = sockets();
   auto group = setup.world.split(0);
@@ -99,6 +101,24 @@ void count_sockets(Setup& setup) {
   group.broadcast(data, 1);
   group.all_gather_bytes("text");
   std::printf("%td\n", sockets() - before);
+}
+
+/// Of the sizes for which every node gets all the inputs.
+void reduce_small_buffers(Setup& setup) {
+  auto& world = setup.world;
+  for (int round = 0; round < 50; ++round) {
+    std::vector<int> data(800, world.rank() + round);
+    world.all_reduce(data, Op::sum);
+    expect(data == std::vector<int>(800, world.size() * (world.size() - 1) / 2 + world.size() * round), "a small sum");
+  }
+}
+
+/// 6 MB from two ranks, which a slow link takes longer to carry than the timeout.
+void all_gather_for_long(Setup& setup) {
+  const std::vector<char> input(3'000'000);
+  std::vector<char> output(input.size() * static_cast<std::size_t>(setup.world.size()));
+  setup.world.set_timeout(kShortTimeout);
+  setup.world.all_gather(input, output);
 }
 
 /// BYTES: rank 1 sends that much and exits, and rank 0 receives it only then.
@@ -176,7 +196,17 @@ void run(const std::string& scenario, const std::string& memory, const std::vect
   }
   const std::map<std::string, void (*)(Setup&)> scenarios{{"hello", hello},
                                                           {"hello-after-restart", hello_after_restart},
-                                                          {"repeat", repeat}, {"fail-before-first-call", fail_before_first_call}, {"count-sockets", count_sockets}, {"send-and-exit", send_and_exit}, {"graphs", graphs}, {"own-communicator", own_communicator}, {"checkpoint-memory", checkpoint_memory}, {"miscount", miscount}, {"hang-in-subgroup", hang_in_subgroup},
+                                                          {"repeat", repeat},
+                                                          {"small-reductions", reduce_small_buffers},
+                                                          {"long-all-gather", all_gather_for_long},
+                                                          {"fail-before-first-call", fail_before_first_call},
+                                                          {"count-sockets", count_sockets},
+                                                          {"send-and-exit", send_and_exit},
+                                                          {"graphs", graphs},
+                                                          {"own-communicator", own_communicator},
+                                                          {"checkpoint-memory", checkpoint_memory},
+                                                          {"miscount", miscount},
+                                                          {"hang-in-subgroup", hang_in_subgroup},
                                                           {"call-from-thread", call_from_thread},
                                                           {"misuse-device", misuse_device},
                                                           {"average-fp8", average_small_floats},

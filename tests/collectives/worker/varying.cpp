@@ -30,8 +30,12 @@ struct VaryingCase {
 
 VaryingCase draw_varying(std::mt19937_64& random, int round, std::size_t ranks) {
   constexpr std::size_t kScales[] = {1, 1, 3, 50, 5000, 90'000};
-  VaryingCase drawn{static_cast<VaryingCase::Operation>(round % 3), static_cast<int>(random() % ranks), random() % 2 == 0,
-                    random() % 3 == 0, random() % 3 == 0, std::vector(ranks, Group::Counts(ranks))};
+  VaryingCase drawn{static_cast<VaryingCase::Operation>(round % 3),
+                    static_cast<int>(random() % ranks),
+                    random() % 2 == 0,
+                    random() % 3 == 0,
+                    random() % 3 == 0,
+                    std::vector(ranks, Group::Counts(ranks))};
   const std::size_t scales = 1 + random() % std::size(kScales);
   for (auto& row : drawn.counts) {
     for (auto& count : row) count = random() % kScales[random() % scales];
@@ -51,10 +55,12 @@ void call_varying(Group& group, const VaryingCase& test, const Buffers& b, Strea
     if (test.asynchronous) return group.all_gather_varying_async(b.input, b.output, b.output_counts, stream).wait();
     group.all_gather_varying(b.input, b.output, b.output_counts, stream);
   } else if (test.operation == VaryingCase::gather) {
-    if (test.asynchronous) return group.gather_varying_async(b.input, b.output, b.output_counts, test.root, stream).wait();
+    if (test.asynchronous)
+      return group.gather_varying_async(b.input, b.output, b.output_counts, test.root, stream).wait();
     group.gather_varying(b.input, b.output, b.output_counts, test.root, stream);
   } else {
-    if (test.asynchronous) return group.all_to_all_varying_async(b.input, b.input_counts, b.output, b.output_counts, stream).wait();
+    if (test.asynchronous)
+      return group.all_to_all_varying_async(b.input, b.input_counts, b.output, b.output_counts, stream).wait();
     group.all_to_all_varying(b.input, b.input_counts, b.output, b.output_counts, stream);
   }
 }
@@ -62,11 +68,14 @@ void call_varying(Group& group, const VaryingCase& test, const Buffers& b, Strea
 ddp_status call_varying_through_c(Group& group, const VaryingCase& test, const Buffers& b, Stream stream) {
   ddp_group handle{group};
   if (test.operation == VaryingCase::all_gather)
-    return ddp_all_gather_varying(&handle, b.input.data(), b.output.data(), b.output_counts.data(), DDP_INT32, stream, DDP_WAIT);
+    return ddp_all_gather_varying(&handle, b.input.data(), b.output.data(), b.output_counts.data(), DDP_INT32, stream,
+                                  DDP_WAIT);
   if (test.operation == VaryingCase::gather) {
-    return ddp_gather_varying(&handle, b.input.data(), b.input.size(), b.output.data(), b.output_counts.data(), DDP_INT32, test.root, stream, DDP_WAIT);
+    return ddp_gather_varying(&handle, b.input.data(), b.input.size(), b.output.data(), b.output_counts.data(),
+                              DDP_INT32, test.root, stream, DDP_WAIT);
   }
-  return ddp_all_to_all_varying(&handle, b.input.data(), b.input_counts.data(), b.output.data(), b.output_counts.data(), DDP_INT32, stream, DDP_WAIT);
+  return ddp_all_to_all_varying(&handle, b.input.data(), b.input_counts.data(), b.output.data(), b.output_counts.data(),
+                                DDP_INT32, stream, DDP_WAIT);
 }
 
 void run_varying(const Setup& setup, Group& group, const VaryingCase& test) {
@@ -99,13 +108,15 @@ void run_varying(const Setup& setup, Group& group, const VaryingCase& test) {
   } else {
     call_varying(group, test, buffers, nullptr);
   }
-  expect(block.download() == expected, fmt::format("varying operation {} among {}", static_cast<int>(test.operation), group.size()));
+  expect(block.download() == expected,
+         fmt::format("varying operation {} among {}", static_cast<int>(test.operation), group.size()));
 }
 
 }  // namespace
 
 void varying_cases(const Setup& setup, Group& group, std::mt19937_64& random, int rounds) {
-  for (int round = 0; round < rounds; ++round) run_varying(setup, group, draw_varying(random, round, static_cast<std::size_t>(group.size())));
+  for (int round = 0; round < rounds; ++round)
+    run_varying(setup, group, draw_varying(random, round, static_cast<std::size_t>(group.size())));
 }
 
 }  // namespace ddp::test

@@ -67,8 +67,8 @@ void lose_peer(Setup& setup);
 void disagree(Setup& setup);
 /// gather|all-gather|all-to-all: the last rank's counts differ.
 void miscount(Setup& setup);
-/// The last rank hangs, and the others wait for it or for each other in two subgroups. With "crossed", two ranks enter two
-/// groups in opposite orders.
+/// The last rank hangs, and the others wait for it or for each other in two subgroups. With "crossed", two ranks enter
+/// two groups in opposite orders.
 void hang_in_subgroup(Setup& setup);
 /// An exception passes an unfinished Work.
 void unwind(Setup& setup);
