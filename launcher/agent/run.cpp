@@ -134,11 +134,7 @@ class Run {
     loop_.run();
   }
 
-  void warn_once(const std::string& text) {
-    if (warned_.contains(text)) return;
-    warned_.insert(text);
-    reporter_.warn("{}", text);
-  }
+  void warn_once(const std::string& text) { reporter_.report_once(Notice::warning("{}", text)); }
 
   /// Side by side, since each may be on a file system of its own.
   void settle_files(const std::optional<Verdict>& verdict) {
@@ -212,7 +208,6 @@ class Run {
   SaveHistory saves_{started_};
   std::optional<CheckpointCatalog> checkpoints_;
   io::Background own_error_file_{loop_};
-  std::set<std::string> warned_;
   bool speaks_for_job_ = false;
   bool is_time_up_ = false;
   JobEnded ended_;  // What the agent knew of it.

@@ -22,7 +22,7 @@ void TimeLimit::ask_slurm(io::Callback done) {
     if (answer && *answer) {
       limit_ = **answer;
     } else if (limit_ == kNever) {
-      context_.checkpoints->say_once(Notice::warning(
+      context_.reporter.report_once(Notice::warning(
           "--at-time-limit does not know the job's time limit: squeue gave none, and SLURM_JOB_END_TIME is not set"));
     }
     done();

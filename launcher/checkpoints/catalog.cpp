@@ -106,14 +106,8 @@ std::optional<CheckpointView> CheckpointCatalog::newest() const {
   return CheckpointView{path_of(newest_->name), newest_->bytes, to_seconds(age)};
 }
 
-void CheckpointCatalog::say_once(const Notice& notice) {
-  if (said_.contains(notice.text)) return;
-  said_.insert(notice.text);
-  reporter_.report(notice);
-}
-
 void CheckpointCatalog::take(const InventoryReport& report) {
-  for (const auto& notice : report.notices) say_once(notice);
+  for (const auto& notice : report.notices) reporter_.report_once(notice);
   if (!report.error.empty()) return;
   real_folder_ = report.real_folder;
   const auto& all = report.checkpoints;

@@ -45,9 +45,6 @@ class CheckpointCatalog {
   /// Whether the last full scan could not judge the newest, which the script may choose for itself.
   bool newest_is_unknown() const { return newest_is_unknown_; }
 
-  /// A warning that each attempt would repeat is given once.
-  void say_once(const Notice& notice);
-
  private:
   struct Newest {
     std::string name;
@@ -69,7 +66,6 @@ class CheckpointCatalog {
   bool newest_is_unknown_ = true;
   bool has_concluded_ = false;
   bool has_warned_of_space_ = false;
-  std::set<std::string> said_;
   io::Background disk_;
 };
 

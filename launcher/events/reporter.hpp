@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/io/background.hpp"
 #include "launcher/events/events.hpp"
 #include "launcher/events/final_message.hpp"
@@ -23,6 +25,10 @@ class Reporter {
   void set_event_log(std::shared_ptr<const Destination> file) { event_log_ = std::move(file); }
 
   void report(const Event& event);
+  /// Unless the same text has been said this way before.
+  void report_once(const Notice& notice) {
+    if (said_.insert(notice.text).second) report(notice);
+  }
   template <class... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) {
     report(Notice::warning(format, std::forward<Args>(args)...));
@@ -48,6 +54,7 @@ class Reporter {
   std::optional<int> final_message_fd_;
   std::string node_name_;
   bool is_first_node_ = true;
+  std::set<std::string> said_;
   std::unique_ptr<spdlog::logger> logger_;
   std::shared_ptr<const Destination> event_log_;
 };

@@ -106,7 +106,7 @@ void CheckpointChoice::explain(const Checkpoint* chosen, const std::vector<Check
     const auto why = newer->state != CheckpointState::complete ? "nothing shows that it is complete"
                      : !lacking.empty() ? fmt::format("it is missing or incomplete on {}", lacking)
                                         : "two attempts in a row have failed from it before their first step";
-    catalog_.say_once(Notice::warning(
+    context_.reporter.report_once(Notice::warning(
         "{} is not used, since {}. {}", catalog_.path_of(newer->name), why,
         chosen != nullptr ? "It stays where it is" : "The workers start without a checkpoint, and may overwrite it"));
     return;
@@ -114,9 +114,9 @@ void CheckpointChoice::explain(const Checkpoint* chosen, const std::vector<Check
   if (!ranked.empty() || attempt_.assignment.attempt == 0) return;
   const auto& saved = context_.saves.saved_before();
   const bool matches = saved.empty() || !catalog_.names_of({saved}).empty();
-  catalog_.say_once(Notice::warning("no complete checkpoint matches {}, so the workers start without one{}",
-                                    catalog_.spec().pattern.text(),
-                                    matches ? "" : fmt::format(". The job has saved {}; check the pattern", saved)));
+  context_.reporter.report_once(Notice::warning(
+      "no complete checkpoint matches {}, so the workers start without one{}", catalog_.spec().pattern.text(),
+      matches ? "" : fmt::format(". The job has saved {}; check the pattern", saved)));
 }
 
 void CheckpointChoice::receive(const CheckpointChosen& chosen) {

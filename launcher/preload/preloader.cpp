@@ -129,7 +129,7 @@ void Preloader::on_line(std::string_view line) {
   const auto text = printable(std::string(trim(line.substr(kind.size()))));
   if (kind == "importing") module_ = text;
   if (kind == "unsafe") go_cold(text);
-  if (kind == "left_out") say_once(Notice::info("--preload auto leaves out {}", text));
+  if (kind == "left_out") context_.reporter.report_once(Notice::info("--preload auto leaves out {}", text));
   if (kind != "ready" || !is_importing()) return;
   for (auto& stream : streams_) stream.second.catch_up();
   if (!was_ready_ && !text.empty()) {
@@ -146,22 +146,24 @@ void Preloader::on_line(std::string_view line) {
 std::optional<std::string> Preloader::on_note(const HookNote& note) {
   const auto& kind = note.fields[0];
   const auto text = printable(note.fields[1]);
-  if (kind == "outdated") say_once(Notice::info("--preload auto: {}, so these workers start cold", text));
-  if (kind == "shadowed") say_once(Notice::warning("--preload: {}, and is ignored until the next launch", text));
+  if (kind == "outdated")
+    context_.reporter.report_once(Notice::info("--preload auto: {}, so these workers start cold", text));
+  if (kind == "shadowed")
+    context_.reporter.report_once(Notice::warning("--preload: {}, and is ignored until the next launch", text));
   if (kind == "ignored") {
-    say_once(
+    context_.reporter.report_once(
         Notice::warning("--preload: {}, which is too late for a module that was preloaded. {}", text,
                         is_auto() ? "Later attempts leave it out" : "Leave it out of the list, or use --preload auto"));
   }
   if (kind == "unused") {
-    say_once(
+    context_.reporter.report_once(
         Notice::warning("--preload auto had loaded {}, which the script has not imported this time. If that changes "
                         "other libraries, run `ddplaunch restart`; later attempts leave it out",
                         text));
   }
   const bool report_follows = kind == "unused" || (kind == "outdated" && context_.spec.python_stacks);
-  if (!is_auto() || state_ == State::cold || report_follows) return std::nullopt;
-  wants_refresh_ = true;
+  if (!is_auto() || report_follows) return std::nullopt;
+  wants_refresh_ = state_ != State::cold;
   if (is_warm()) send_refresh();
   return kind == "conflict" ? std::optional(fmt::format("{}, which --preload auto had loaded", text)) : std::nullopt;
 }
@@ -170,10 +172,6 @@ void Preloader::send_refresh() {
   wants_refresh_ = false;
   state_ = State::importing;
   if (::send(orders_.get(), "r", 1, MSG_NOSIGNAL | MSG_DONTWAIT) != 1) go_cold("its process takes no orders");
-}
-
-void Preloader::say_once(const Notice& notice) {
-  if (context_.record.is_news(notice.text)) context_.reporter.report(notice);
 }
 
 void Preloader::on_exit(ExitStatus status) {

@@ -38,7 +38,6 @@ class Preloader {
   void on_line(std::string_view line);
   void on_exit(ExitStatus status);
   void send_refresh();
-  void say_once(const Notice& notice);
   void go_cold(const std::string& reason);
   void settle(State state);
 

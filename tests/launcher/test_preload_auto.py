@@ -1,6 +1,8 @@
 """--preload auto: what it finds, what it leaves out, and that a warm worker gets a cold one's result."""
 
 import json
+import os
+import signal
 import sys
 import textwrap
 
@@ -197,6 +199,23 @@ def test_what_the_script_sets_above_its_imports_works_as_it_does_cold(run, libra
     job = run(body, "--max-restarts=1", after=FAIL_ONCE)
     assert job.expect("saw (.*)") == ["new", "new"] and job.out.count("begun") == 2
     assert warm(job)[-1] == warm_in_the_end
+
+
+def test_a_setting_that_nothing_foretold_still_works_when_the_warm_process_has_died(shell, script, library):
+    library("heavy", READS)
+    library("late", "def configure(): os.environ['SETTING'] = 'new'")
+    script("""
+        import importlib, late, os, time
+        print("warm process", late.IMPORTED_BY)
+        while not os.path.exists("go"): time.sleep(0.01)
+        late.configure()
+        print("saw", importlib.import_module("heavy").SETTING)
+        import heavy""")
+    job = shell.start("--preload=auto", "worker.py")
+    os.kill(int(job.expect(r"warm process (\d+)")[0]), signal.SIGKILL)
+    job.expect("start cold from now on")
+    (shell.folder / "go").touch()
+    assert job.finish().expect("saw (.*)") == ["new"]
 
 
 @pytest.mark.parametrize("python", [sys.executable, *OTHERS[:1]])
