@@ -59,6 +59,7 @@ Work::~Work() {
 bool Work::done() const { return detail::all_done(parts_); }
 
 void Work::wait() {
+  if (parts_.empty()) return;
   const CallPage::Wait shown;
   detail::wait_for_all(parts_);
 }

@@ -69,7 +69,7 @@ Work GroupState::start(std::span<Request> requests) {
   if (!batch_) return launch(requests);
   if (requests[0].signature.kind == Kind::watch) refuse(requests[0], "it cannot be part of a batch");
   batch_->requests.insert(batch_->requests.end(), requests.begin(), requests.end());
-  return make_work({batch_});
+  return work_of(batch_);
 }
 
 void GroupState::begin_batch() {
@@ -81,7 +81,7 @@ Work GroupState::end_batch() {
   if (!batch_) throw UsageError("no batch has begun on this group");
   const auto batch = std::exchange(batch_, nullptr);
   batch->parts = launch(batch->requests).parts_;
-  return make_work({batch});
+  return work_of(batch);
 }
 
 Work GroupState::launch(std::span<Request> requests) {
@@ -90,14 +90,14 @@ Work GroupState::launch(std::span<Request> requests) {
   if (!for_device.empty()) check_device_calls(for_device);
   // If a later part cannot start, this stops the earlier ones. The host's go first, because starting the device's may
   // have to wait for a peer.
-  Work work = make_work({});
+  Work work;
   for (auto& request : requests) {
     if (on_device(request)) continue;
     number(request);
-    start_on_host(request, work.parts_);
+    if (auto part = start_on_host(request)) add_part(work, std::move(part));
   }
   for (auto& request : for_device) number(request);
-  if (!for_device.empty()) work.parts_.push_back(start_on_device(for_device));
+  if (!for_device.empty()) add_part(work, start_on_device(for_device));
   return work;
 }
 
@@ -156,7 +156,8 @@ void GroupState::refuse(const Request& request, const std::string& why) const {
 
 WorkQueue& GroupState::queue_of(const Request& request) {
   const auto& signature = request.signature;
-  return signature.is_message() ? message_lanes_[{signature.kind, signature.peer}] : collective_queue_;
+  if (!signature.is_message()) return collective_queue_;
+  return message_lanes_.try_emplace({signature.kind, signature.peer}, execute_).first->second;
 }
 
 HostBackend& GroupState::backend_of(const Request& request) {
@@ -192,20 +193,19 @@ void GroupState::execute_on_host(std::span<const Request> requests) {
   context_.end_wait();
 }
 
-void GroupState::start_on_host(const Request& request, Completions& unfinished) {
+std::shared_ptr<Completion> GroupState::start_on_host(const Request& request) {
   WorkQueue& queue = queue_of(request);
   const bool is_small_message = request.signature.is_message() && request.bytes() <= kSmallMessage;
   if (is_small_message && !queue.busy()) {
     try {
       bool moved = false;
       guard_host(request, [&] { moved = backend_of(request).try_transfer(request); });
-      if (moved) return;
+      if (moved) return nullptr;
     } catch (const CommunicationError&) {  // NOLINT(bugprone-empty-catch): the job below throws it again, in wait()
     }
   }
   const bool can_wait = is_small_message && request.signature.kind == Kind::recv;
-  unfinished.push_back(queue.submit([this, request] { execute_on_host({&request, 1}); },
-                                    can_wait ? WorkQueue::Start::soon : WorkQueue::Start::now));
+  return queue.submit(request, can_wait ? WorkQueue::Start::soon : WorkQueue::Start::now);
 }
 
 void GroupState::check_device_calls(std::span<const Request> requests) const {
@@ -230,18 +230,24 @@ std::shared_ptr<Completion> GroupState::start_on_device(std::span<const Request>
       if (&backend_of(comparison) == local_.get() || comparison.signature.kind == Kind::watch) continue;
       comparison.compare_only = true;
       comparison.varying.reset();
-      start_on_host(comparison, comparisons);
+      if (auto part = start_on_host(comparison)) comparisons.push_back(std::move(part));
     }
     wait_for_all(comparisons);
   }
   return device_->start(requests);
 }
 
-Work GroupState::make_work(Completions parts) {
+void GroupState::add_part(Work& work, std::shared_ptr<Completion> part) {
+  if (work.parts_.empty()) {
+    work.group_ = shared_from_this();
+    work.exceptions_at_start_ = std::uncaught_exceptions();
+  }
+  work.parts_.push_back(std::move(part));
+}
+
+Work GroupState::work_of(std::shared_ptr<Completion> part) {
   Work work;
-  work.group_ = shared_from_this();
-  work.parts_ = std::move(parts);
-  work.exceptions_at_start_ = std::uncaught_exceptions();
+  add_part(work, std::move(part));
   return work;
 }
 

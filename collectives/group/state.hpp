@@ -66,12 +66,14 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void run_on_host(std::span<const Request> requests);
   void execute_on_host(std::span<const Request> requests);
   void guard_host(const Request& request, const auto& steps);
-  void start_on_host(const Request& request, Completions& unfinished);
+  /// Null if it has finished already.
+  std::shared_ptr<Completion> start_on_host(const Request& request);
 
   /// Throws UsageError unless they can be one NCCL group.
   void check_device_calls(std::span<const Request> requests) const;
   std::shared_ptr<Completion> start_on_device(std::span<const Request> requests);
-  Work make_work(Completions parts);
+  void add_part(Work& work, std::shared_ptr<Completion> part);
+  Work work_of(std::shared_ptr<Completion> part);
 
   // In order of dependence: each may use those above it.
   std::shared_ptr<Session> session_;
@@ -97,7 +99,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::unique_ptr<DeviceBackend> device_;
   /// Messages do not queue behind collectives or behind other peers' messages, or two ranks that each start
   /// a send and then a recv would wait for each other.
-  WorkQueue collective_queue_;
+  std::function<void(const Request&)> execute_ = [this](const Request& request) { execute_on_host({&request, 1}); };
+  WorkQueue collective_queue_{execute_};
   std::map<std::pair<Kind, int>, WorkQueue> message_lanes_;
 };
 

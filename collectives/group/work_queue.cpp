@@ -5,7 +5,7 @@
 namespace ddp::detail {
 
 struct WorkQueue::Job final : Completion {
-  Job(WorkQueue& its_queue, std::function<void()> its_steps) : queue(its_queue), steps(std::move(its_steps)) {}
+  Job(WorkQueue& its_queue, Request its_request) : queue(its_queue), request(std::move(its_request)) {}
 
   bool done() override {
     if (!finished && !is_hurried.exchange(true)) queue.has_work_.notify_one();
@@ -18,7 +18,7 @@ struct WorkQueue::Job final : Completion {
   }
 
   WorkQueue& queue;
-  std::function<void()> steps;
+  Request request;
   std::exception_ptr error;
   std::atomic<bool> finished{false};
   std::atomic<bool> is_hurried{false};
@@ -34,9 +34,9 @@ WorkQueue::~WorkQueue() {
   thread_.join();
 }
 
-std::shared_ptr<Completion> WorkQueue::submit(std::function<void()> steps, Start start) {
+std::shared_ptr<Completion> WorkQueue::submit(const Request& request, Start start) {
   if (!thread_.joinable()) thread_ = start_thread("ddp-lane", [this] { serve(); });
-  last_ = std::make_shared<Job>(*this, std::move(steps));
+  last_ = std::make_shared<Job>(*this, request);
   std::unique_lock lock(mutex_);
   queue_.push_back(last_);
   had_submission_ = true;
@@ -74,13 +74,13 @@ void WorkQueue::run_first(std::unique_lock<std::mutex>& lock) {
   is_running_ = true;
   lock.unlock();
   try {
-    job->steps();
+    execute_(job->request);
   } catch (...) {
     job->error = std::current_exception();
   }
   lock.lock();
   is_running_ = false;
-  job->finished = true;
+  job->finished.store(true, std::memory_order_release);
   job_ended_.notify_all();
 }
 

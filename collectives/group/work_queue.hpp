@@ -20,11 +20,14 @@ class WorkQueue {
     soon,
   };
 
+  /// `execute` does a request, or throws.
+  explicit WorkQueue(std::function<void(const Request&)> execute) : execute_(std::move(execute)) {}
+
   /// Finishes the queue.
   ~WorkQueue();
 
   /// The result must not be used after the queue is gone.
-  std::shared_ptr<Completion> submit(std::function<void()> steps, Start start);
+  std::shared_ptr<Completion> submit(const Request& request, Start start);
 
   bool busy() const;
 
@@ -38,6 +41,7 @@ class WorkQueue {
   void run_first(std::unique_lock<std::mutex>& lock);
   void finish(const Job& job);
 
+  std::function<void(const Request&)> execute_;
   std::shared_ptr<Job> last_;
   std::mutex mutex_;
   std::condition_variable has_work_;

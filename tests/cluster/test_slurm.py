@@ -341,7 +341,7 @@ def test_a_hang_is_shown_once_for_the_whole_step(srun):
 
 def test_cpp_workers_that_srun_starts_without_a_launcher_form_one_group(srun, slurm, tmp_path):
     hello = [TEST_BIN / "collectives-worker", "hello", "host"]
-    lines = srun("--nodes=2 --ntasks=4", *hello).finish().lines
+    lines = srun("--nodes=2 --ntasks-per-node=2", *hello).finish().lines
     assert [line.split(" device=")[0] for line in lines] == [
         f"rank={rank} size=4 local={rank % 2} sum=6 host=gloo" for rank in range(4)
     ]
