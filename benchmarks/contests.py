@@ -20,6 +20,7 @@ class Row:
     unit: str
     targets: dict[str, float] = field(default_factory=dict)  # How many times better than that peer we should be.
     more_is_better: bool = False
+    limit: float | None = None  # A target for our own figure, which must not be higher.
 
 
 @dataclass
@@ -152,7 +153,7 @@ class Field:
     def across_nodes(self, ranks_each: int, label: str, size: int) -> Contest:
         rows = [
             Row(f"All-reduce on 2 nodes of {ranks_each} ranks, {label}", "us", {"Open MPI": 1}),
-            Row("Its bytes on the link, one way", "for each byte"),
+            Row("Its bytes on the link, one way", "for each byte", limit=1.1 if size > 4 else None),
         ]
         runners: dict[str, Callable[[], Figures]] = {
             OURS: partial(two_nodes.with_ddplaunch, self.ours, self.program("ddp-calls"), ranks_each, size),

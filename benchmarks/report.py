@@ -22,7 +22,7 @@ def compare(row: Row, samples: dict[str, list[float]]) -> Json:
         ratio = ours["median"] / theirs["median"] if row.more_is_better else theirs["median"] / ours["median"]
         target = row.targets.get(name)
         peers.append({"name": name, **theirs, "ratio": ratio, "target": target, "met": target and ratio >= target})
-    return {"work": row.title, "unit": row.unit, OURS: ours, "peers": peers}
+    return {"work": row.title, "unit": row.unit, OURS: ours, "limit": row.limit, "peers": peers}
 
 
 def growth(series: Series, samples: dict[int, list[float]]) -> Json:
@@ -51,6 +51,9 @@ def comparison_table(results: list[Json]) -> str:
         start = [f"{result['work']} ({result['unit']})", spread(result[OURS])]
         for peer in result["peers"]:
             target = f"{peer['target']:g}x, {'met' if peer['met'] else '**missed**'}" if peer["target"] else ""
+            if result["limit"]:
+                verdict = "met" if result[OURS]["median"] <= result["limit"] else "**missed**"
+                target = f"at most {result['limit']:g}, {verdict}"
             rows.append([*start, peer["name"], spread(peer), f"{number(peer['ratio'])}x", target])
             start = ["", ""]
     return table(["Work", OURS, "Peer", "Its figure", "Ratio", "Target"], rows)

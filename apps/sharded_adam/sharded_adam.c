@@ -55,7 +55,8 @@ static void update(size_t offset, size_t count, int64_t step) {
 
 static uint32_t hash_of_weights(void) {
   uint32_t hash = 2166136261U;
-  for (size_t i = 0; i < sizeof weights; ++i) hash = (hash ^ ((const unsigned char*)weights)[i]) * 16777619U;
+  const unsigned char* bytes = (const unsigned char*)weights;
+  for (size_t i = 0; i < FEATURES * sizeof(float); ++i) hash = (hash ^ bytes[i]) * 16777619U;
   return hash;
 }
 
@@ -106,6 +107,7 @@ int main(int argc, char** argv) {
     if (step % SAVE_EVERY != 0) continue;
     DDP_CHECK(ddp_checkpoint_save(checkpoint, world, argv[1]));
     DDP_CHECK(ddp_all_reduce(world, &loss, &loss, 1, DDP_FLOAT32, DDP_AVERAGE, NULL, DDP_WAIT));
+    ddp_report(step, 1, (const char*[]){"loss"}, (const double[]){loss});
     if (prints) printf("step %" PRId64 "  loss %.4f\n", step, loss);
   }
   if (prints) printf("hash of the weights: %08" PRIx32 "\n", hash_of_weights());

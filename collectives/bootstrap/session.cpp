@@ -16,6 +16,7 @@ constexpr int kProtocolVersion = 2;
 constexpr auto kSideTimeout = 3s;
 constexpr auto kLinger = 2s;
 constexpr auto kLongestSlice = 250ms;
+constexpr auto kLongestProbe = 500ms;
 
 std::string hello_key(int rank) { return fmt::format("ddp/hello/{}", rank); }
 std::string step_key(const std::string& step) { return "ddp/step/" + step; }
@@ -104,8 +105,17 @@ void Session::serve() {
     } catch (const StoreError& error) {
       problem = error.what();
     }
+    // The other ranks would take that store for this one.
+    if (choice_ && serves_step(port, kLongestProbe))
+      throw Failure::own("another program of this step is running; give each its own MASTER_PORT");
   }
   throw Failure::own(fmt::format("{}; choose another port (MASTER_PORT)", problem));
+}
+
+bool Session::serves_step(std::uint16_t port, std::chrono::milliseconds patience) const try {
+  return Store(rendezvous_.host, port, {.timeout = patience}).check({step_key(choice_->step)});
+} catch (const StoreError&) {
+  return false;
 }
 
 std::uint16_t Session::find_port(std::chrono::milliseconds patience) const {
@@ -148,8 +158,7 @@ void Session::leave() {
 }
 
 void Session::connect(const WaitDeadline& wait_deadline) {
-  for (auto patience = 20ms; !side_store_;
-       patience = std::min<std::chrono::milliseconds>(patience * 3 / 2, kSideTimeout)) {
+  for (auto patience = 20ms; !side_store_; patience = std::min(patience * 3 / 2, kLongestProbe)) {
     try {
       if (choice_ && !server_) rendezvous_.port = find_port(patience);
       side_store_.emplace(rendezvous_.host, rendezvous_.port, StoreOptions{.timeout = kSideTimeout});

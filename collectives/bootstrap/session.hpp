@@ -49,6 +49,7 @@ class Session {
   class SessionNotes;
 
   void serve();
+  bool serves_step(std::uint16_t port, std::chrono::milliseconds patience) const;
   std::uint16_t find_port(std::chrono::milliseconds patience) const;
   void connect(const WaitDeadline& wait_deadline);
   void welcome_others(const std::string& attempt, const WaitDeadline& wait_deadline);

@@ -122,8 +122,8 @@ const Checkpoint::Array& Checkpoint::find(const std::string& name) const {
 void Checkpoint::save(Group& group, const std::filesystem::path& file, Group::Where where) const {
   const auto rank = static_cast<std::uint32_t>(group.rank());
   detail::Manifest own{file};
-  for (const auto& [name, unchecked] : arrays_) {
-    const Array& array = find(name);
+  for (const auto& [name, array] : arrays_) {
+    if (array.other_ranks != 0) continue;
     if (array.is_loaded && !array.is_per_rank && rank != 0) continue;  // Rank 0 may be the one that keeps it up.
     const bool is_compared = !array.is_per_rank && group.size() > 1;
     if (cuda::device_of(array.view().data())) cuda::synchronize(array.stream);

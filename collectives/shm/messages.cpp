@@ -28,7 +28,7 @@ class Message {
       move_by_ring();
     }
     if (finished() && sending_) channel_.state.messages_sent = number_;
-    if (finished() && !sending_) channel_.state.messages_received.store(number_, std::memory_order_release);
+    if (finished() && !sending_) channel_.state.messages_received.store(number_);
     self_.segment.area(peer_).traffic.ring();
   }
 
@@ -41,7 +41,7 @@ class Message {
     if (request_.bytes() > post_.small_payload.size()) return false;
     ChannelState& state = channel_.state;
     const auto is_free = [&] { return number_ <= state.known_received + state.posts.size(); };
-    if (!is_free()) state.known_received = state.messages_received.load(std::memory_order_acquire);
+    if (!is_free()) state.known_received = state.messages_received.load();
     return is_free();
   }
 

@@ -18,8 +18,10 @@ std::string group_in(std::string_view error) {
 std::string places_of(const Ranks& ranks) {
   std::vector<std::string> places;
   for (const auto& [text, there] : group_ranks(ranks, whereabouts)) {
-    const auto* verb = there.front()->state == RankState::exited ? "had" : there.size() == 1 ? "was at" : "were at";
-    places.push_back(fmt::format("{} {} {}", label(there), verb, text));
+    const bool has_exited = there.front()->state == RankState::exited;
+    const auto* verb = has_exited ? "had" : there.size() == 1 ? "was" : "were";
+    places.push_back(
+        fmt::format("{} {}{} {}", label(there), verb, has_exited || text.starts_with("after ") ? "" : " at", text));
   }
   return list_some(std::move(places), kMostPlacesOfLatecomers);
 }
@@ -36,7 +38,8 @@ std::optional<CollectiveTimeout> parse_library_timeout(std::string_view error) {
   const auto amount = text_after(cause, kTimedOut, " ");
   double limit = 0;
   std::from_chars(amount.begin(), amount.end(), limit);
-  if (before_place == line || !contains(line, " on rank ") || !(limit > 0 && limit < 1e9)) return std::nullopt;
+  const bool is_sane = limit > 0 && limit < 1e9;
+  if (before_place == line || !contains(line, " on rank ") || !is_sane) return std::nullopt;
   if (cause.substr(kTimedOut.size() + amount.size()).starts_with(" ms")) limit /= 1000;
 
   CollectiveTimeout timeout{.call = std::string(before_place.substr(before_place.rfind(' ') + 1)),

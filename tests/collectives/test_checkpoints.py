@@ -1,10 +1,10 @@
 """Checkpoints of C and C++ workers. What they keep and refuse is part of the helpers' conformance."""
 
+import json
 import os
 import signal
 
 import pytest
-from collectives.ranks import WORKER
 
 from support.jobs import BUILD, SANITIZED
 from support.programs import skip_without
@@ -32,9 +32,11 @@ def test_the_sharded_optimizer_resumes_exactly_after_a_kill(shell):
 
     # It is past its one step, so it only shows what it has.
     killed = shell.run("--nproc-per-node=3", SHARDED_ADAM, "out/killed.ckpt", 1)
-    whole = shell.run("--nproc-per-node=3", SHARDED_ADAM, "whole.ckpt", killed.expect(RESUMED)[0])
+    whole = shell.run("--nproc-per-node=3", "--log-dir=logs", SHARDED_ADAM, "whole.ckpt", killed.expect(RESUMED)[0])
     assert killed.expect("hash of the weights: .*") == whole.expect("hash of the weights: .*")
     assert float(whole.expect("loss (.*)")[-1]) < 0.02
+    (metrics,) = shell.folder.glob("logs/*/metrics.jsonl")
+    assert json.loads(metrics.read_text().splitlines()[-1])["metrics"]["loss"]["mean"] < 0.02
 
     fewer = shell.run("--nproc-per-node=2", SHARDED_ADAM, "whole.ckpt", status=1)
     assert "for each of 3 ranks; resume with that many" in fewer.err

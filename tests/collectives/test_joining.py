@@ -59,10 +59,10 @@ def test_the_tasks_of_mpirun_on_several_nodes_need_an_address(lab, mpi):
     assert mpirun(mpi, hosts, slots, "WORLD_SIZE=1", *HELLO).finish().out.count("size=1 ") == 3
 
 
-def start_task(shell, rank, **variables):
+def start_task(shell, rank, command=HELLO, **variables):
     names = ("RANK", "LOCAL_RANK", "SIZE", "LOCAL_SIZE")
     task = {f"OMPI_COMM_WORLD_{name}": value for name, value in zip(names, (rank, rank, 2, 2))}
-    return shell.spawn(*HELLO, env=task | variables)
+    return shell.spawn(*command, env=task | variables)
 
 
 def start_other_store(shell, port):
@@ -86,6 +86,13 @@ def test_tasks_move_on_from_a_port_that_another_job_holds(lab):
     (first_port,) = start_task(host, 1, DDP_TIMEOUT=0.01).finish(1).expect(r"any of the ports (\d+), ")
     start_other_store(host, first_port)
     assert [fields(job.finish().out)["sum"] for job in [start_task(host, rank) for rank in (1, 0)]] == ["1", "1"]
+
+
+def test_a_second_program_of_the_same_step_is_refused_while_the_first_runs(lab):
+    host = lab.add_host("alone", networks=())
+    first = [start_task(host, rank, [WORKER, "skip-barrier", "host"]) for rank in range(2)]
+    first[0].expect("sum=1")
+    assert "another program of this step is running" in start_task(host, 0).finish(1).err
 
 
 def test_a_rank_that_never_comes_is_named_to_all_who_came(shell):

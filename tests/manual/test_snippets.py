@@ -14,7 +14,8 @@ AROUND_THE_CPP = """
 int main() {
   auto world = ddp::init();
   std::vector<float> weights(4, 10 + world.rank()), biases(2);
-  std::vector<float> gradient_0(3, world.rank()), gradient_1(5), gradient_2(7);
+  std::vector<float> gradient_0(3, world.rank()), gradient_1(4), gradient_2(6);
+  std::vector<float> weights_1(4), weights_2(6), moments(2);
   const ddp::Stream stream = nullptr;
   const auto backward = [](int) {};
   const int samples = 10, seed = 1, epoch = 0, step = 7, batch_size = 4;

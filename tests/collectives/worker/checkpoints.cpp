@@ -94,6 +94,10 @@ void each_rank_gets_its_own_back(Setup& setup, const std::filesystem::path& file
   const auto by_one = Checkpoint::load(alone, file).value();
   expect(by_one.count("weights") == common.size(), "common arrays at another size");
   expect_refusal(advice, [&] { by_one.get("moments", copy); });
+  world.barrier();
+  if (world.rank() != 0) return;
+  by_one.save(alone, file);
+  expect(!Checkpoint::load(alone, file)->contains("moments"), "a save after a resume at another size");
 }
 
 double peak_bytes() { return 1024 * std::stod(value_after(read_file("/proc/self/status"), "VmHWM:")); }

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <ddp/data_parallel.hpp>
 #include <numeric>
+#include <thread>
 
+#include "collectives/c/binding.hpp"
 #include "worker.hpp"
 
 namespace ddp::test {
@@ -105,6 +107,33 @@ void buckets_need_not_block_the_host(Setup& setup) {
   }
 }
 
+void a_step_through_c(Setup& setup) {
+  ddp_group world{setup.world};
+  ddp_group* reversed = nullptr;
+  expect_ok(ddp_split(&world, 0, -ddp_rank(&world), &reversed));
+  const int size = ddp_size(reversed);
+  expect(ddp_rank(reversed) == size - 1 - setup.world.rank(), "the order of a split");
+  const bool on_device = setup.memory == Memory::device;
+  expect((ddp_device(reversed) >= 0) == on_device && (ddp_why_no_nccl(reversed) == nullptr) == on_device, "the GPU");
+
+  cuda::Array<int> gradient(setup.place(), std::vector<int>(6, 2 * ddp_rank(reversed)));
+  const ddp_buffer gradients{gradient.data(), 6, DDP_INT32};
+  ddp_buckets* buckets = nullptr;
+  expect_ok(ddp_buckets_create(reversed, &gradients, 1, 0, DDP_ALIKE, &buckets));
+  expect_ok(ddp_buckets_ready(buckets, 0, nullptr));
+  expect_ok(ddp_buckets_finish_on(buckets, nullptr));
+  expect(gradient.download() == std::vector<int>(6, size - 1), "buckets through C");
+  ddp_buckets_free(buckets);
+
+  ddp_work* work = nullptr;
+  expect_ok(ddp_all_reduce(reversed, gradient.data(), gradient.data(), 6, DDP_INT32, DDP_SUM, nullptr, &work));
+  while (ddp_done(work) == 0) std::this_thread::yield();
+  ddp_work_free(work);
+  expect(gradient.download() == std::vector<int>(6, size * (size - 1)), "an operation that was polled");
+  setup.world.barrier();
+  ddp_group_free(reversed);
+}
+
 void metrics_merge(Group& world) {
   const double ranks = world.size();
   Metrics metrics;
@@ -127,6 +156,7 @@ void helpers(Setup& setup) {
   buckets_travel_before_finish(setup);
   sharded_buckets(setup);
   if (setup.memory == Memory::device) buckets_need_not_block_the_host(setup);
+  a_step_through_c(setup);
   metrics_merge(setup.world);
   checkpoints(setup);
 }
