@@ -122,11 +122,7 @@ std::uint16_t Session::find_port(std::chrono::milliseconds patience) const {
   std::vector<std::string> tried;
   for (const auto port : choice_->ports) {
     tried.push_back(std::to_string(port));
-    try {
-      if (Store(rendezvous_.host, port, {.timeout = patience}).check({step_key(choice_->step)})) return port;
-    } catch (const StoreError&) {
-      continue;
-    }
+    if (serves_step(port, patience)) return port;
   }
   throw StoreError(
       fmt::format("this step has no store on {} at any of the ports {}", rendezvous_.host, join(tried, ", ")));
