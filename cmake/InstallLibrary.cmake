@@ -1,6 +1,9 @@
 # Installs the workers' library, with the files for find_package(ddp) and for pkg-config.
 
 include(CMakePackageConfigHelpers)
+if(NOT DDP_CXX_RUNTIME)
+  set(DDP_CXX_RUNTIME -lstdc++)
+endif()
 set(ddp_package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ddp)
 configure_file(cmake/ddpConfig.cmake.in package/ddpConfig.cmake @ONLY)
 write_basic_package_version_file(package/ddpConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
@@ -52,4 +55,4 @@ function(ddp_install_pc name language runtime)
           COMPONENT library)
 endfunction()
 ddp_install_pc(ddp C++ "")
-ddp_install_pc(ddp-c C "-lstdc++ -lm")
+ddp_install_pc(ddp-c C "${DDP_CXX_RUNTIME} -lm")

@@ -74,7 +74,7 @@ class Session::SessionNotes final : public NoteStore {
 
  private:
   std::string key(const std::string& topic) const { return session_.prefix_ + path_ + topic; }
-  std::string wait_key(int rank) const { return fmt::format("{}waits/{}", session_.prefix_, rank); }
+  std::string wait_key(int rank) const { return fmt::format("{}{}{}", store::kWaitNotePrefix, session_.prefix_, rank); }
 
   std::string value_of(const std::string& full_key) {
     std::string bytes;

@@ -133,7 +133,8 @@ Finding explain_awaited(const Ranks& awaited, const Ranks& waiting) {
   return {"awaited", fmt::format("the job waits for {}", name_ranks(awaited)), evidence,
           first.blocker == Blocker::child
               ? fmt::format("see why {} does not answer", first.blocked_on)
-              : fmt::format("see whether {} is only slow, or skips a collective", first.place),
+              : fmt::format("see whether {} is only slow, or skips a collective",
+                            first.place.starts_with("after ") ? "the code " + first.place : first.place),
           true};
 }
 

@@ -98,7 +98,8 @@ void State::put(const std::string& key, std::string value, std::size_t further_c
     charge_key(cost_of(key));
   }
   found->second = std::make_shared<Value>(budget_, std::move(value));
-  ++changes_;
+  const bool is_wait_note = key.starts_with('/') && std::string_view(key).substr(1).starts_with(kWaitNotePrefix);
+  if (!is_wait_note) ++changes_;
 }
 
 void State::append(const std::string& key, const std::string& suffix) {

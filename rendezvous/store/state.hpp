@@ -36,7 +36,8 @@ class State {
   /// Drops the client's pending wait, if it has one.
   void forget(ClientId client);
 
-  /// Counts changes to the contents. Reads do not count, nor does adding 0, which is how clients poll a counter.
+  /// Counts changes to the contents. Reads do not count, nor does adding 0, which is how clients poll a counter, nor a
+  /// note under kWaitNotePrefix.
   std::uint64_t changes() const { return changes_; }
 
   bool is_waiting(ClientId client) const { return awaited_.contains(client); }

@@ -36,6 +36,9 @@ enum class Opcode : std::uint8_t {
   barrier,
 };
 
+/// Under this, a worker notes what it waits for. Unlike other writes, that is no sign of progress.
+inline constexpr std::string_view kWaitNotePrefix = "ddp/waits/";
+
 inline constexpr std::uint32_t kMagic = 0x3C85F7CE;
 
 // The limits of PyTorch's libuv server.

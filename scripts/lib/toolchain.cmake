@@ -3,6 +3,8 @@
 set(CMAKE_C_COMPILER ${CMAKE_CURRENT_LIST_DIR}/commands/cc CACHE FILEPATH "" FORCE)
 set(CMAKE_CXX_COMPILER ${CMAKE_CURRENT_LIST_DIR}/commands/c++ CACHE FILEPATH "" FORCE)
 set(DDP_BUNDLED_LICENSES ${CMAKE_CURRENT_LIST_DIR}/licenses)
+# For C programs that link the library. The system's shared one may be older.
+set(DDP_CXX_RUNTIME -l:libstdc++.a)
 
 # The system's libraries, and the settings of a module or an active conda environment, are for another compiler.
 set(CMAKE_IGNORE_PREFIX_PATH / /usr /usr/local)

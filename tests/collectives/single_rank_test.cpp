@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/call_page.hpp"
 #include "base/files.hpp"
 #include "ddp/ddp.h"
 #include "tests/support/temporary_folder.hpp"
@@ -67,6 +68,14 @@ TEST_CASE("a rank can send to itself, and a recv that nobody answers times out")
   group.set_timeout(std::chrono::milliseconds(1));
   CHECK_THROWS_AS(group.recv(received, 0), TimeoutError);
   CHECK_THROWS_AS(group.barrier(), TimeoutError);
+}
+
+TEST_CASE("the call page names the group, and the first release's shorter one can still be read") {
+  alone().barrier();
+  const std::string_view page(reinterpret_cast<const char*>(&CallPage::own()), sizeof(CallPage));
+  CHECK_THAT(CallPage::read(page).value().group, Contains("(split at single_rank_test.cpp:"));
+  const auto released = CallPage::read(page.substr(0, 176)).value();
+  CHECK((released.operation == "barrier" && released.file == "single_rank_test.cpp" && released.group.empty()));
 }
 
 TEST_CASE("a usage error leaves the group usable") {

@@ -51,7 +51,7 @@ if wait "$demo"; then exit 1; fi
 
 step "the demo"
 expect 1 'test accuracy: 97' scripts/demo
-step "its train on Gloo, and an install after it"
+step "its train over TCP, and an install after it"
 scripts/toolchain cmake --install build --prefix ~/.local >/dev/null
 DDP_HOST_BACKEND=gloo expect 1 'test accuracy: 97' ~/.local/bin/ddplaunch --nproc-per-node 2 build/bin/train
 step "the tests"
