@@ -101,6 +101,7 @@ void count_sockets(Setup& setup) {
   group.broadcast(data, 1);
   group.all_gather_bytes("text");
   std::printf("%td\n", sockets() - before);
+  setup.world.barrier();  // Rank 0 counts the store's sockets too, which close as the others exit.
 }
 
 /// Of the sizes for which every node gets all the inputs.
